@@ -1,0 +1,1 @@
+//! A tool's identity, canonical order, search, and contract checks.

@@ -1,0 +1,48 @@
+//! Hashes that stand for content.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+/// 128 bits of a BLAKE3 hash.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest(pub [u8; 16]);
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        blake3::hash(bytes.as_ref()).into()
+    }
+
+    /// The digest of several pieces, which no other way of cutting the same bytes shares.
+    pub fn of_all<T: AsRef<[u8]>>(pieces: impl IntoIterator<Item = T>) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for piece in pieces {
+            hasher.update(piece.as_ref()).update(&(piece.as_ref().len() as u64).to_le_bytes());
+        }
+        hasher.finalize().into()
+    }
+
+    /// Extends a prefix's digest by one more piece. Both sides are BLAKE3 output already, so a fast mix will do.
+    #[must_use]
+    pub fn then(self, next: Self) -> Self {
+        Self(XxHash3_128::oneshot([self.0, next.0].as_flattened()).to_le_bytes())
+    }
+
+    /// Twelve hex digits, for people.
+    pub fn short(self) -> String {
+        format!("{:012x}", u128::from_be_bytes(self.0) >> 80)
+    }
+}
+
+impl From<blake3::Hash> for Digest {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(std::array::from_fn(|at| hash.as_bytes()[at]))
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.short())
+    }
+}

@@ -1,0 +1,5 @@
+//! What each request cost, what it would have cost directly, and why the cache missed.
+
+pub mod model;
+pub mod row;
+pub mod tokens;

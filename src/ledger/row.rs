@@ -1,0 +1,224 @@
+//! The record of one request. Metrics, the ledger on disk and every report derive from it. It holds no prompt text.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::tokens::{Lifetime, Tokens};
+use crate::digest::Digest;
+use crate::time::Time;
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    /// The value of `x-warmfront-request-id`: 12 hex digits of `at`, then 12 random ones.
+    pub id: String,
+    pub at: Time,
+    /// The upstream's name, or `none` for a request that matched no upstream.
+    pub upstream: Arc<str>,
+    /// Whether the upstream's limit on input tokens counts those read from the cache.
+    pub limits_count_reads: bool,
+    /// `messages`, `responses`, `chat`, or `other` for a request that is no model call.
+    pub api: &'static str,
+    /// As the client spelled it, cut to 128 bytes. Empty unless the upstream accepted it or it has a price.
+    pub model: Arc<str>,
+    /// Cut to 128 bytes. Empty until the upstream has accepted a request of this tenant.
+    pub tenant: Arc<str>,
+    /// The agent, by its system prompt. With the tenant and the model it makes a workload.
+    pub agent: Digest,
+    pub conversation: Digest,
+    /// Whether this request opened its conversation.
+    pub opens: bool,
+    pub treatment: Treatment,
+    pub status: u16,
+    pub outcome: Outcome,
+    /// Summed over all calls. `None` where the upstream reported no usage.
+    pub tokens: Option<Tokens>,
+    /// Whether the upstream reported cache counts. Where it did not, the whole prompt stands as input.
+    pub cache_reported: bool,
+    /// `None` where the model has no price or the usage is unknown.
+    pub dollars: Option<f64>,
+    /// The estimate for the same request sent direct. It equals `dollars` where we changed nothing.
+    pub direct_dollars: Option<f64>,
+    /// For an observed conversation, the estimate of what `optimize` would have cost.
+    pub optimized_dollars: Option<f64>,
+    /// Model calls beyond the first.
+    pub hidden_calls: u32,
+    pub tools_resident: u32,
+    pub tools_deferred: u32,
+    /// Tools loaded during this request.
+    pub tools_loaded: u32,
+    /// The tools and the system prompt as sent, which conversations share, and their tokens.
+    pub prefix: Digest,
+    pub prefix_tokens: u64,
+    /// The tokens of the last call's prompt, and how long the provider keeps them, if it does.
+    pub context_tokens: u64,
+    pub lifetime: Option<Lifetime>,
+    pub miss: Option<Miss>,
+    pub first_token: Option<Duration>,
+    pub duration: Duration,
+    /// Time in our own code, between the request's last byte and the call upstream.
+    pub overhead: Duration,
+    /// Time spent waiting for another request to write a cold prefix.
+    pub cold_wait: Duration,
+    /// Whether reasoning was dropped because the journal had lost part of the conversation.
+    pub recovered: bool,
+    pub limits: RateLimits,
+    /// The tools that were offered. Set when a conversation opens and when its tools change.
+    pub offer: Option<Arc<Offer>>,
+    /// The calls that the model proposed, but for those to our own tools.
+    pub calls: Vec<Proposal>,
+}
+
+/// Declares a set of codes that are stored and shown by name.
+macro_rules! codes {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            pub fn code(self) -> &'static str {
+                match self { $(Self::$variant => $code,)+ }
+            }
+
+            pub fn from_code(code: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.code() == code)
+            }
+        }
+    };
+}
+
+codes! {
+    /// What we did with the request.
+    Treatment {
+        Optimized = "optimized",
+        /// By `--mode observe` or by header.
+        Observed = "observed",
+        Holdout = "holdout",
+        /// Its workload cost more through us than directly.
+        LeftAlone = "left_alone",
+        /// Not ours to change: signed, unreadable, no model call, or begun without us.
+        #[default]
+        Passed = "passed",
+        /// Our own request, to renew an idle prefix.
+        KeepWarm = "keep_warm",
+    }
+}
+
+codes! {
+    /// How the request ended, and whose fault that was.
+    Outcome {
+        #[default]
+        Ok = "ok",
+        /// The upstream answered 4xx, but for 429.
+        Rejected = "rejected",
+        RateLimited = "rate_limited",
+        /// The upstream answered 5xx, could not be reached, or broke off. Usage may be partial.
+        UpstreamError = "upstream_error",
+        /// The client left. Usage may be partial.
+        Cancelled = "cancelled",
+        /// We refused it: a limit, a policy, or no upstream.
+        Refused = "refused",
+        /// We could not finish it.
+        Failed = "failed",
+    }
+}
+
+codes! {
+    /// Why tokens that might have been read from the cache were not.
+    Reason {
+        FirstUse = "first_use",
+        Expired = "expired",
+        ToolAdded = "tool_added",
+        ToolRemoved = "tool_removed",
+        ToolRedefined = "tool_redefined",
+        /// The same tools, in another order or spelling.
+        ToolsReordered = "tools_reordered",
+        SystemChanged = "system_changed",
+        HistoryChanged = "history_changed",
+        ParameterChanged = "parameter_changed",
+        BelowMinimum = "below_minimum",
+        NoBreakpoint = "no_breakpoint",
+        Lookback = "lookback",
+        ConcurrentStart = "concurrent_start",
+        NewPlan = "new_plan",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+codes! {
+    /// What became of a call that the model proposed.
+    Decision {
+        #[default]
+        Valid = "valid",
+        /// Passed on without a check: the tool has no schema, or it does not compile.
+        Unchecked = "unchecked",
+        /// The arguments do not fit the schema, and the client got the call all the same.
+        InvalidPassed = "invalid_passed",
+        InvalidRefused = "invalid_refused",
+        /// No such tool was offered.
+        Unknown = "unknown_tool",
+        Denied = "denied",
+        OverBudget = "over_budget",
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Miss {
+    pub reason: Reason,
+    /// Where the prompt diverged, in the client's terms: `tools.get_weather`, `system.1`, `messages.4`, `tool_choice`.
+    pub place: String,
+    /// Whether this place changed on each of the last few requests, as a timestamp does.
+    pub volatile: bool,
+    pub tokens: u64,
+    /// What those tokens cost above the price of reading them.
+    pub dollars: Option<f64>,
+}
+
+/// The upstream's rate-limit headers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RateLimits {
+    pub requests: Option<Limit>,
+    pub input_tokens: Option<Limit>,
+    pub output_tokens: Option<Limit>,
+    /// Input and output together.
+    pub tokens: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limit {
+    pub per_minute: u64,
+    pub remaining: u64,
+}
+
+/// A set of tools under one plan. Conversations with the same `id` have the same offer.
+#[derive(Debug, Default)]
+pub struct Offer {
+    pub id: Digest,
+    pub tools: Vec<OfferedTool>,
+}
+
+#[derive(Debug)]
+pub struct OfferedTool {
+    pub name: Arc<str>,
+    /// The hash of its meaning, which is its version.
+    pub identity: Digest,
+    /// Its JSON, in the format of the request's API.
+    pub definition: bytes::Bytes,
+    pub tokens: u32,
+    pub resident: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    /// Cut to 128 bytes.
+    pub tool: Arc<str>,
+    /// `None` for a tool that was not offered.
+    pub identity: Option<Digest>,
+    pub call_id: String,
+    pub decision: Decision,
+    /// Whether this is the conversation's first call to the tool.
+    pub first_use: bool,
+}

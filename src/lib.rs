@@ -1,0 +1,13 @@
+//! A reverse proxy for LLM APIs that keeps the provider's prompt cache warm.
+//!
+//! `wire`, `catalog`, `planner`, `conversation` and `ledger` are the core: synchronous, with no sockets and no
+//! clock. `proxy`, `store`, `admin` and `cli` are the shell that drives it.
+
+pub mod admin;
+pub mod catalog;
+pub mod cli;
+pub mod config;
+pub mod digest;
+pub mod ledger;
+pub mod store;
+pub mod time;

@@ -1,0 +1,61 @@
+//! State that outlives a request.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use crate::digest::Digest;
+use crate::time::Time;
+
+/// A map from hashes to bytes. A record lives for the retention time after its last write.
+pub trait Store: Send + Sync {
+    /// The values of `keys`, in order. It sees every write of this process, also those still behind.
+    fn get<'a>(&'a self, keys: &'a [Digest]) -> BoxFuture<'a, Result<Vec<Option<Stored>>, Down>>;
+
+    /// Returns once the records would survive this process's death. Records that fail are tried again behind.
+    fn put(&self, records: Vec<Record>) -> BoxFuture<'_, Result<(), Down>>;
+
+    /// Writes soon, in batches, and in order with `put`.
+    fn put_behind(&self, records: Vec<Record>);
+
+    /// Writes `value` only if the key still holds `expected`, and says whether it did.
+    fn swap(&self, key: Digest, expected: Option<Bytes>, value: Bytes) -> BoxFuture<'_, Result<bool, Down>>;
+
+    /// Returns once all that is behind has been tried.
+    fn flush(&self) -> BoxFuture<'_, ()>;
+
+    /// False from a failure until the store answers again, which it finds out by itself.
+    fn is_up(&self) -> bool;
+
+    /// Whether other replicas write to it too.
+    fn is_shared(&self) -> bool;
+
+    fn retention(&self) -> Duration;
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub key: Digest,
+    pub value: Bytes,
+    pub write: Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Write {
+    Replace,
+    /// The first write wins. A later one only renews the record's retention time.
+    IfAbsent,
+    /// As `IfAbsent`, and the record never expires nor is evicted.
+    Forever,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub value: Bytes,
+    pub written: Time,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the store is down: {0}")]
+pub struct Down(pub String);
