@@ -1,1 +1,62 @@
 //! The command line.
+
+mod serve;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::Source;
+
+/// Runs the command in `args`, whose first item is the program's name.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let line = CommandLine::parse_from(args);
+    let outcome = match line.command.unwrap_or(Command::Serve(line.serve)) {
+        Command::Serve(source) => serve::run(source),
+        Command::Completions { shell } => completions(shell),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(UNUSABLE)
+    })
+}
+
+#[derive(Parser)]
+#[command(name = "warmfront", version, about, args_conflicts_with_subcommands = true, after_help = SECRETS)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: Source,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy (the default)
+    #[command(after_help = SECRETS)]
+    Serve(Source),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "warmfront", &mut script);
+    print(script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A reader that leaves early, as `head` does, is not an error.
+fn print(output: impl AsRef<[u8]>) -> io::Result<()> {
+    match io::stdout().write_all(output.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// The exit status when the command could not do its job. Clap uses it too.
+const UNUSABLE: u8 = 2;
+
+const SECRETS: &str = "WARMFRONT_ADMIN_TOKEN sets a token for the admin port. RUST_LOG sets how much is logged.";

@@ -1,1 +1,92 @@
-//! Settings, validated once at the edge.
+//! Settings, validated once at the edge. `config/warmfront.toml` says what each one means.
+
+mod error;
+mod models;
+mod sections;
+mod source;
+mod upstream;
+mod values;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use serde::Deserialize;
+
+pub use error::Error;
+pub use sections::{Cache, Gate, GateMode, Journal, KeepWarm, Ledger, Limits, LogFormat, Policy, Server, Tls, Tools};
+pub use source::Source;
+pub use upstream::{Upstream, UpstreamKind};
+
+#[derive(Clone)]
+pub struct Config {
+    pub listen: std::net::SocketAddr,
+    pub admin: std::net::SocketAddr,
+    pub mode: Mode,
+    pub state: PathBuf,
+    /// It may hold a password: never print it.
+    pub redis: Option<String>,
+    pub tenant_header: Option<http::HeaderName>,
+    /// Never empty. No prefix lies under another. Those without one are of different kinds, and never both
+    /// `OpenAi` and `Compatible`.
+    pub upstreams: Vec<Arc<Upstream>>,
+    pub tools: Tools,
+    pub cache: Cache,
+    pub keep_warm: KeepWarm,
+    pub gate: Gate,
+    pub policies: Vec<Policy>,
+    pub journal: Journal,
+    pub ledger: Ledger,
+    pub limits: Limits,
+    pub server: Server,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Source::default().load().expect("the built-in settings are valid")
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Config")
+            .field("listen", &self.listen)
+            .field("admin", &self.admin)
+            .field("mode", &self.mode)
+            .field("state", &self.state)
+            .field("redis", &self.redis.is_some())
+            .field("tenant_header", &self.tenant_header)
+            .field("upstreams", &self.upstreams)
+            .field("tools", &self.tools)
+            .field("cache", &self.cache)
+            .field("keep_warm", &self.keep_warm)
+            .field("gate", &self.gate)
+            .field("policies", &self.policies)
+            .field("journal", &self.journal)
+            .field("ledger", &self.ledger)
+            .field("limits", &self.limits)
+            .field("server", &self.server)
+            .finish()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Rewrite requests
+    #[default]
+    Optimize,
+    /// Only measure, and estimate what optimize would save
+    Observe,
+}
+
+/// The state folder when none is named.
+pub fn default_state() -> PathBuf {
+    directories::ProjectDirs::from("", "", "warmfront")
+        .map_or_else(|| ".warmfront".into(), |folders| folders.data_local_dir().into())
+}
+
+#[cfg(test)]
+mod tests;

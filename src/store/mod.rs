@@ -1,12 +1,32 @@
 //! State that outlives a request.
 
+mod behind;
+mod folder;
+mod redis;
+mod sqlite;
+mod writer;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use crate::config::Config;
 use crate::digest::Digest;
 use crate::time::Time;
+
+pub use folder::{create_private_file, create_private_folder};
+
+/// Opens Redis if the config names one, and else `journal.db` in the state folder. A store that may yet recover,
+/// such as Redis that does not answer or a full disk, opens as down.
+pub async fn open(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
+    let retention = config.journal.retention;
+    match &config.redis {
+        Some(url) => writer::start(redis::Redis::new(url, retention)?, retention).await,
+        None => writer::start(sqlite::Sqlite::open(&config.state, &config.journal)?, retention).await,
+    }
+}
 
 /// A map from hashes to bytes. A record lives for the retention time after its last write.
 pub trait Store: Send + Sync {

@@ -1,0 +1,301 @@
+//! Reads files in the format of `config/models.toml`, and finds a model by any of its spellings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::{Document, Error, nearest};
+use super::{UpstreamKind, values};
+use crate::ledger::model::{Caching, Features, Model, Style, Tariff};
+use crate::ledger::tokens::{ByKind, Kind, Lifetime, Prices};
+
+/// The models of one upstream.
+pub(super) struct Models {
+    known: HashMap<String, Spellings>,
+    unknown: Arc<Model>,
+}
+
+impl Models {
+    pub fn get(&self, name: &str) -> &Arc<Model> {
+        if let Some(found) = self.find(name) {
+            return &found.own;
+        }
+        let Some((name, is_regional)) = without_platform(name) else { return &self.unknown };
+        let found = self.find(name).or_else(|| self.find(&name.replace('.', "-")));
+        found.map_or(&self.unknown, |found| if is_regional { &found.regional } else { &found.resold })
+    }
+
+    fn find(&self, name: &str) -> Option<&Spellings> {
+        self.known.get(name).or_else(|| self.known.get(without_date(name)?))
+    }
+}
+
+impl fmt::Debug for Models {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} names", self.known.len())
+    }
+}
+
+/// The files read so far, the later laid over the earlier.
+#[derive(Clone)]
+pub(super) struct Table {
+    entries: BTreeMap<String, Arc<Entry>>,
+    scale: f64,
+}
+
+impl Table {
+    pub fn built_in() -> Result<Self, Error> {
+        let mut table = Self { entries: BTreeMap::new(), scale: 1.0 };
+        table.extend(&Document::built_in("models.toml", include_str!("../../config/models.toml")))?;
+        Ok(table)
+    }
+
+    pub fn extend(&mut self, document: &Document) -> Result<(), Error> {
+        let file: File = document.parse()?;
+        self.scale = file.scale.map_or(self.scale, |scale| scale.0);
+        for entry in file.model {
+            let like = entry.like.as_ref().map(|like| self.named(like, document)).transpose()?;
+            for name in &entry.names {
+                let same = self.entries.get(name).or_else(|| self.entries.get(without_date(name)?));
+                let entry = like.as_ref().or(same).map_or_else(|| entry.clone(), |base| entry.clone().over(base));
+                self.entries.insert(name.clone(), Arc::new(entry));
+            }
+        }
+        Ok(())
+    }
+
+    /// A price goes wherever its model is served. How it caches, and its features, hold only at its vendor.
+    pub fn on(&self, kind: UpstreamKind) -> Self {
+        let mut table = self.clone();
+        for entry in table.entries.values_mut() {
+            if kind == UpstreamKind::Compatible || entry.kind.is_some_and(|vendor| vendor != kind) {
+                *entry = Arc::new(Entry { caching: None, minimum: None, features: None, ..Entry::clone(entry) });
+            }
+        }
+        table
+    }
+
+    pub fn finish(self, kind: UpstreamKind) -> Models {
+        let spellings = |entry: &Entry| {
+            // No platform is known to pass the features on, and one that drops a deferred tool does so in silence.
+            let resold = |scale| Arc::new(Model { features: Features::NONE, ..entry.model(kind, scale) });
+            Spellings {
+                own: Arc::new(entry.model(kind, self.scale)),
+                resold: resold(self.scale),
+                regional: resold(self.scale * entry.regional.map_or(1.0, |factor| factor.0)),
+            }
+        };
+        Models {
+            known: self.entries.iter().map(|(name, entry)| (name.clone(), spellings(entry))).collect(),
+            unknown: Arc::new(Entry::default().model(kind, 1.0)),
+        }
+    }
+
+    fn named(&self, name: &Spanned<String>, document: &Document) -> Result<Arc<Entry>, Error> {
+        self.entries.get(name.get_ref()).cloned().ok_or_else(|| {
+            let fix = nearest(name.get_ref(), self.entries.keys().map(String::as_str));
+            let fix = fix.map(|fix| format!("; did you mean `{fix}`?")).unwrap_or_default();
+            document.error(name.span(), format!("no earlier entry names `{}`{fix}", name.get_ref()))
+        })
+    }
+}
+
+struct Spellings {
+    own: Arc<Model>,
+    resold: Arc<Model>,
+    regional: Arc<Model>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    scale: Option<Amount>,
+    #[serde(default)]
+    model: Vec<Entry>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    names: Vec<String>,
+    like: Option<Spanned<String>>,
+    kind: Option<UpstreamKind>,
+    prices: Option<PriceKeys>,
+    priced: Option<bool>,
+    long_prompt: Option<LongPrompt>,
+    multipliers: Option<BTreeMap<String, Amount>>,
+    regional: Option<Amount>,
+    fees: Option<BTreeMap<String, Amount>>,
+    caching: Option<CachingKeys>,
+    minimum: Option<u32>,
+    features: Option<Vec<Feature>>,
+    tool_preamble: Option<u32>,
+}
+
+impl Entry {
+    fn over(self, base: &Self) -> Self {
+        Self {
+            kind: self.kind.or(base.kind),
+            prices: self.prices.or(base.prices),
+            priced: self.priced.or(base.priced.filter(|_| self.prices.is_none())),
+            long_prompt: self.long_prompt.or(base.long_prompt),
+            multipliers: self.multipliers.or_else(|| base.multipliers.clone()),
+            regional: self.regional.or(base.regional),
+            fees: self.fees.or_else(|| base.fees.clone()),
+            caching: self.caching.or(base.caching),
+            minimum: self.minimum.or(base.minimum),
+            features: self.features.or_else(|| base.features.clone()),
+            tool_preamble: self.tool_preamble.or(base.tool_preamble),
+            ..self
+        }
+    }
+
+    fn model(&self, kind: UpstreamKind, scale: f64) -> Model {
+        let (style, short, long, minimum, tool_preamble) = match kind {
+            UpstreamKind::Anthropic => (Style::Explicit, Lifetime::FiveMinutes, Some(Lifetime::Hour), 1024, 500),
+            UpstreamKind::OpenAi => (Style::Automatic, Lifetime::FiveMinutes, None, 1024, 0),
+            UpstreamKind::Compatible => (Style::Automatic, Lifetime::Hour, None, 0, 0),
+        };
+        let (style, short, long) =
+            self.caching.map_or((style, short, long), |keys| (keys.style, keys.short.0, keys.long.map(|long| long.0)));
+        let features = self.features.iter().flatten().filter(|_| kind != UpstreamKind::Compatible);
+        Model {
+            tariff: self.tariff(scale),
+            caching: Caching { style, minimum: self.minimum.unwrap_or(minimum), short, long },
+            features: features.fold(Features::NONE, |all, feature| all.with(feature.bit())),
+            tool_preamble: self.tool_preamble.unwrap_or(tool_preamble),
+        }
+    }
+
+    fn tariff(&self, scale: f64) -> Option<Tariff> {
+        let prices = self.prices.filter(|_| self.priced != Some(false))?;
+        let listed = |amounts: &Option<BTreeMap<String, Amount>>| {
+            amounts.iter().flatten().map(|(name, amount)| (name.clone(), amount.0)).collect()
+        };
+        Some(Tariff {
+            prices: prices.per_token(scale, scale),
+            long_prompt: self
+                .long_prompt
+                .map(|long| (long.above, prices.per_token(scale * long.input.0, scale * long.output.0))),
+            multipliers: listed(&self.multipliers),
+            fees: listed(&self.fees),
+        })
+    }
+}
+
+/// Dollars for a million tokens.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PriceKeys {
+    input: Amount,
+    cache_read: Option<Amount>,
+    cache_write_5m: Option<Amount>,
+    cache_write_30m: Option<Amount>,
+    cache_write_1h: Option<Amount>,
+    cache_write_12h: Option<Amount>,
+    output: Amount,
+}
+
+impl PriceKeys {
+    fn per_token(&self, input_factor: f64, output_factor: f64) -> Prices {
+        let input_side = |price: Option<Amount>| price.unwrap_or(self.input).0 * input_factor;
+        ByKind(Kind::ALL.map(|kind| {
+            let per_million = match kind {
+                Kind::Input => input_side(None),
+                Kind::Read => input_side(self.cache_read),
+                Kind::Write(Lifetime::FiveMinutes) => input_side(self.cache_write_5m),
+                Kind::Write(Lifetime::HalfHour) => input_side(self.cache_write_30m),
+                Kind::Write(Lifetime::Hour) => input_side(self.cache_write_1h),
+                Kind::Write(Lifetime::HalfDay) => input_side(self.cache_write_12h),
+                Kind::Output => self.output.0 * output_factor,
+            };
+            per_million / 1e6
+        }))
+    }
+}
+
+/// Factors rather than prices, so that an entry that overrides the prices keeps the tier.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LongPrompt {
+    above: u64,
+    input: Amount,
+    output: Amount,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CachingKeys {
+    style: Style,
+    short: NamedLifetime,
+    long: Option<NamedLifetime>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+struct NamedLifetime(Lifetime);
+
+impl TryFrom<String> for NamedLifetime {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let expected = || format!("expected one of the lifetimes {:?}", Lifetime::ALL.map(Lifetime::name));
+        Lifetime::named(&name).map(Self).ok_or_else(expected)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(transparent)]
+struct Amount(#[serde(deserialize_with = "values::amount")] f64);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Feature {
+    Deferral,
+    ToolChanges,
+    InlineTools,
+    ForcedLoads,
+}
+
+impl Feature {
+    fn bit(self) -> Features {
+        match self {
+            Self::Deferral => Features::DEFERRAL,
+            Self::ToolChanges => Features::TOOL_CHANGES,
+            Self::InlineTools => Features::INLINE_TOOLS,
+            Self::ForcedLoads => Features::FORCED_LOADS,
+        }
+    }
+}
+
+/// `-20250929`, `-2026-03-05` or `-latest`. Any other ending may be another model, with another price.
+fn without_date(name: &str) -> Option<&str> {
+    let without = |shape: &str| {
+        let (stem, ending) = name.split_at_checked(name.len().checked_sub(shape.len())?)?;
+        let fits = |(byte, wanted): (u8, u8)| if wanted == b'#' { byte.is_ascii_digit() } else { byte == wanted };
+        ending.bytes().zip(shape.bytes()).all(fits).then_some(stem)
+    };
+    ["-20######", "-20##-##-##", "-latest"].into_iter().find_map(without)
+}
+
+/// The vendor's own name within a gateway's, Vertex's or Bedrock's, and whether that names a region.
+fn without_platform(name: &str) -> Option<(&str, bool)> {
+    if let Some((vendor, name)) = name.split_once('/') {
+        let is_known = matches!(vendor, "anthropic" | "openai" | "google" | "models" | "deepseek" | "moonshotai");
+        return is_known.then_some((name, false));
+    }
+    if let Some((name, version)) = name.split_once('@') {
+        return (version == "default" || version.bytes().all(|byte| byte.is_ascii_digit())).then_some((name, false));
+    }
+    let (region, name) = name.split_once("anthropic.")?;
+    let name = name.strip_suffix("-v1:0").or(name.strip_suffix("-v1")).unwrap_or(name);
+    match region {
+        "" | "global." => Some((name, false)),
+        "us." | "eu." | "apac." | "jp." | "au." => Some((name, true)),
+        _ => None,
+    }
+}

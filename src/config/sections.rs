@@ -1,0 +1,274 @@
+//! The file's sections, and their defaults.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use globset::{GlobMatcher, GlobSet};
+use serde::Deserialize;
+
+use super::values;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tools {
+    #[serde(deserialize_with = "values::globs")]
+    pub resident: GlobSet,
+    #[serde(deserialize_with = "values::globs")]
+    pub deferred: GlobSet,
+    #[serde(deserialize_with = "values::amount")]
+    pub wait_price: f64,
+    #[serde(deserialize_with = "values::count")]
+    pub max_hidden_calls: usize,
+    pub preload: bool,
+    /// The first match names the owner.
+    #[serde(deserialize_with = "values::owners")]
+    pub owners: Vec<(GlobMatcher, String)>,
+    /// For each known harness, the tools that its prompt takes for granted.
+    #[serde(skip)]
+    pub always_on: Vec<Vec<String>>,
+}
+
+impl Default for Tools {
+    fn default() -> Self {
+        let harnesses: std::collections::BTreeMap<String, Vec<String>> =
+            toml::from_str(include_str!("../../config/harnesses.toml")).expect("the built-in harnesses are valid");
+        Self {
+            resident: GlobSet::empty(),
+            deferred: GlobSet::empty(),
+            wait_price: 0.001,
+            max_hidden_calls: 8,
+            preload: true,
+            owners: Vec::new(),
+            always_on: harnesses.into_values().collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cache {
+    pub breakpoints: bool,
+    pub lifetimes: bool,
+    #[serde(deserialize_with = "values::duration")]
+    pub cold_start_wait: Duration,
+    #[serde(deserialize_with = "values::share")]
+    pub holdout: f64,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { breakpoints: true, lifetimes: true, cold_start_wait: Duration::from_secs(5), holdout: 0.0 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KeepWarm {
+    pub enabled: bool,
+    #[serde(deserialize_with = "values::amount")]
+    pub daily_budget: f64,
+    #[serde(deserialize_with = "values::size")]
+    pub memory: usize,
+}
+
+impl Default for KeepWarm {
+    fn default() -> Self {
+        Self { enabled: false, daily_budget: 1.0, memory: 64 * MB }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gate {
+    pub mode: GateMode,
+    pub repairs: usize,
+    pub audit_log: Option<PathBuf>,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self { mode: GateMode::Count, repairs: 2, audit_log: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateMode {
+    Count,
+    Repair,
+}
+
+/// `tenants` and `allow` match everything where the file leaves them out, and nothing where it gives `[]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    #[serde(deserialize_with = "values::globs")]
+    pub tenants: GlobSet,
+    #[serde(deserialize_with = "values::globs")]
+    pub allow: GlobSet,
+    #[serde(deserialize_with = "values::globs")]
+    pub deny: GlobSet,
+    pub max_calls: Option<u32>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let everything = values::glob_set(&["*"]).expect("a star is a glob");
+        Self { tenants: everything.clone(), allow: everything, deny: GlobSet::empty(), max_calls: None }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Journal {
+    #[serde(deserialize_with = "values::positive_duration")]
+    pub retention: Duration,
+    #[serde(deserialize_with = "values::size")]
+    pub max_size: usize,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self { retention: MONTH, max_size: 1024 * MB }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ledger {
+    #[serde(deserialize_with = "values::positive_duration")]
+    pub retention: Duration,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self { retention: MONTH }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "values::size")]
+    pub body: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub decompressed: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub nesting: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub tools: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub event: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub buffered: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub connections: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub requests: usize,
+    #[serde(deserialize_with = "values::positive_duration")]
+    pub header_timeout: Duration,
+    #[serde(deserialize_with = "values::positive_duration")]
+    pub body_timeout: Duration,
+    #[serde(deserialize_with = "values::positive_duration")]
+    pub connect_timeout: Duration,
+    #[serde(deserialize_with = "values::positive_duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub shutdown_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body: 128 * MB,
+            decompressed: 128 * MB,
+            nesting: 256,
+            tools: 10_000,
+            event: 32 * MB,
+            buffered: 1024 * MB,
+            connections: 10_000,
+            requests: 10_000,
+            header_timeout: Duration::from_secs(30),
+            body_timeout: Duration::from_secs(60),
+            connect_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_mins(65),
+            shutdown_timeout: Duration::from_mins(10),
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "ServerKeys")]
+pub struct Server {
+    pub workers: usize,
+    pub tls: Option<Tls>,
+    pub admin_token: Option<String>,
+    pub log_format: LogFormat,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { workers: cores(), tls: None, admin_token: None, log_format: LogFormat::Text }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Server")
+            .field("workers", &self.workers)
+            .field("tls", &self.tls)
+            .field("admin_token", &self.admin_token.is_some())
+            .field("log_format", &self.log_format)
+            .finish()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ServerKeys {
+    #[serde(default = "cores", deserialize_with = "values::count")]
+    workers: usize,
+    tls_cert: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
+    #[serde(default, deserialize_with = "values::secret")]
+    admin_token: Option<String>,
+    #[serde(default)]
+    log_format: LogFormat,
+}
+
+impl TryFrom<ServerKeys> for Server {
+    type Error = &'static str;
+
+    fn try_from(keys: ServerKeys) -> Result<Self, Self::Error> {
+        let tls = match (keys.tls_cert, keys.tls_key) {
+            (Some(cert), Some(key)) => Some(Tls { cert, key }),
+            (None, None) => None,
+            _ => return Err("give both `tls_cert` and `tls_key`, or neither"),
+        };
+        Ok(Self { workers: keys.workers, tls, admin_token: keys.admin_token, log_format: keys.log_format })
+    }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+const MB: usize = 1 << 20;
+const MONTH: Duration = Duration::from_hours(30 * 24);

@@ -1,0 +1,126 @@
+//! Joins the flags, the environment and the file, in that order of rank.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::{Document, Error};
+use super::models::Table;
+use super::upstream::{self, UpstreamKeys};
+use super::{
+    Cache, Config, Gate, Journal, KeepWarm, Ledger, Limits, LogFormat, Mode, Policy, Server, Tools, default_state,
+    values,
+};
+
+/// Where the settings come from. It is kept so that SIGHUP can load them again.
+#[derive(Args, Clone, Default)]
+pub struct Source {
+    /// A settings file; flags win over it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDRESS", value_parser = values::parse_address)]
+    pub listen: Option<SocketAddr>,
+    /// Where the status page and the metrics are [default: 127.0.0.1:8788]
+    #[arg(long, value_name = "ADDRESS", value_parser = values::parse_address)]
+    pub admin: Option<SocketAddr>,
+    /// Where requests go; KIND is anthropic, openai or compatible [default: the two vendors' own APIs]
+    #[arg(long = "upstream", value_name = "KIND=URL")]
+    pub upstreams: Vec<String>,
+    /// The folder for the journal and the ledger [default: your user's data folder]
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// A Redis or Valkey server that replicas share
+    #[arg(long, value_name = "URL", env = "WARMFRONT_REDIS", hide_env_values = true)]
+    pub redis: Option<String>,
+    /// Whether to rewrite requests [default: optimize]
+    #[arg(long)]
+    pub mode: Option<Mode>,
+    /// How logs are written to standard error [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+    /// It has no flag, as other users can read a process's arguments.
+    #[arg(skip = std::env::var("WARMFRONT_ADMIN_TOKEN").ok())]
+    pub admin_token: Option<String>,
+}
+
+impl Source {
+    pub fn load(&self) -> Result<Config, Error> {
+        let document = self.config.as_deref().map(Document::read).transpose()?.unwrap_or_default();
+        let mut file: File = document.parse()?;
+        let tls = file.server.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
+        for path in tls.chain(&mut file.state).chain(&mut file.models).chain(&mut file.gate.audit_log) {
+            *path = document.resolve(path);
+        }
+
+        let mut models = Table::built_in()?;
+        if let Some(path) = &file.models {
+            models.extend(&Document::read(path)?)?;
+        }
+        let upstreams = if self.upstreams.is_empty() && !file.upstreams.is_empty() {
+            upstream::from_file(file.upstreams, &document, &models)?
+        } else {
+            upstream::from_flags(&self.upstreams, &models)?
+        };
+
+        // A deployment's template often sets a variable to nothing.
+        let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
+        let redis = given(&self.redis).or(file.redis);
+        if redis.as_deref().is_some_and(|url| !values::is_redis(url)) {
+            return Err(Error(format!("--redis or WARMFRONT_REDIS: expected {}", values::REDIS)));
+        }
+
+        Ok(Config {
+            listen: self.listen.or(file.listen).unwrap_or((Ipv4Addr::LOCALHOST, 8787).into()),
+            admin: self.admin.or(file.admin).unwrap_or((Ipv4Addr::LOCALHOST, 8788).into()),
+            mode: self.mode.unwrap_or(file.mode),
+            state: self.state.clone().or(file.state).unwrap_or_else(default_state),
+            redis,
+            tenant_header: file.tenant_header,
+            upstreams,
+            tools: file.tools,
+            cache: file.cache,
+            keep_warm: file.keep_warm,
+            gate: file.gate,
+            policies: file.policies,
+            journal: file.journal,
+            ledger: file.ledger,
+            limits: file.limits,
+            server: Server {
+                admin_token: given(&self.admin_token).or(file.server.admin_token),
+                log_format: self.log_format.unwrap_or(file.server.log_format),
+                ..file.server
+            },
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    #[serde(deserialize_with = "values::address")]
+    listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::address")]
+    admin: Option<SocketAddr>,
+    mode: Mode,
+    state: Option<PathBuf>,
+    #[serde(deserialize_with = "values::redis")]
+    redis: Option<String>,
+    models: Option<PathBuf>,
+    #[serde(deserialize_with = "values::header")]
+    tenant_header: Option<http::HeaderName>,
+    #[serde(deserialize_with = "values::in_order")]
+    upstreams: Vec<(String, Spanned<UpstreamKeys>)>,
+    tools: Tools,
+    cache: Cache,
+    keep_warm: KeepWarm,
+    gate: Gate,
+    policies: Vec<Policy>,
+    journal: Journal,
+    ledger: Ledger,
+    limits: Limits,
+    server: Server,
+}

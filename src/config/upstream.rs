@@ -1,0 +1,169 @@
+//! Where requests go.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::Uri;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::{Document, Error, nearest};
+use super::models::{Models, Table};
+use crate::ledger::model::Model;
+
+#[derive(Debug)]
+pub struct Upstream {
+    pub name: Arc<str>,
+    pub kind: UpstreamKind,
+    /// `http` or `https`, with no query. Its path is `/`, or has no slash at its end.
+    pub url: Uri,
+    /// It starts with a slash, and has none at its end.
+    pub prefix: Option<String>,
+    pub defer: bool,
+    pub ca_file: Option<PathBuf>,
+    pub http1_only: bool,
+    models: Models,
+}
+
+impl Upstream {
+    /// An unknown model is unpriced, has no features, and caches as is usual for the upstream's kind.
+    pub fn model(&self, name: &str) -> Arc<Model> {
+        self.models.get(name).clone()
+    }
+
+    fn new(name: &str, kind: UpstreamKind, url: Uri, models: Models) -> Self {
+        let defer = kind != UpstreamKind::Compatible;
+        Self { name: name.into(), kind, url, prefix: None, defer, ca_file: None, http1_only: false, models }
+    }
+
+    /// Whether some request could be meant for either. Beside `anthropic`, `compatible` takes OpenAI's paths.
+    fn overlaps(&self, other: &Self) -> bool {
+        let is_under = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
+        match (&self.prefix, &other.prefix) {
+            (Some(ours), Some(theirs)) => is_under(ours, theirs) || is_under(theirs, ours),
+            (Some(prefix), None) | (None, Some(prefix)) => is_under(prefix, "/v1"),
+            (None, None) => (self.kind == UpstreamKind::Anthropic) == (other.kind == UpstreamKind::Anthropic),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UpstreamKind {
+    Anthropic,
+    OpenAi,
+    Compatible,
+}
+
+impl UpstreamKind {
+    const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Compatible];
+
+    pub fn name(self) -> &'static str {
+        ["anthropic", "openai", "compatible"][self as usize]
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct UpstreamKeys {
+    kind: UpstreamKind,
+    url: Spanned<String>,
+    prefix: Option<Spanned<String>>,
+    defer: Option<bool>,
+    models: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    #[serde(default)]
+    http1_only: bool,
+}
+
+pub(super) fn from_file(
+    sections: Vec<(String, Spanned<UpstreamKeys>)>,
+    document: &Document,
+    models: &Table,
+) -> Result<Vec<Arc<Upstream>>, Error> {
+    let mut upstreams = Vec::new();
+    for (name, keys) in sections {
+        let (span, keys) = (keys.span(), keys.into_inner());
+        let url = parse_url(keys.url.get_ref()).map_err(|fix| document.error(keys.url.span(), fix))?;
+        let prefix =
+            keys.prefix.map(|text| parse_prefix(text.get_ref()).map_err(|fix| document.error(text.span(), fix)));
+        let mut models = models.on(keys.kind);
+        if let Some(path) = keys.models {
+            models.extend(&Document::read(&document.resolve(&path))?)?;
+        }
+        let usual = Upstream::new(&name, keys.kind, url, models.finish(keys.kind));
+        let upstream = Upstream {
+            prefix: prefix.transpose()?,
+            defer: keys.defer.unwrap_or(usual.defer),
+            ca_file: keys.ca_file.map(|path| document.resolve(&path)),
+            http1_only: keys.http1_only,
+            ..usual
+        };
+        add(&mut upstreams, upstream).map_err(|fix| document.error(span, fix))?;
+    }
+    Ok(upstreams)
+}
+
+pub(super) fn from_flags(flags: &[String], models: &Table) -> Result<Vec<Arc<Upstream>>, Error> {
+    let vendors = ["anthropic=https://api.anthropic.com".to_owned(), "openai=https://api.openai.com".to_owned()];
+    let mut upstreams = Vec::new();
+    for flag in if flags.is_empty() { &vendors } else { flags } {
+        parse_flag(flag)
+            .map(|(kind, url)| Upstream::new(kind.name(), kind, url, models.on(kind).finish(kind)))
+            .and_then(|upstream| add(&mut upstreams, upstream))
+            .map_err(|fix| Error(format!("--upstream: {fix}")))?;
+    }
+    Ok(upstreams)
+}
+
+fn add(upstreams: &mut Vec<Arc<Upstream>>, upstream: Upstream) -> Result<(), String> {
+    if let Some(other) = upstreams.iter().find(|other| other.overlaps(&upstream)) {
+        return Err(format!(
+            "`{}` and `{}` would serve the same paths; in a settings file, give one a `prefix` of its own, such as \"/second\"",
+            other.name, upstream.name
+        ));
+    }
+    upstreams.push(Arc::new(upstream));
+    Ok(())
+}
+
+fn parse_flag(flag: &str) -> Result<(UpstreamKind, Uri), String> {
+    let (name, url) = flag.split_once('=').unwrap_or_default();
+    let Some(kind) = UpstreamKind::ALL.into_iter().find(|kind| kind.name() == name) else {
+        return Err(match nearest(name, UpstreamKind::ALL.map(UpstreamKind::name)) {
+            Some(fix) => format!("unknown kind `{name}`; did you mean `{fix}`?"),
+            None => "expected KIND=URL, where KIND is anthropic, openai or compatible".into(),
+        });
+    };
+    Ok((kind, parse_url(url)?))
+}
+
+fn parse_url(text: &str) -> Result<Uri, &'static str> {
+    let url = text.trim_end_matches('/').parse::<Uri>().ok();
+    let url = url
+        .filter(|url| {
+            matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
+        })
+        .ok_or("expected a URL that starts with http:// or https://, such as \"http://127.0.0.1:8000\"")?;
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    if authority.contains('@') {
+        Err("take the user and password out of the URL: clients send their own credentials")
+    } else if url.port().is_none() && url.host() != Some(authority) {
+        Err("expected a port from 0 to 65535 after the colon")
+    } else if text.contains(['?', '#']) {
+        Err("take the query out of the URL: clients send their own")
+    } else {
+        Ok(url)
+    }
+}
+
+fn parse_prefix(text: &str) -> Result<String, &'static str> {
+    let is_plain = |part: &str| {
+        !part.trim_matches('.').is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c))
+    };
+    let prefix = text.trim_end_matches('/');
+    match prefix.strip_prefix('/') {
+        Some(path) if path.split('/').all(is_plain) => Ok(prefix.into()),
+        _ => Err("expected a plain path that starts with a slash, such as \"/local\""),
+    }
+}
