@@ -1,7 +1,9 @@
 //! State that outlives a request.
 
+pub mod audit;
 mod behind;
 mod folder;
+pub mod ledger;
 mod redis;
 mod sqlite;
 mod writer;

@@ -1,0 +1,152 @@
+//! Takes rows from the queue to the ledger and the audit log, and does the ledger's upkeep.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tracing::{info, warn};
+
+use super::Admin;
+use crate::config::Config;
+use crate::ledger::row::Row;
+use crate::store::audit::AuditLog;
+use crate::store::ledger::{Error, Ledger, Owners};
+use crate::time::Time;
+
+/// Waking for each row would cost more than writing it.
+pub const TICK: Duration = Duration::from_millis(100);
+
+pub struct Writer {
+    folder: PathBuf,
+    retention: Duration,
+    audit: Option<AuditLog>,
+    audit_failing: bool,
+    /// `None` after a failure, until it opens again.
+    ledger: Option<Ledger>,
+    failing: bool,
+    owners: Arc<Owners>,
+    last_upkeep: Time,
+    expiring: bool,
+}
+
+impl Writer {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let audit =
+            config.gate.audit_log.as_deref().map(|path| {
+                AuditLog::open(path).with_context(|| format!("cannot open the audit log {}", path.display()))
+            });
+        Ok(Self {
+            folder: config.state.clone(),
+            retention: config.ledger.retention,
+            audit: audit.transpose()?,
+            audit_failing: false,
+            ledger: None,
+            failing: false,
+            owners: Arc::new([]),
+            last_upkeep: Time::default(),
+            expiring: false,
+        })
+    }
+
+    /// Trouble with the ledger costs rows, which are counted, and never a request.
+    pub fn tick(&mut self, admin: &Admin, closing: bool) {
+        let rows = admin.queue.take();
+        self.audit(admin, &rows);
+        let mut written = false;
+        let mut outcome = self.write(admin, &rows, closing, &mut written);
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_permanent()) {
+            outcome = Ledger::set_aside(&self.folder, Time::now()).map_err(Error::from).map(|path| {
+                warn!(%error, kept = %path.display(), "the ledger is unusable; starting a new one");
+            });
+            outcome =
+                outcome.and_then(|()| self.write(admin, if written { &[] } else { &rows }, closing, &mut written));
+        }
+        admin.metrics.ledger_rows.with_label_values(&[result(written)]).inc_by(rows.len() as u64);
+        match outcome {
+            Err(error) if !self.failing => {
+                warn!(%error, "cannot write the ledger; its rows are lost until it recovers");
+                self.failing = true;
+            }
+            Ok(()) if self.failing && !rows.is_empty() => {
+                info!("the ledger can be written again");
+                self.failing = false;
+            }
+            _ => {}
+        }
+        admin.metrics.ledger_up.set((!self.failing).into());
+    }
+
+    fn write(&mut self, admin: &Admin, rows: &[Row], closing: bool, written: &mut bool) -> Result<(), Error> {
+        let mut ledger = match self.ledger.take() {
+            Some(ledger) => ledger,
+            None if self.failing && rows.is_empty() => return Ok(()),
+            None => self.open(admin)?,
+        };
+        let owners = admin.owners.lock().clone();
+        if !rows.is_empty() {
+            let waiting = ledger.append(rows)?;
+            *written = true;
+            ledger.catalog(rows, &owners)?;
+            if waiting >= Ledger::ROLL_UP_AT {
+                ledger.roll_up()?;
+            }
+        }
+        if !Arc::ptr_eq(&owners, &self.owners) {
+            ledger.assign_owners(&owners)?;
+            self.owners = owners;
+        }
+        self.keep_up(admin, &mut ledger, closing)?;
+        self.ledger = Some(ledger);
+        Ok(())
+    }
+
+    fn open(&self, admin: &Admin) -> Result<Ledger, Error> {
+        let mut ledger = Ledger::open(&self.folder)?;
+        if let Some(saved) = ledger.note(DEPENDENTS)? {
+            admin.dependents.restore(&saved)?;
+        }
+        // Deleting is the one thing that can make room on a full disk.
+        ledger.expire(self.cutoff(Time::now()))?;
+        Ok(ledger)
+    }
+
+    /// By the wall clock, which may jump either way.
+    fn keep_up(&mut self, admin: &Admin, ledger: &mut Ledger, closing: bool) -> Result<(), Error> {
+        let now = Time::now();
+        let due = closing || now < self.last_upkeep || now.since(self.last_upkeep) >= UPKEEP.min(self.retention);
+        if due {
+            self.last_upkeep = now;
+            ledger.roll_up()?;
+            ledger.prune_catalog(self.cutoff(now))?;
+            ledger.set_note(DEPENDENTS, &admin.dependents.save(now)?)?;
+        }
+        if due || self.expiring {
+            self.expiring = ledger.expire(self.cutoff(now))?;
+        }
+        Ok(())
+    }
+
+    fn cutoff(&self, now: Time) -> Time {
+        Time(now.0.saturating_sub(self.retention.as_millis() as u64))
+    }
+
+    fn audit(&mut self, admin: &Admin, rows: &[Row]) {
+        let lines: usize = rows.iter().map(|row| row.calls.len()).sum();
+        let Some(log) = self.audit.as_ref().filter(|_| lines > 0) else { return };
+        let outcome = log.append(rows);
+        if let (Err(error), false) = (&outcome, self.audit_failing) {
+            warn!(%error, "cannot write the audit log; its lines are lost until it recovers");
+        }
+        self.audit_failing = outcome.is_err();
+        admin.metrics.audit_lines.with_label_values(&[result(outcome.is_ok())]).inc_by(lines as u64);
+    }
+}
+
+pub fn result(written: bool) -> &'static str {
+    if written { "written" } else { "lost" }
+}
+
+const UPKEEP: Duration = Duration::from_secs(60);
+/// Kept across restarts, as a gauge that fell to zero would say that it is safe to remove the proxy.
+const DEPENDENTS: &str = "dependents";

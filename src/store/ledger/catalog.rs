@@ -1,0 +1,129 @@
+//! The catalog of live tools: each tenant's versions of each tool, and when they were offered and used.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use globset::GlobMatcher;
+use rusqlite::{Connection, params};
+
+use super::{Error, Ledger, millis};
+use crate::digest::Digest;
+use crate::ledger::report::entry::Id;
+use crate::ledger::report::period::{HOUR, minute_of};
+use crate::ledger::row::{Offer, Row};
+use crate::time::Time;
+
+/// The first glob that matches a tool's name gives its owner.
+pub type Owners = [(GlobMatcher, String)];
+
+/// A stored offer's tools: name, tokens, and whether it was resident.
+pub(super) type StoredOffer<'a> = Vec<(&'a str, u32, bool)>;
+
+impl Ledger {
+    /// Notes the tools that the rows offered and called.
+    pub fn catalog(&mut self, rows: &[Row], owners: &Owners) -> Result<(), Error> {
+        // Taken, so that a failure forgets what it did not write.
+        let mut noted = std::mem::take(&mut self.noted);
+        if noted.len() > MOST_NOTED {
+            noted.clear();
+        }
+        let transaction = self.begin()?;
+        let mut uses = HashMap::<i64, (Time, Time)>::default();
+        for row in rows {
+            // An hour is fine enough for retention, and spares a write for each tool of each conversation.
+            let hour = minute_of(row.at) / HOUR;
+            let mut is_due = |digest| noted.insert(key(&row.tenant, digest), hour).is_none_or(|last| last < hour);
+            if let Some(offer) = row.offer.as_ref().filter(|offer| is_due(offer.id)) {
+                store_offer(&transaction, offer, row.at)?;
+                for tool in offer.tools.iter().filter(|tool| is_due(tool.identity)) {
+                    let (key, name) = (key(&row.tenant, tool.identity), shortened(&tool.name));
+                    let (version, owner) = (tool.identity.short(), owner_of(name, owners));
+                    let values = params![key, &*row.tenant, name, version, owner, millis(row.at)];
+                    transaction.prepare_cached(NOTE_TOOL)?.execute(values)?;
+                    if tool.definition.len() <= LARGEST_DEFINITION {
+                        transaction.prepare_cached(NOTE_DEFINITION)?.execute(params![key, &tool.definition[..]])?;
+                    }
+                }
+            }
+            for identity in row.calls.iter().filter_map(|call| call.identity) {
+                let (first, last) = uses.entry(key(&row.tenant, identity)).or_insert((row.at, row.at));
+                (*first, *last) = (row.at.min(*first), row.at.max(*last));
+            }
+        }
+        for (key, (first, last)) in uses {
+            transaction.prepare_cached(NOTE_USE)?.execute([key, millis(first), millis(last)])?;
+        }
+        transaction.commit()?;
+        self.noted = noted;
+        Ok(())
+    }
+
+    pub fn assign_owners(&mut self, owners: &Owners) -> Result<(), Error> {
+        let transaction = self.begin()?;
+        let tools: Vec<(i64, String, Option<String>)> = (transaction.prepare("SELECT key, name, owner FROM tools")?)
+            .query_map([], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        for (key, name, old) in tools {
+            let owner = owner_of(&name, owners);
+            if owner != old.as_deref() {
+                transaction.prepare_cached("UPDATE tools SET owner = ? WHERE key = ?")?.execute(params![owner, key])?;
+            }
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// Forgets what was last seen before `cutoff`, and the stalest of what is beyond the bounds.
+    pub fn prune_catalog(&mut self, cutoff: Time) -> Result<(), Error> {
+        let transaction = self.begin()?;
+        let mut deleted = 0;
+        for (table, seen, most) in [("offers", "last_offered", MOST_OFFERS), ("tools", LAST_SEEN, MOST_VERSIONS)] {
+            let beyond = format!("SELECT rowid FROM {table} ORDER BY {seen} DESC LIMIT -1 OFFSET {most}");
+            let delete = format!("DELETE FROM {table} WHERE {seen} < ? OR rowid IN ({beyond})");
+            deleted += transaction.execute(&delete, [millis(cutoff)])?;
+        }
+        if deleted > 0 {
+            transaction.execute("DELETE FROM definitions WHERE key NOT IN (SELECT key FROM tools)", [])?;
+        }
+        transaction.commit()?;
+        if deleted > 0 {
+            self.noted.clear();
+        }
+        Ok(())
+    }
+}
+
+fn store_offer(connection: &Connection, offer: &Offer, at: Time) -> Result<(), Error> {
+    let tools: StoredOffer =
+        offer.tools.iter().map(|tool| (shortened(&tool.name), tool.tokens, tool.resident)).collect();
+    let values = params![Id::from(offer.id).0.cast_signed(), millis(at), postcard::to_stdvec(&tools)?];
+    connection.prepare_cached("REPLACE INTO offers VALUES (?, ?, ?)")?.execute(values)?;
+    Ok(())
+}
+
+fn key(tenant: &str, digest: Digest) -> i64 {
+    Id::of(tenant).and(digest.into()).0.cast_signed()
+}
+
+fn owner_of<'a>(name: &str, owners: &'a Owners) -> Option<&'a str> {
+    owners.iter().find(|(glob, _)| glob.is_match(name)).map(|(_, owner)| owner.as_str())
+}
+
+/// As the name in a proposal is, so that the two match.
+fn shortened(name: &Arc<str>) -> &str {
+    &name[..name.floor_char_boundary(128)]
+}
+
+const NOTE_TOOL: &str = "
+    INSERT INTO tools (key, tenant, name, version, owner, first_offered, last_offered) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
+    ON CONFLICT DO UPDATE SET last_offered = max(last_offered, ?6)";
+const NOTE_DEFINITION: &str = "INSERT OR IGNORE INTO definitions VALUES (?, ?)";
+const NOTE_USE: &str = "
+    UPDATE tools SET first_used = min(coalesce(first_used, ?2), ?2), last_used = max(coalesce(last_used, ?3), ?3)
+    WHERE key = ?1";
+pub(super) const LAST_SEEN: &str = "max(last_offered, coalesce(last_used, 0))";
+
+const MOST_NOTED: usize = 50_000;
+const MOST_OFFERS: usize = 2000;
+const MOST_VERSIONS: usize = 50_000;
+/// A larger tool is listed, but neither linted nor compared.
+const LARGEST_DEFINITION: usize = 64 << 10;
