@@ -1,0 +1,6 @@
+//! Every integration test, in one binary so that it links once.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod simulator;

@@ -1,0 +1,68 @@
+//! A simulated provider, strict clients, and a harness for the real binary.
+//!
+//! Nothing here uses the warmfront library, so it judges the proxy from outside. A typical test:
+//!
+//! ```ignore
+//! let provider = Provider::start().await;
+//! let proxy = Launch::built().upstream(&provider).config("[tools]\ndeferred = [\"crm__*\"]\npreload = false").start();
+//! let mut client = Client::new(Api::Messages, proxy.address()).streamed(true).with_tools(catalog::tools(30));
+//! let outcome = client.run(&task::call("crm__list_contacts")).await;
+//! assert_eq!(provider.calls().len(), 3);
+//! ```
+#![allow(dead_code, unused_imports, reason = "each test binary and example uses its own part")]
+
+pub mod catalog;
+pub mod client;
+pub mod harness;
+pub mod http;
+pub mod json;
+pub mod provider;
+pub mod task;
+
+pub use catalog::Tool;
+pub use client::{Answer, Client, Failure, Habits, Outcome, ToolCall};
+pub use harness::{Launch, Metrics, Proxy, eventually};
+pub use http::{Address, Http, Response};
+pub use provider::{At, Block, Call, Encoding, Fault, Gate, Options, Prompt, Provider, Reply, Stop};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Api {
+    Messages,
+    Responses,
+    Chat,
+}
+
+impl Api {
+    pub const ALL: [Api; 3] = [Api::Messages, Api::Responses, Api::Chat];
+
+    /// Each API, streamed and not.
+    pub fn ways() -> impl Iterator<Item = (Api, bool)> {
+        Api::ALL.into_iter().flat_map(|api| [(api, false), (api, true)])
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Api::Messages => "/v1/messages",
+            Api::Responses => "/v1/responses",
+            Api::Chat => "/v1/chat/completions",
+        }
+    }
+
+    /// The model that clients use unless told otherwise.
+    pub fn model(self) -> &'static str {
+        match self {
+            Api::Messages => "claude-sonnet-5-5",
+            Api::Responses => "gpt-6.1-sol",
+            Api::Chat => "gpt-5.5",
+        }
+    }
+
+    /// A second model, with fewer or different features.
+    pub fn other_model(self) -> &'static str {
+        match self {
+            Api::Messages => "claude-sonnet-4-6",
+            Api::Responses => "gpt-5.5",
+            Api::Chat => "gpt-4.1",
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! Validates a Messages request and renders its prompt.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::super::{
+    super::json::{Json, hash, joined_text, parts},
+    Lifetime, Prompt,
+    prices::tokens_in,
+    prompt::{Checked, Refusal, require},
+};
+
+struct Renderer<'a> {
+    prompt: Prompt,
+    betas: &'a BTreeSet<&'a str>,
+    declared: HashMap<&'a str, &'a Value>,
+    compatible: bool,
+    drops: bool,
+    markers: Vec<Lifetime>,
+    /// The block being read, as errors name it.
+    place: (usize, usize),
+}
+
+pub fn render(body: &Value, betas: &BTreeSet<&str>, compatible: bool) -> Checked<Prompt> {
+    let binding = &body["thinking"]["block_binding"];
+    let controls = betas.contains("thinking-binding-controls-2026-08-01");
+    let thinking_on = matches!(body["thinking"]["type"].text(), "adaptive" | "enabled");
+    require!(binding.is_null() || controls && thinking_on, "thinking.block_binding: Extra inputs are not permitted");
+    let mut renderer = Renderer::new(Prompt::new(body)?, betas);
+    (renderer.compatible, renderer.drops) = (compatible, binding["prefix_mismatch_behavior"] == "drop_block");
+    renderer.tools(body)?;
+    for (index, block) in parts(&body["system"]).iter().enumerate() {
+        if index > 0 || !block["text"].text().starts_with("x-anthropic-billing-header:") {
+            renderer.block("system", block)?;
+        }
+    }
+    renderer.settings(body)?;
+    renderer.messages(body["messages"].list())?;
+    renderer.finish(body)
+}
+
+/// The signature of a thinking block that follows `before` in the reply to this prompt.
+pub fn sign(prompt: &Prompt, body: &Value, before: &[Value], thought: &str, nonce: &str) -> String {
+    let betas = BTreeSet::new();
+    let mut renderer = Renderer::new(Prompt::new(body).expect("a validated request"), &betas);
+    let reply = &mut renderer.prompt;
+    (reply.bound, reply.last_signature) = (prompt.bound, prompt.last_signature);
+    reply.pending_server_call.clone_from(&prompt.pending_server_call);
+    if body["messages"].list().last().is_some_and(|message| message["role"] != "assistant") {
+        reply.bind("assistant");
+    }
+    for block in before {
+        let _ = renderer.block("assistant", block);
+    }
+    let (bound, previous) =
+        (hash((renderer.prompt.bound, thought)), renderer.prompt.last_signature.unwrap_or_default());
+    format!("{bound:016x}/{previous:016x}/{:08x}/{nonce}", hash(&prompt.model_name) as u32)
+}
+
+impl<'a> Renderer<'a> {
+    fn new(prompt: Prompt, betas: &'a BTreeSet<&'a str>) -> Renderer<'a> {
+        let (declared, compatible, drops, markers, place) = Default::default();
+        Renderer { prompt, betas, declared, compatible, drops, markers, place }
+    }
+
+    fn tools(&mut self, body: &'a Value) -> Checked {
+        let tools = body["tools"].list();
+        let deferred = tools.iter().filter(|tool| tool["defer_loading"] == true).count();
+        require!(
+            deferred == 0 || self.prompt.model.defers,
+            "tools.0.custom.defer_loading: Extra inputs are not permitted"
+        );
+        require!(deferred <= 10_000, "At most 10000 tools can be deferred.");
+        require!(
+            deferred == 0 || deferred < tools.len(),
+            "At least one tool must have defer_loading=false. All tools cannot be deferred."
+        );
+        let preamble = if tools.is_empty() { 0 } else { 500 + 93 * u64::from(deferred > 0) };
+        self.prompt.push_sized("preamble", format!("{} {preamble}", self.prompt.model_name), preamble);
+        for (index, tool) in tools.iter().enumerate() {
+            let name = tool["name"].as_str().unwrap_or(tool["type"].text());
+            require!(super::super::openai::is_legal(name, 128), "tools.{index}.name: String should match the pattern");
+            require!(
+                self.declared.insert(name, tool).is_none() || tool["name"].is_null(),
+                "tools: Tool names must be unique."
+            );
+            let custom = matches!(tool["type"].text(), "" | "custom");
+            require!(!custom || tool["input_schema"].is_object(), "tools.{index}.custom.input_schema: Field required");
+            if tool["defer_loading"] == true {
+                require!(
+                    tool["cache_control"].is_null(),
+                    "Tool '{name}' cannot have both defer_loading=true and cache_control set."
+                );
+            } else {
+                self.prompt.add_resident(tool, None);
+                self.marker(&tool["cache_control"])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// These stand between the system prompt and the messages, so a change to them loses only the messages' cache.
+    fn settings(&mut self, body: &Value) -> Checked {
+        let choice = &body["tool_choice"];
+        let forces = matches!(choice["type"].text(), "tool" | "any");
+        require!(
+            !forces || !self.prompt.model.newest_claude,
+            "tool_choice: type \"tool\" and \"any\" are not supported for this model."
+        );
+        if let Some(name) = choice["name"].as_str() {
+            require!(self.declared.contains_key(name), "Tool '{name}' not found in provided tools");
+            self.prompt.forced = Some(name.into());
+        }
+        self.prompt.prewarm = body["max_tokens"] == 0;
+        let needs_output = body["stream"] == true || forces || body["thinking"]["type"] == "enabled";
+        require!(
+            !(self.prompt.prewarm && needs_output),
+            "max_tokens: 0 cannot be combined with this request's settings"
+        );
+        let thinking =
+            body["thinking"]["type"].as_str().filter(|kind| *kind != "adaptive" || !self.prompt.model.newest_claude);
+        let settings =
+            format!("{choice} {thinking:?} {} {}", body["thinking"]["budget_tokens"], body["output_config"]["effort"]);
+        self.prompt.push_sized("settings", settings, 0);
+        Ok(())
+    }
+
+    fn messages(&mut self, messages: &[Value]) -> Checked {
+        require!(!messages.is_empty(), "messages: at least one message is required");
+        let (mut previous, mut after_server_tool) = ("", false);
+        for (index, turn) in messages.chunk_by(|first, second| first["role"] == second["role"]).enumerate() {
+            let role = ["user", "assistant", "system"].into_iter().find(|role| turn[0]["role"] == *role);
+            let role =
+                role.ok_or_else(|| Refusal::new(400, None, format!("messages.{index}.role: unexpected role")))?;
+            let contents: Vec<_> = turn.iter().map(|message| parts(&message["content"])).collect();
+            let blocks: Vec<&Value> = contents.iter().flat_map(|content| content.iter()).collect();
+            if role == "system" {
+                require!(self.prompt.model.newest_claude, "role 'system' is not supported on this model");
+                require!(
+                    previous == "user" || after_server_tool,
+                    "messages.{index}: a system message must follow a user turn"
+                );
+                let changes_tools = blocks.iter().any(|block| block["type"] != "text");
+                require!(
+                    previous == "user" || !changes_tools,
+                    "messages.{index}: tools cannot change after a paused turn"
+                );
+            } else {
+                require!(
+                    previous != "system" || role == "assistant",
+                    "messages.{index}: an assistant turn must follow"
+                );
+                require!(
+                    contents.iter().all(|content| !content.is_empty()),
+                    "messages.{index}: content must not be empty"
+                );
+                let opens = role == "user" || blocks[0]["type"] == "compaction";
+                require!(index > 0 || opens, "messages: the first message must use the \"user\" role");
+            }
+            let results = blocks.iter().take_while(|block| block["type"] == "tool_result").count();
+            let answered = |id: &&String| blocks[..results].iter().any(|block| block["tool_use_id"] == **id);
+            if let Some(id) = self.prompt.unanswered().iter().find(|id| !answered(id)) {
+                require!(false, "`tool_use` ids were found without `tool_result` blocks immediately after: {id}.");
+            }
+            if let Some(id) = &self.prompt.pending_server_call {
+                require!(
+                    if role == "assistant" { blocks[0]["tool_use_id"] == *id } else { results == blocks.len() },
+                    "`web_search` tool use with id `{id}` was found without a corresponding `web_search_tool_result` block"
+                );
+            }
+            self.prompt.bind(role);
+            self.prompt.push_sized("role", role.into(), 0);
+            for (position, block) in blocks.iter().enumerate() {
+                self.place = (index, position);
+                if role != "system" || block["text"] != "" {
+                    self.block(role, block)?;
+                }
+            }
+            let last = blocks.last().map_or("", |block| block["type"].text());
+            (previous, after_server_tool) = (role, last == "server_tool_use" || last.ends_with("_tool_result"));
+        }
+        require!(
+            self.prompt.unanswered().is_empty(),
+            "`tool_use` ids were found without `tool_result` blocks immediately after"
+        );
+        require!(
+            previous != "assistant" || after_server_tool,
+            "This model does not support assistant message prefill. The conversation must end with a user message."
+        );
+        Ok(())
+    }
+
+    fn block(&mut self, role: &'static str, block: &Value) -> Checked {
+        let (message, position) = self.place;
+        match block["type"].text() {
+            "thinking" => return self.thinking(block),
+            "text" => {
+                require!(!block["text"].text().trim().is_empty(), "messages: text content blocks must be non-empty");
+                self.prompt.add_text(role, block["text"].text());
+            }
+            "tool_use" => {
+                let id = block["id"].text();
+                require!(
+                    role == "assistant" && block["input"].is_object(),
+                    "messages.{message}.content.{position}: invalid"
+                );
+                require!(super::super::openai::is_legal(id, 1000), "messages.{message}.content.{position}.id: invalid");
+                let is_new = self.prompt.add_call(id, block["name"].text(), &block["input"].to_string());
+                require!(is_new, "messages.{message}.content.{position}: `tool_use` ids must be unique");
+            }
+            "tool_result" => self.result(block)?,
+            "tool_addition" | "tool_removal" => self.tool_change(role, block)?,
+            kind => {
+                if kind == "server_tool_use" {
+                    self.prompt.pending_server_call = Some(block["id"].text().into());
+                } else if kind.ends_with("_tool_result") {
+                    let id = self.prompt.pending_server_call.take();
+                    require!(
+                        kind == "mcp_tool_result" || id.is_some(),
+                        "unexpected `tool_use_id` found in `{kind}` blocks"
+                    );
+                }
+                self.prompt.add_opaque(block);
+            }
+        }
+        self.marker(&block["cache_control"])
+    }
+
+    fn result(&mut self, block: &Value) -> Checked {
+        let content = parts(&block["content"]);
+        let references: Vec<_> = content.iter().filter(|part| part["type"] == "tool_reference").collect();
+        require!(
+            references.is_empty() || references.len() == content.len(),
+            "Tool definitions/code execution functions cannot be mixed with other content"
+        );
+        let shown = references.iter().map(|part| self.reveal(part["tool_name"].text())).collect::<Checked<String>>()?;
+        let id = block["tool_use_id"].text();
+        let expected = self.prompt.add_result(id, joined_text(&block["content"]), shown);
+        require!(
+            expected || block["status"].is_string(),
+            "unexpected `tool_use_id` found in `tool_result` blocks: {id}."
+        );
+        content.iter().try_for_each(|part| self.marker(&part["cache_control"]))
+    }
+
+    fn reveal(&mut self, name: &str) -> Checked<String> {
+        let missing = || Refusal::new(400, None, format!("Tool reference '{name}' not found in available tools"));
+        let tool = *self.declared.get(name).ok_or_else(missing)?;
+        Ok(if self.compatible { String::new() } else { self.show(tool) })
+    }
+
+    fn show(&mut self, tool: &Value) -> String {
+        let (text, meaning) = self.prompt.show(tool, None);
+        self.prompt.bind(meaning);
+        text
+    }
+
+    fn tool_change(&mut self, role: &str, block: &Value) -> Checked {
+        let (kind, tool) = (block["type"].text(), &block["tool"]);
+        let by_value = tool["type"] == "tool_definition";
+        let by_reference = !by_value && self.betas.contains("mid-conversation-tool-changes-2026-07-01");
+        let allowed =
+            role == "system" && !self.compatible && (by_reference || self.betas.contains("inline-tools-2026-09-15"));
+        require!(allowed, "Input tag '{kind}' found using 'type' does not match any of the expected tags");
+        let name = tool["name"].text();
+        let text = if by_value {
+            require!(tool["definition"]["input_schema"].is_object(), "tool.definition.input_schema: Field required");
+            self.show(&tool["definition"])
+        } else if kind == "tool_addition" {
+            self.reveal(name)?
+        } else {
+            let known = self.prompt.tools.remove(name).is_some() || self.declared.contains_key(name);
+            require!(known, "tool_reference_unresolved: {name}");
+            self.prompt.bind(name);
+            name.into()
+        };
+        self.prompt.push("tool change", text);
+        Ok(())
+    }
+
+    fn thinking(&mut self, block: &Value) -> Checked {
+        let ((message, position), signature) = (self.place, block["signature"].text());
+        let place = format!("messages.{message}.content.{position}");
+        require!(block["cache_control"].is_null(), "{place}.thinking.cache_control: Extra inputs are not permitted");
+        let fields: Vec<u64> =
+            signature.split('/').take(3).filter_map(|field| u64::from_str_radix(field, 16).ok()).collect();
+        let [bound, previous, model] = fields[..] else {
+            return Err(Refusal::new(400, None, format!("{place}: Invalid `signature` in `thinking` block")));
+        };
+        if model != u64::from(hash(&self.prompt.model_name) as u32) {
+            return Ok(());
+        }
+        let follows = self.prompt.last_signature.is_none_or(|last| last == previous);
+        if self.prompt.model.newest_claude && (bound != hash((self.prompt.bound, block["thinking"].text())) || !follows)
+        {
+            require!(
+                self.drops,
+                "{place}: Invalid `signature` in `thinking` block. The block is bound to a different conversation. Remove \
+                 the block, or set `thinking.block_binding.prefix_mismatch_behavior` to \"drop_block\"."
+            );
+            self.prompt.dropped_reasoning += 1;
+            return Ok(());
+        }
+        self.prompt.last_signature = Some(bound);
+        self.prompt.push_sized("thinking", signature.into(), tokens_in(block["thinking"].text()));
+        Ok(())
+    }
+
+    fn marker(&mut self, marker: &Value) -> Checked {
+        if let Some(lifetime) = lifetime(marker)? {
+            self.markers.push(lifetime);
+            self.prompt.mark(Some(lifetime));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, body: &Value) -> Checked<Prompt> {
+        if let Some(automatic) = lifetime(&body["cache_control"])? {
+            let last = self.prompt.segments.last().and_then(|segment| segment.marker);
+            require!(last.is_none_or(|last| last == automatic), "cache_control: the last block has a different ttl");
+            self.marker(&body["cache_control"])?;
+        }
+        let count = self.markers.len();
+        require!(count <= 4, "A maximum of 4 blocks with cache_control may be provided. Found {count}.");
+        require!(
+            self.markers.is_sorted_by(|earlier, later| earlier >= later),
+            "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block."
+        );
+        Ok(self.prompt)
+    }
+}
+
+fn lifetime(marker: &Value) -> Checked<Option<Lifetime>> {
+    match (marker["type"].text(), marker["ttl"].as_str()) {
+        _ if marker.is_null() => Ok(None),
+        ("ephemeral", None | Some("5m")) => Ok(Some(Lifetime::FiveMinutes)),
+        ("ephemeral", Some("1h")) => Ok(Some(Lifetime::Hour)),
+        _ => Err(Refusal::new(400, None, format!("cache_control: {marker} is not valid"))),
+    }
+}

@@ -1,0 +1,186 @@
+//! A simulated LLM provider on a loopback port: it validates, caches, bills and records.
+
+mod cache;
+mod chat;
+mod engine;
+mod messages;
+pub mod model;
+mod openai;
+mod prices;
+mod prompt;
+mod responses;
+mod script;
+mod server;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use parking_lot::Mutex;
+pub use prices::{Bill, Tokens};
+pub use prompt::{Entry, Lifetime, Prompt, Segment};
+pub use script::{At, Block, Encoding, Fault, Gate, Reply, Stop};
+use serde_json::Value;
+
+use super::{Address, Api};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Like a self-hosted server: ids count up from 1, deferred tools vanish, and any number of tools is taken.
+    pub compatible: bool,
+    pub no_usage: bool,
+    /// Serves `https://localhost` with a certificate of its own, offering HTTP/2.
+    pub tls: bool,
+    /// Keeps counts and the bill, but no calls.
+    pub no_records: bool,
+    /// Zero takes any free port.
+    pub port: u16,
+}
+
+/// It serves until dropped. `GET /simulator` gives its [`Counts`] and bill.
+pub struct Provider {
+    engine: Arc<Mutex<engine::Engine>>,
+    server: server::Server,
+}
+
+/// One request as it arrived, and what became of it.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    pub method: String,
+    /// The path and the query.
+    pub path: String,
+    pub version: http::Version,
+    pub headers: HeaderMap,
+    /// The body as sent, and after decompression.
+    pub raw_body: Bytes,
+    pub body: Bytes,
+    pub api: Option<Api>,
+    /// Present if the request passed validation.
+    pub prompt: Option<Prompt>,
+    pub status: u16,
+    /// Why validation failed. Scripted errors have none.
+    pub refusal: Option<String>,
+    /// What the model wrote, before any call was wrapped for the dispatcher.
+    pub blocks: Vec<Block>,
+    /// The whole reply as JSON, and the uncompressed bytes that were to carry it.
+    pub reply: Value,
+    pub reply_body: Bytes,
+    pub bill: Bill,
+}
+
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Counts {
+    /// Model calls that passed validation.
+    pub calls: usize,
+    /// Calls that the model made to the proxy's loader or search.
+    pub loader_calls: usize,
+    /// Requests that failed validation, and the latest reason.
+    pub refusals: usize,
+    pub last_refusal: Option<String>,
+    pub dropped_reasoning: usize,
+    /// Replies whose reader left before their end.
+    pub abandoned: usize,
+    pub connections: usize,
+    pub open_connections: usize,
+}
+
+impl Provider {
+    pub async fn start() -> Provider {
+        Provider::with(Options::default()).await
+    }
+
+    pub async fn with(options: Options) -> Provider {
+        let engine = Arc::new(Mutex::new(engine::Engine::new(options)));
+        Provider { server: server::Server::start(engine.clone()).await, engine }
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url.clone()
+    }
+
+    pub fn address(&self) -> Address {
+        Address::new(self.url())
+    }
+
+    pub fn options(&self) -> Options {
+        self.engine.lock().options.clone()
+    }
+
+    /// The certificate to trust, as PEM, when serving TLS.
+    pub fn certificate(&self) -> &str {
+        &self.server.certificate
+    }
+
+    /// Queues replies for the next model calls. After them the default model answers again.
+    pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {
+        self.script_for("", replies);
+    }
+
+    /// Queues replies for the next model calls whose prompt contains this text.
+    pub fn script_for(&self, text: &str, replies: impl IntoIterator<Item = Reply>) {
+        self.engine.lock().scripts.extend(replies.into_iter().map(|reply| (text.to_owned(), reply)));
+    }
+
+    /// Drops the queued replies, and says how many there were.
+    pub fn clear_script(&self) -> usize {
+        std::mem::take(&mut self.engine.lock().scripts).len()
+    }
+
+    pub fn calls(&self) -> Vec<Arc<Call>> {
+        self.engine.lock().calls.clone()
+    }
+
+    pub fn take_calls(&self) -> Vec<Arc<Call>> {
+        std::mem::take(&mut self.engine.lock().calls)
+    }
+
+    pub fn last_call(&self) -> Arc<Call> {
+        self.engine.lock().calls.last().expect("a call").clone()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.engine.lock().counts.clone()
+    }
+
+    pub fn bill(&self) -> Bill {
+        self.engine.lock().bill.clone()
+    }
+
+    /// Moves the clock of the provider's cache. The proxy's clock stays as it is.
+    pub fn advance(&self, time: Duration) {
+        self.engine.lock().skipped += time;
+    }
+
+    /// Empties the cache, and forgets threads and stored responses.
+    pub fn forget(&self) {
+        self.engine.lock().forget();
+    }
+
+    /// Closes open connections politely, with GOAWAY on HTTP/2.
+    pub fn go_away(&self) {
+        self.server.go_away();
+    }
+}
+
+impl Call {
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).expect("a JSON body")
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn prompt(&self) -> &Prompt {
+        self.prompt.as_ref().unwrap_or_else(|| panic!("the provider refused the request: {:?}", self.refusal))
+    }
+
+    fn betas(&self) -> std::collections::BTreeSet<&str> {
+        let lines = self.headers.get_all("anthropic-beta").iter().filter_map(|line| line.to_str().ok());
+        lines.flat_map(|line| line.split(',')).map(str::trim).collect()
+    }
+}
