@@ -5,6 +5,7 @@ mod metrics;
 mod queue;
 mod recent;
 mod routes;
+pub mod view;
 mod writer;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub use self::metrics::InFlight;
 use self::metrics::Metrics;
 use self::queue::Queue;
 use self::recent::Recent;
+pub use self::writer::TICK as LEDGER_DELAY;
 use self::writer::Writer;
 use crate::config::Config;
 use crate::digest::Digest;
@@ -36,6 +38,8 @@ pub struct Admin {
     access: Access,
     audits: bool,
     folder: PathBuf,
+    /// One report at a time, which bounds their memory and CPU.
+    reading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Admin {
@@ -51,6 +55,7 @@ impl Admin {
             access: Access::new(config.server.admin_token.as_deref(), config.admin.ip()),
             audits: config.gate.audit_log.is_some(),
             folder: config.state.clone(),
+            reading: Arc::default(),
         });
         admin.adopt(config);
         admin.set_store_up(true);

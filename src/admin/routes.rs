@@ -1,14 +1,18 @@
 //! The admin port's paths.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderName};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 
 use super::access::Denial;
-use super::{Admin, metrics};
-use crate::ledger::report::period::{DAY, HOUR};
+use super::view::Page;
+use super::{Admin, metrics, writer};
+use crate::ledger::capacity::Growth;
+use crate::ledger::report::period::{DAY, HOUR, parse_range};
+use crate::store::ledger::Ledgers;
 use crate::time::Time;
 
 impl Admin {
@@ -32,6 +36,15 @@ impl Admin {
                 let for_scraper = request.headers().contains_key("x-prometheus-scrape-timeout-seconds");
                 self.off_workers(move |admin| admin.scrape(for_scraper)).await
             }
+            ("/" | "/report.json" | "/plan.json" | "/explain", _) => {
+                // The job holds the turn, as it runs on when the client leaves.
+                let turn = self.reading.clone().lock_owned().await;
+                self.off_workers(move |admin| {
+                    let _turn = turn;
+                    admin.read_ledger(request.uri())
+                })
+                .await
+            }
             _ => text(StatusCode::NOT_FOUND, NOT_FOUND),
         }
     }
@@ -53,6 +66,47 @@ impl Admin {
         }
         self.metrics.left_alone.set(self.left_alone.count(HOUR, now));
         Ok(reply(metrics::CONTENT_TYPE, self.metrics.render(for_scraper)?))
+    }
+
+    fn read_ledger(&self, uri: &Uri) -> anyhow::Result<Response<Bytes>> {
+        let query: HashMap<_, _> = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
+        let given = |name: &str| query.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
+        let now = Time::now();
+        let since = given("since").unwrap_or(if uri.path() == "/" { "24h" } else { "all" });
+        let range = parse_range(Some(since).filter(|since| *since != "all"), given("until"), now);
+        let growth = given("growth").map_or(Ok(Growth::NONE), str::parse);
+        let (range, growth) = match (range, growth) {
+            (Ok(range), Ok(growth)) => (range, growth),
+            (Err(error), _) | (_, Err(error)) => return Ok(text(StatusCode::BAD_REQUEST, &error)),
+        };
+
+        self.write(false);
+        let ledgers = Ledgers::open(std::slice::from_ref(&self.folder))?;
+        let page = Page { since, until: given("until"), growth, now, troubles: self.troubles() };
+        Ok(match uri.path() {
+            "/report.json" => reply(JSON, serde_json::to_vec(&ledgers.report(range)?)?),
+            "/plan.json" => reply(JSON, serde_json::to_vec(&ledgers.plan(range, growth)?)?),
+            "/explain" => match ledgers.explain(given("id").unwrap_or_default(), |found| page.explanation(&found))? {
+                Some(html) => reply(HTML, html?),
+                None => text(StatusCode::NOT_FOUND, NO_REQUEST),
+            },
+            _ => reply(HTML, page.status(&ledgers.report(range.clone())?, &ledgers.plan(range, growth)?)?),
+        })
+    }
+
+    /// What is wrong with this process now, which no ledger shows.
+    fn troubles(&self) -> Vec<&'static str> {
+        let metrics = &self.metrics;
+        let lost_rows = metrics.ledger_rows.with_label_values(&[writer::result(false)]).get();
+        let troubles = [
+            (metrics.store_up.get() == 0, "The store is down, so new conversations are not deferred."),
+            (lost_rows > 0, "The ledger lost rows, so these figures are too low. The metrics are whole. See the log."),
+            (
+                metrics.config_ok.get() == 0,
+                "The last reload was refused, and the old config still serves. See the log.",
+            ),
+        ];
+        troubles.into_iter().filter_map(|(holds, text)| holds.then_some(text)).collect()
     }
 }
 
@@ -83,3 +137,6 @@ const POLICY: &str =
 const NEEDS_TOKEN: &str = "Send the admin token as `Authorization: Bearer TOKEN`, or as the password of any user.";
 const FOREIGN_HOST: &str = "Without an admin token, this port answers only to `localhost` or an IP address.";
 const NOT_FOUND: &str = "This is warmfront's admin port: see /, /metrics, /healthz and /readyz.";
+const NO_REQUEST: &str = "This replica's ledger holds no request with that id.";
+const HTML: &str = "text/html; charset=utf-8";
+const JSON: &str = "application/json";

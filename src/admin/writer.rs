@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use tracing::{info, warn};
@@ -28,6 +28,8 @@ pub struct Writer {
     owners: Arc<Owners>,
     last_upkeep: Time,
     expiring: bool,
+    catalog_changed: bool,
+    next_census: Instant,
 }
 
 impl Writer {
@@ -46,6 +48,8 @@ impl Writer {
             owners: Arc::new([]),
             last_upkeep: Time::default(),
             expiring: false,
+            catalog_changed: true,
+            next_census: Instant::now(),
         })
     }
 
@@ -97,6 +101,7 @@ impl Writer {
             self.owners = owners;
         }
         self.keep_up(admin, &mut ledger, closing)?;
+        self.review(admin, &mut ledger)?;
         self.ledger = Some(ledger);
         Ok(())
     }
@@ -117,12 +122,26 @@ impl Writer {
         let due = closing || now < self.last_upkeep || now.since(self.last_upkeep) >= UPKEEP.min(self.retention);
         if due {
             self.last_upkeep = now;
+            self.catalog_changed = true;
             ledger.roll_up()?;
             ledger.prune_catalog(self.cutoff(now))?;
             ledger.set_note(DEPENDENTS, &admin.dependents.save(now)?)?;
         }
         if due || self.expiring {
             self.expiring = ledger.expire(self.cutoff(now))?;
+        }
+        Ok(())
+    }
+
+    /// A few tools a tick, so that a flood of new ones holds up no row.
+    fn review(&mut self, admin: &Admin, ledger: &mut Ledger) -> Result<(), Error> {
+        self.catalog_changed |= ledger.review()? > 0;
+        let start = Instant::now();
+        if self.catalog_changed && start >= self.next_census {
+            admin.metrics.set_catalog(&ledger.read_catalog()?);
+            self.catalog_changed = false;
+            // However large the catalog grows, counting it takes a hundredth of the time.
+            self.next_census = start + start.elapsed() * 100;
         }
         Ok(())
     }

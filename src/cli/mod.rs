@@ -1,5 +1,8 @@
 //! The command line.
 
+mod explain;
+mod plan;
+mod report;
 mod serve;
 
 use std::ffi::OsString;
@@ -15,6 +18,9 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let line = CommandLine::parse_from(args);
     let outcome = match line.command.unwrap_or(Command::Serve(line.serve)) {
         Command::Serve(source) => serve::run(source),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Plan(arguments) => plan::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments),
         Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
@@ -37,6 +43,12 @@ enum Command {
     /// Run the proxy (the default)
     #[command(after_help = SECRETS)]
     Serve(Source),
+    /// Show savings, misses and tools from the ledger
+    Report(report::Arguments),
+    /// Show use of the providers' rate limits, and what more traffic would need
+    Plan(plan::Arguments),
+    /// Say why one request missed the cache, and what to change
+    Explain(explain::Arguments),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

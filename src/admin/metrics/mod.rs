@@ -12,6 +12,7 @@ use prometheus::proto::{self, MetricFamily, MetricType};
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use self::series::Series;
+use crate::ledger::report::catalog::Catalog;
 use crate::ledger::row::Row;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -27,9 +28,9 @@ pub struct Metrics {
     pub ledger_up: IntGauge,
     pub config_ok: IntGauge,
     pub left_alone: IntGauge,
-    pub catalog_versions: IntGauge,
-    pub incompatible_versions: IntGauge,
-    pub lint_findings: IntGaugeVec,
+    catalog_versions: IntGauge,
+    incompatible_versions: IntGauge,
+    lint_findings: IntGaugeVec,
     pub dependents: IntGaugeVec,
     pub reloads: IntCounterVec,
     pub ledger_rows: IntCounterVec,
@@ -66,7 +67,11 @@ impl Metrics {
             )?,
             catalog_versions: gauge("tool_versions", "Versions of tools in the catalog.")?,
             incompatible_versions: gauge("tool_incompatible_versions", "Versions that break calls to the one before.")?,
-            lint_findings: gauges("tool_lint_findings", &["code", "severity"], "Findings in tools' newest versions.")?,
+            lint_findings: gauges(
+                "tool_lint_findings",
+                &["code", "severity"],
+                "Tools whose newest version has a finding.",
+            )?,
             dependents: gauges("dependent_conversations", &["window"], "Active conversations that need this proxy.")?,
             reloads: results("config_reloads_total", ["applied", "refused"], "Reloads of the config.")?,
             ledger_rows: results("ledger_rows_total", ["written", "lost"], "Rows for the ledger.")?,
@@ -81,6 +86,17 @@ impl Metrics {
 
     pub fn record(&self, row: &Row) {
         self.series.lock().record(row);
+    }
+
+    pub fn set_catalog(&self, catalog: &Catalog) {
+        let versions = || catalog.tools().flat_map(|tool| &tool.versions);
+        self.catalog_versions.set(versions().count() as i64);
+        self.incompatible_versions.set(versions().filter(|version| !version.breaks.is_empty()).count() as i64);
+        self.lint_findings.reset();
+        for rule in catalog.rules() {
+            let finding = &rule.example;
+            self.lint_findings.with_label_values(&[&finding.code, &finding.severity]).set(rule.tools as i64);
+        }
     }
 
     pub fn in_flight(&self) -> InFlight {

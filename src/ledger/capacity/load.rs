@@ -1,7 +1,6 @@
 //! One minute's demand on each model. It is stored, so changing a field changes the format on disk.
 
 use std::borrow::Cow;
-use std::ops::AddAssign;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};

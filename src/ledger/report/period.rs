@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp, civil};
+use serde::Serialize;
+
 use crate::time::Time;
 
 /// Minutes since the Unix epoch.
@@ -13,6 +17,46 @@ pub const DAY: Minute = 24 * HOUR;
 /// The lengths of the periods that the ledger keeps a summary of.
 pub const SPANS: [Minute; 3] = [1, HOUR, DAY];
 
+/// The whole minutes from the first request of a range to its last.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Period {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Period {
+    pub fn of(range: &Range<Minute>) -> Option<Self> {
+        (!range.is_empty())
+            .then(|| Self { from: timestamp(start_of(range.start)), until: timestamp(start_of(range.end)) })
+    }
+}
+
+/// The minutes that a range touches. Each end is a time ago, such as `24h`, or a date or time, in UTC unless it has an
+/// offset.
+pub fn parse_range(since: Option<&str>, until: Option<&str>, now: Time) -> Result<Range<Minute>, String> {
+    let parse = |text: &str| {
+        parse_time(text, timestamp(now)).map(|time| Time(time.as_millisecond().max(0) as u64)).ok_or_else(|| {
+            format!("{text:?} is no time; give one such as 90m, 24h, 7d, 2027-01-31 or 2027-01-31T09:00:00+01:00")
+        })
+    };
+    let since = since.map_or(Ok(Time(0)), parse)?;
+    let until = until.map_or(Ok(Time(u64::MAX)), parse)?;
+    if since >= until {
+        return Err(format!("the range is empty: it starts at {} and ends at {}", timestamp(since), timestamp(until)));
+    }
+    Ok(minute_of(since)..minute_of(Time(until.0 - 1)) + 1)
+}
+
+fn parse_time(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let ago = || {
+        text.parse::<Span>()?
+            .to_duration(SpanRelativeTo::days_are_24_hours())
+            .and_then(|ago| now.checked_sub(ago.abs()))
+    };
+    let in_utc = || text.parse::<civil::DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
+    text.parse().or_else(|_| in_utc()).or_else(|_| ago()).ok()
+}
+
 pub fn minute_of(time: Time) -> Minute {
     // Far enough from the type's end for any span to be added.
     (time.0 / 60_000).min(u64::from(Minute::MAX / 2)) as Minute
@@ -22,9 +66,9 @@ pub fn start_of(minute: Minute) -> Time {
     Time(u64::from(minute) * 60_000)
 }
 
-pub fn timestamp(time: Time) -> jiff::Timestamp {
+pub fn timestamp(time: Time) -> Timestamp {
     let millis = i64::try_from(time.0).ok();
-    millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok()).unwrap_or(jiff::Timestamp::MAX)
+    millis.and_then(|millis| Timestamp::from_millisecond(millis).ok()).unwrap_or(Timestamp::MAX)
 }
 
 /// Pieces that make up `range` exactly, each of whole periods of one span, which is at most `longest`.

@@ -33,6 +33,8 @@ pub struct Group {
     /// That of one of its requests.
     pub source: Source,
     pub totals: Totals,
+    /// That of one of its requests.
+    pub prefix: Id,
     pub prefix_tokens: u64,
     /// The tools that were last offered, preferring an offer that we planned.
     pub offer: Option<(bool, Time, Id)>,
@@ -177,7 +179,13 @@ impl<K: Eq + Hash + Ord + Copy, V: Line> Table<K, V> {
 
 impl Table<Id, Group> {
     fn count(&mut self, key: Id, entry: &Entry, totals: Totals) {
-        let new = || Group { source: Source::of(entry), totals: Totals::default(), prefix_tokens: 0, offer: None };
+        let new = || Group {
+            source: Source::of(entry),
+            totals: Totals::default(),
+            prefix: entry.prefix,
+            prefix_tokens: 0,
+            offer: None,
+        };
         let group = self.0.entry(key).or_insert_with(new);
         group.totals += totals;
         group.prefix_tokens = group.prefix_tokens.max(entry.prefix_tokens);

@@ -1,9 +1,5 @@
 //! The sums that reports are made of. They are stored, so changing a field changes the format on disk.
 
-use std::ops::AddAssign;
-
-use serde::{Deserialize, Serialize};
-
 use super::entry::{Call, Counts, Entry, Miss};
 use crate::ledger::row::{Decision, Outcome, Treatment};
 use crate::ledger::tokens::Kind;
@@ -12,10 +8,10 @@ use crate::ledger::tokens::Kind;
 macro_rules! summed {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
         pub struct $name { $($(#[$field_doc])* pub $field: $type,)+ }
 
-        impl AddAssign for $name {
+        impl std::ops::AddAssign for $name {
             fn add_assign(&mut self, other: Self) {
                 $(self.$field += other.$field;)+
             }

@@ -1,15 +1,17 @@
 //! The catalog of live tools: each tenant's versions of each tool, and when they were offered and used.
 
-use std::sync::Arc;
+use std::panic::catch_unwind;
 
 use foldhash::HashMap;
 use globset::GlobMatcher;
 use rusqlite::{Connection, params};
+use serde::de::DeserializeOwned;
 
 use super::{Error, Ledger, millis};
 use crate::digest::Digest;
+use crate::ledger::report::catalog::{Catalog, Review, Version};
 use crate::ledger::report::entry::Id;
-use crate::ledger::report::period::{HOUR, minute_of};
+use crate::ledger::report::period::{HOUR, minute_of, timestamp};
 use crate::ledger::row::{Offer, Row};
 use crate::time::Time;
 
@@ -58,6 +60,35 @@ impl Ledger {
         Ok(())
     }
 
+    /// Lints some of the versions that are new, and compares each with the one before it. Returns how many.
+    pub fn review(&mut self) -> Result<usize, Error> {
+        type Unreviewed = (i64, Option<Vec<u8>>, Option<Vec<u8>>);
+        let versions: Vec<Unreviewed> = (self.connection.prepare_cached(UNREVIEWED)?)
+            .query_map([], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        if versions.is_empty() {
+            return Ok(0);
+        }
+        // Clients write these definitions. One that made the linter panic would stop the ledger at every start.
+        let review = |new: &[u8], old: Option<&[u8]>| catch_unwind(|| Review::of(new, old)).ok();
+        let reviews: Vec<_> = (versions.iter())
+            .map(|(key, new, old)| (key, new.as_ref().and_then(|new| review(new, old.as_deref())).unwrap_or_default()))
+            .collect();
+        let transaction = self.begin()?;
+        for (key, review) in reviews {
+            let values = params![serde_json::to_string(&review.findings)?, serde_json::to_string(&review.breaks)?, key];
+            transaction.prepare_cached("UPDATE tools SET findings = ?, breaks = ? WHERE key = ?")?.execute(values)?;
+        }
+        transaction.commit()?;
+        Ok(versions.len())
+    }
+
+    pub fn read_catalog(&self) -> Result<Catalog, Error> {
+        let mut catalog = Catalog::default();
+        read(&self.connection, &mut catalog)?;
+        Ok(catalog)
+    }
+
     pub fn assign_owners(&mut self, owners: &Owners) -> Result<(), Error> {
         let transaction = self.begin()?;
         let tools: Vec<(i64, String, Option<String>)> = (transaction.prepare("SELECT key, name, owner FROM tools")?)
@@ -92,6 +123,30 @@ impl Ledger {
     }
 }
 
+/// Adds each version of each tool to `catalog`.
+pub(super) fn read(connection: &Connection, catalog: &mut Catalog) -> Result<(), Error> {
+    let mut select = connection.prepare(VERSIONS)?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let time = |column| row.get::<_, Option<i64>>(column).map(|at| at.map(|at| timestamp(Time(at as u64))));
+        let version = Version {
+            version: row.get(3)?,
+            first_offered: time(4)?.unwrap_or_default(),
+            last_offered: time(5)?.unwrap_or_default(),
+            first_used: time(6)?,
+            last_used: time(7)?,
+            breaks: json_list(row, 8)?,
+        };
+        catalog.add(row.get(0)?, row.get(1)?, row.get(2)?, version, json_list(row, 9)?);
+    }
+    Ok(())
+}
+
+fn json_list<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> Result<Vec<T>, Error> {
+    let text = row.get_ref(column)?.as_str_or_null().map_err(rusqlite::Error::from)?;
+    Ok(text.map(serde_json::from_str).transpose()?.unwrap_or_default())
+}
+
 fn store_offer(connection: &Connection, offer: &Offer, at: Time) -> Result<(), Error> {
     let tools: StoredOffer =
         offer.tools.iter().map(|tool| (shortened(&tool.name), tool.tokens, tool.resident)).collect();
@@ -109,7 +164,7 @@ fn owner_of<'a>(name: &str, owners: &'a Owners) -> Option<&'a str> {
 }
 
 /// As the name in a proposal is, so that the two match.
-fn shortened(name: &Arc<str>) -> &str {
+fn shortened(name: &str) -> &str {
     &name[..name.floor_char_boundary(128)]
 }
 
@@ -120,7 +175,21 @@ const NOTE_DEFINITION: &str = "INSERT OR IGNORE INTO definitions VALUES (?, ?)";
 const NOTE_USE: &str = "
     UPDATE tools SET first_used = min(coalesce(first_used, ?2), ?2), last_used = max(coalesce(last_used, ?3), ?3)
     WHERE key = ?1";
-pub(super) const LAST_SEEN: &str = "max(last_offered, coalesce(last_used, 0))";
+const UNREVIEWED: &str = "
+    SELECT key, definition, (
+        SELECT definition FROM tools AS old JOIN definitions USING (key)
+        WHERE (old.tenant, old.name) = (new.tenant, new.name) AND old.first_offered < new.first_offered
+        ORDER BY old.first_offered DESC LIMIT 1
+    )
+    FROM tools AS new LEFT JOIN definitions USING (key) WHERE findings IS NULL ORDER BY first_offered LIMIT 64";
+/// Findings are given only for a tool's newest version, as the others' may have been fixed.
+const VERSIONS: &str = "
+    SELECT tenant, name, owner, version, first_offered, last_offered, first_used, last_used, breaks, iif(EXISTS (
+        SELECT 1 FROM tools AS new
+        WHERE (old.tenant, old.name) = (new.tenant, new.name) AND old.first_offered < new.first_offered
+    ), NULL, findings)
+    FROM tools AS old";
+const LAST_SEEN: &str = "max(last_offered, coalesce(last_used, 0))";
 
 const MOST_NOTED: usize = 50_000;
 const MOST_OFFERS: usize = 2000;

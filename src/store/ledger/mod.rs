@@ -5,6 +5,7 @@
 //! neither a crash nor a second process on the same folder can count a row twice.
 
 mod catalog;
+mod read;
 mod rollup;
 
 use std::fs;
@@ -15,6 +16,7 @@ use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, Transaction, TransactionBehavior, params};
 
 pub use self::catalog::Owners;
+pub use self::read::Ledgers;
 use crate::ledger::report::entry::Entry;
 use crate::ledger::report::period::{SPANS, minute_of};
 use crate::ledger::row::Row;
@@ -30,6 +32,8 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("a record is damaged ({0})")]
     Damaged(#[from] postcard::Error),
+    #[error("a tool's review is damaged ({0})")]
+    DamagedReview(#[from] serde_json::Error),
     #[error("it has format {0}, and this version of warmfront reads format {FORMAT}")]
     Format(i64),
 }
@@ -42,7 +46,7 @@ impl Error {
                 matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
             }
             Self::Io(_) => false,
-            Self::Damaged(_) | Self::Format(_) => true,
+            Self::Damaged(_) | Self::DamagedReview(_) | Self::Format(_) => true,
         }
     }
 }

@@ -1,0 +1,89 @@
+//! One pass over the minutes of a range, which leaves a short record of each model's.
+
+use foldhash::HashMap;
+
+use super::cache::{Cache, Split};
+use super::load::{Demand, Load};
+use crate::ledger::report::entry::Id;
+use crate::ledger::report::period::Minute;
+
+#[derive(Default)]
+pub struct Sweep {
+    pub(super) models: HashMap<Id, History>,
+    /// Of all models together, for each minute with traffic.
+    pub(super) fleet: Vec<(Minute, Demand)>,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub upstream: String,
+    pub model: String,
+    pub limits_count_reads: bool,
+    /// The last that were seen, with their minute, in the order of `RESOURCES`.
+    pub limits: [Option<(Minute, u64)>; 4],
+    pub total: Demand,
+    /// The minutes with traffic.
+    pub samples: Vec<Sample>,
+    pub cache: Cache,
+}
+
+/// Single precision, as a month of busy models has a million of these.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sample {
+    pub minute: Minute,
+    pub calls: f32,
+    pub input_tokens: f32,
+    pub output_tokens: f32,
+    pub conversations: f32,
+    pub at_risk: Split,
+    pub live: Split,
+}
+
+impl Sweep {
+    /// Minutes come in order, and each may come many times.
+    pub fn add(&mut self, minute: Minute, load: &Load) {
+        match self.fleet.last_mut() {
+            Some((last, demand)) if *last == minute => *demand += load.demand,
+            _ => self.fleet.push((minute, load.demand)),
+        }
+        let key = |model| Id::of(&load.upstream).and(Id::of(model));
+        let has_room = self.models.len() < MOST_MODELS || self.models.contains_key(&key(&load.model));
+        let model = if has_room { &load.model } else { "other" };
+        let history = self.models.entry(key(model)).or_insert_with(|| History {
+            upstream: load.upstream.to_string(),
+            model: model.to_owned(),
+            ..History::default()
+        });
+        history.add(minute, load);
+        if !has_room {
+            // A sum of models has no one limit.
+            history.limits = [None; 4];
+        }
+    }
+}
+
+impl History {
+    fn add(&mut self, minute: Minute, load: &Load) {
+        self.limits_count_reads = load.limits_count_reads;
+        for (known, limit) in self.limits.iter_mut().zip(load.limits) {
+            *known = (*known).max(limit.filter(|limit| *limit > 0).map(|limit| (minute, limit)));
+        }
+        self.total += load.demand;
+        self.cache.advance(minute);
+
+        let mut sample =
+            self.samples.pop_if(|last| last.minute == minute).unwrap_or(Sample { minute, ..Sample::default() });
+        sample.calls += load.demand.calls as f32;
+        sample.input_tokens += load.demand.input_tokens as f32;
+        sample.output_tokens += load.demand.output_tokens as f32;
+        for touch in &load.touches {
+            let added = self.cache.touch(minute, touch);
+            sample.at_risk += added.at_risk;
+            sample.conversations += added.conversations;
+        }
+        sample.live = self.cache.live();
+        self.samples.push(sample);
+    }
+}
+
+const MOST_MODELS: usize = 256;

@@ -1,0 +1,183 @@
+//! Reads one or more ledgers, while their proxies go on writing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use postcard::{from_bytes, to_stdvec};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
+
+use super::catalog::{self, StoredOffer};
+use super::rollup::each_waiting;
+use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMAT, blob, format_of};
+use crate::ledger::capacity::load::{Load, Loads};
+use crate::ledger::capacity::{Growth, Plan, Sweep};
+use crate::ledger::report::catalog::Catalog;
+use crate::ledger::report::entry::{Entry, Id};
+use crate::ledger::report::period::{DAY, Minute, cover, minute_of};
+use crate::ledger::report::summary::Summary;
+use crate::ledger::report::{Explanation, Offered, Report, Timeline};
+
+/// Each is read as it stood when it was opened.
+pub struct Ledgers(Vec<(PathBuf, Connection)>);
+
+impl Ledgers {
+    /// A folder that is named twice counts once.
+    pub fn open(folders: &[PathBuf]) -> anyhow::Result<Self> {
+        let mut paths = BTreeSet::new();
+        for folder in folders {
+            let path = if folder.is_file() { folder.clone() } else { folder.join(FILE_NAME) };
+            if !path.try_exists().with_context(|| unreadable(&path))? {
+                bail!("there is no ledger at {}; pass the proxy's state folder with --state", path.display());
+            }
+            paths.insert(path.canonicalize().with_context(|| unreadable(&path))?);
+        }
+        let open = |path: PathBuf| Ok((path.clone(), snapshot(&path).with_context(|| unreadable(&path))?));
+        paths.into_iter().map(open).collect::<anyhow::Result<_>>().map(Self)
+    }
+
+    pub fn report(&self, range: Range<Minute>) -> anyhow::Result<Report> {
+        let range = self.extent(range)?;
+        let (mut summary, mut timeline, mut tools) = (Summary::default(), Timeline::new(&range), Catalog::default());
+        self.each(|connection| {
+            add_summaries(connection, &range, &mut summary)?;
+            add_totals(connection, &range, &mut timeline)?;
+            each_waiting_in(connection, &range, |entry| {
+                summary.add(entry);
+                timeline.add_entry(entry);
+            })?;
+            catalog::read(connection, &mut tools)
+        })?;
+        Report::new(&range, summary, timeline, tools, |id| self.offer(id))
+    }
+
+    pub fn plan(&self, range: Range<Minute>, growth: Growth) -> anyhow::Result<Plan> {
+        let range = self.extent(range)?;
+        let mut waiting = BTreeMap::<Minute, Loads>::new();
+        self.each(|connection| {
+            each_waiting_in(connection, &range, |entry| waiting.entry(minute_of(entry.at)).or_default().add(entry))
+        })?;
+        let waiting = waiting.into_iter().map(|(minute, loads)| Ok((minute, to_stdvec(&loads.finish())?)));
+
+        // Replicas share a provider's limits, so their minutes must be added up before any peak is taken.
+        let mut selects = self.each(|connection| Ok(connection.prepare(LOADS)?))?;
+        let mut sources: Vec<Minutes> = vec![Box::new(waiting)];
+        for select in &mut selects {
+            let rows = select.query_map([range.start, range.end], |row| row.try_into())?;
+            sources.push(Box::new(rows.map(|row| Ok(row?))));
+        }
+        let mut heads = sources.iter_mut().map(|source| source.next().transpose()).collect::<Result<Vec<_>, _>>()?;
+        let mut sweep = Sweep::default();
+        while let Some((source, (minute, bytes))) = (heads.iter().enumerate())
+            .filter_map(|(at, head)| Some((at, head.as_ref()?)))
+            .min_by_key(|(_, head)| head.0)
+        {
+            from_bytes::<Vec<Load>>(bytes).map_err(Error::from)?.iter().for_each(|load| sweep.add(*minute, load));
+            heads[source] = sources[source].next().transpose()?;
+        }
+        Ok(Plan::new(&range, sweep, growth))
+    }
+
+    /// Hands `show` the request with this id, if a ledger holds it.
+    pub fn explain<T>(&self, id: &str, show: impl FnOnce(Explanation) -> T) -> anyhow::Result<Option<T>> {
+        let at = id.get(..12).and_then(|digits| i64::from_str_radix(digits, 16).ok());
+        let found: Vec<Option<Vec<u8>>> =
+            self.each(|connection| Ok(connection.query_row(REQUEST, params![at, id], |row| row.get(0)).optional()?))?;
+        let Some(bytes) = found.into_iter().flatten().next() else { return Ok(None) };
+        Ok(Some(show(Explanation::of(from_bytes(&bytes).map_err(Error::from)?))))
+    }
+
+    /// The part of `range` from its first request to its last.
+    fn extent(&self, range: Range<Minute>) -> anyhow::Result<Range<Minute>> {
+        let mut minutes = BTreeSet::new();
+        self.each(|connection| {
+            let (first, last): (Option<Minute>, Option<Minute>) =
+                connection.query_row(EXTENT, [range.start, range.end], |row| row.try_into())?;
+            minutes.extend(first.into_iter().chain(last));
+            each_waiting_in(connection, &range, |entry| minutes.extend([minute_of(entry.at)]))
+        })?;
+        Ok(minutes.first().zip(minutes.last()).map_or(0..0, |(first, last)| *first..last + 1))
+    }
+
+    fn offer(&self, id: Id) -> anyhow::Result<Vec<Offered>> {
+        let found = self.each(|connection| {
+            let mut select = connection.prepare_cached("SELECT tools FROM offers WHERE id = ?")?;
+            let bytes: Option<Vec<u8>> = select.query_row([id.0.cast_signed()], |row| row.get(0)).optional()?;
+            let tools: Option<StoredOffer> = bytes.as_deref().map(from_bytes).transpose()?;
+            let offered = |(name, tokens, resident): (&str, u32, bool)| Offered { name: name.into(), tokens, resident };
+            Ok(tools.map(|tools| tools.into_iter().map(offered).collect()))
+        })?;
+        Ok(found.into_iter().flatten().next().unwrap_or_default())
+    }
+
+    fn each<'a, T>(&'a self, mut read: impl FnMut(&'a Connection) -> Result<T, Error>) -> anyhow::Result<Vec<T>> {
+        self.0.iter().map(|(path, connection)| read(connection).with_context(|| unreadable(path))).collect()
+    }
+}
+
+/// Encoded loads, in the order of their minutes.
+type Minutes<'a> = Box<dyn Iterator<Item = Result<(Minute, Vec<u8>), Error>> + 'a>;
+
+fn snapshot(path: &Path) -> Result<Connection, Error> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.execute_batch("PRAGMA cache_size = -512; BEGIN")?;
+    match format_of(&connection)? {
+        FORMAT => Ok(connection),
+        other => Err(Error::Format(other)),
+    }
+}
+
+fn add_summaries(connection: &Connection, range: &Range<Minute>, summary: &mut Summary) -> Result<(), Error> {
+    each_period(connection, "summary", range, DAY, |_, bytes| {
+        summary.merge(from_bytes(bytes)?);
+        summary.trim(4);
+        Ok(())
+    })
+}
+
+fn add_totals(connection: &Connection, range: &Range<Minute>, timeline: &mut Timeline) -> Result<(), Error> {
+    each_period(connection, "totals", range, timeline.step_minutes, |start, bytes| {
+        timeline.add(start, from_bytes(bytes)?);
+        Ok(())
+    })
+}
+
+/// Visits one column of the fewest summaries that make up `range`, none of them longer than `longest`.
+fn each_period(
+    connection: &Connection,
+    column: &str,
+    range: &Range<Minute>,
+    longest: Minute,
+    mut visit: impl FnMut(Minute, &[u8]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let query = format!("SELECT start, {column} FROM summaries WHERE span = ? AND start >= ? AND start < ?");
+    let mut select = connection.prepare(&query)?;
+    for (span, piece) in cover(range.clone(), longest) {
+        let mut rows = select.query([span, piece.start, piece.end])?;
+        while let Some(row) = rows.next()? {
+            visit(row.get(0)?, blob(row, 1)?)?;
+        }
+    }
+    Ok(())
+}
+
+fn each_waiting_in(connection: &Connection, range: &Range<Minute>, mut visit: impl FnMut(&Entry)) -> Result<(), Error> {
+    let in_range = |entry: &Entry| {
+        if range.contains(&minute_of(entry.at)) {
+            visit(entry);
+        }
+    };
+    each_waiting(connection, i64::MAX, in_range).map(drop)
+}
+
+fn unreadable(path: &Path) -> String {
+    format!("cannot read the ledger {}", path.display())
+}
+
+const LOADS: &str = "SELECT minute, loads FROM loads WHERE minute >= ? AND minute < ? ORDER BY minute";
+const REQUEST: &str = "SELECT entry FROM requests WHERE at = ? AND id = ?";
+const EXTENT: &str = "
+    SELECT (SELECT min(start) FROM summaries WHERE span = 1 AND start >= ?1 AND start < ?2),
+           (SELECT max(start) FROM summaries WHERE span = 1 AND start >= ?1 AND start < ?2)";
