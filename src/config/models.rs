@@ -125,7 +125,6 @@ struct Entry {
     like: Option<Spanned<String>>,
     kind: Option<UpstreamKind>,
     prices: Option<PriceKeys>,
-    priced: Option<bool>,
     long_prompt: Option<LongPrompt>,
     multipliers: Option<BTreeMap<String, Amount>>,
     regional: Option<Amount>,
@@ -141,7 +140,6 @@ impl Entry {
         Self {
             kind: self.kind.or(base.kind),
             prices: self.prices.or(base.prices),
-            priced: self.priced.or(base.priced.filter(|_| self.prices.is_none())),
             long_prompt: self.long_prompt.or(base.long_prompt),
             multipliers: self.multipliers.or_else(|| base.multipliers.clone()),
             regional: self.regional.or(base.regional),
@@ -172,7 +170,7 @@ impl Entry {
     }
 
     fn tariff(&self, scale: f64) -> Option<Tariff> {
-        let prices = self.prices.filter(|_| self.priced != Some(false))?;
+        let prices = self.prices?;
         let listed = |amounts: &Option<BTreeMap<String, Amount>>| {
             amounts.iter().flatten().map(|(name, amount)| (name.clone(), amount.0)).collect()
         };

@@ -158,7 +158,7 @@ fn a_model_is_found_by_its_usual_spellings_and_no_others() {
         ("gpt-5.4-2026-03-05", Some(2.5)),
         ("openai/gpt-5.4-mini", Some(0.75)),
         ("gpt-4o-2024-08-06", Some(2.5)),
-        ("gpt-4o-2024-05-13", None),
+        ("gpt-4o-2024-05-13", Some(5.0)),
         ("gpt-5.4-pro", None),
         ("claude-opus-5-7", None),
         ("claude-opus-4-9-20270101", None),
