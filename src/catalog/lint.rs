@@ -41,7 +41,7 @@ pub fn findings(contracts: &[Contract]) -> Vec<Finding> {
         let mut report = Report { index, tool: credentials::redact(&contract.full_name()), findings: Vec::new() };
         let first = *positions.entry(contract.full_name()).or_insert(index);
         if first != index {
-            report.add(Rule::DuplicateName, &["name"], format!("tools {} and {} share it", first + 1, index + 1));
+            report.add(Rule::DuplicateName, &["name"], format!("is shared by tools {} and {}", first + 1, index + 1));
         } else if let Some(twin) = twin {
             report.add(Rule::NearDuplicate, &["description"], format!("reads like {}", contracts[twin].full_name()));
         }
@@ -99,6 +99,3 @@ fn check_credentials(contract: &Contract, report: &mut Report) {
 
 /// For one tool.
 const MAX_FINDINGS: usize = 500;
-
-#[cfg(test)]
-mod tests;

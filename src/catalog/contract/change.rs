@@ -97,9 +97,9 @@ impl ChangeKind {
             Self::NowOptional => ("now-optional", "is now optional"),
             Self::TypeWidened => ("type-widened", "now also takes"),
             Self::EnumWidened => ("enum-widened", "now also takes"),
-            Self::LimitLoosened => ("limit-loosened", "has no, or a looser,"),
+            Self::LimitLoosened => ("limit-loosened", "has a looser or no"),
             Self::DefaultChanged => ("default-changed", "has another default, so a call without it may act otherwise"),
-            Self::Reworded => ("reworded", "takes the same calls, but differs in its"),
+            Self::Reworded => ("reworded", "differs in its"),
             Self::Respelled => ("respelled", "means the same, with its keys in another order"),
         }
     }

@@ -75,8 +75,12 @@ impl<'a> Comparison<'a> {
                     _ if candidates().next().is_none() => lost_types.push(kind),
                     Some(few) => {
                         self.budget = self.budget.checked_sub(few.len() * new.len())?;
-                        lost_values.extend(few.into_iter().filter(|value| !judges.iter().any(|new| new.takes(value))));
-                        changes.extend(self.closest(shape, candidates(), None));
+                        for value in few {
+                            let mut takers = judges.iter().filter(|new| new.takes(value)).peekable();
+                            lost_values.extend(takers.peek().is_none().then_some(value));
+                            let nested = matches!(kind, Type::Object | Type::Array).then_some(kind);
+                            changes.extend(self.closest(shape, takers.map(|new| new.shape), nested));
+                        }
                     }
                     None => changes.extend(self.closest(shape, candidates(), Some(kind))),
                 }
@@ -96,7 +100,7 @@ impl<'a> Comparison<'a> {
         Some(changes)
     }
 
-    /// The changes from `old` to the candidate that is most like it. With no `kind`, its values were judged singly.
+    /// The changes from `old` to the candidate that is most like it. With no `kind`, a `Judge` has done the rest.
     fn closest<'b>(
         &mut self,
         old: &Shape<'a>,
@@ -122,7 +126,7 @@ impl<'a> Comparison<'a> {
 
     fn shapes(&mut self, old: &Shape<'a>, new: &Shape<'a>, kind: Type) -> Vec<Change> {
         let mut changes = limits(old, new, kind);
-        if let Some(choices) = new.choices().next() {
+        if let (None, Some(choices)) = (old.choices().next(), new.choices().next()) {
             let choices = listed(&choices.iter().collect::<Vec<_>>());
             changes.push(Change::new(ChangeKind::EnumNarrowed, format!("values other than {choices}")));
         }
@@ -144,11 +148,10 @@ impl<'a> Comparison<'a> {
         let mut changes = Vec::new();
         for name in old.fields() {
             self.budget = self.budget.saturating_sub(1);
-            let now = new.field(name);
-            let found = if now.is_empty() {
-                vec![Change::new(ChangeKind::FieldRemoved, "")]
+            let found = if new.get("properties").any(|properties| properties.get(name).is_some()) {
+                self.schemas(&old.field(name), &new.field(name))
             } else {
-                self.schemas(&old.field(name), &now)
+                vec![Change::new(ChangeKind::FieldRemoved, "")]
             };
             changes.extend(under(&format!(".{name}"), found));
         }
@@ -210,7 +213,7 @@ fn limits(old: &Shape, new: &Shape, kind: Type) -> Vec<Change> {
     keywords.map(|keyword| Change::new(ChangeKind::LimitTightened, format!("`{keyword}`"))).collect()
 }
 
-/// Says whether a shape takes one given value.
+/// Says whether a shape takes one given value. It does not look inside an object or an array.
 struct Judge<'a, 'b> {
     shape: &'b Shape<'a>,
     choices: Vec<HashSet<String>>,
@@ -267,11 +270,8 @@ const OPAQUE: [&str; 17] = [
     "minContains", "maxContains",
 ];
 
-#[rustfmt::skip]
-const VALUE_LIMITS: [&str; 13] = [
-    "minLength", "maxLength", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
-    "minItems", "maxItems", "items", "required", "properties",
-];
+const VALUE_LIMITS: [&str; 8] =
+    ["minLength", "maxLength", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
 
 /// Steps for one comparison. References and unions can make a short schema stand for an enormous one.
 const BUDGET: usize = 500_000;

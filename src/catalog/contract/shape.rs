@@ -36,8 +36,13 @@ impl<'a> Shape<'a> {
         self.get("properties").filter_map(Value::as_object).flat_map(Map::keys).map(String::as_str)
     }
 
+    /// What each part asks of the field, whether it names it or not.
     pub fn field(&self, name: &str) -> Vec<&'a Value> {
-        self.get("properties").filter_map(|properties| properties.get(name)).collect()
+        let asked = |part: &&'a Map<String, Value>| {
+            let named = part.get("properties").and_then(|properties| properties.get(name));
+            named.or_else(|| part.get("additionalProperties").filter(|_| !part.contains_key("patternProperties")))
+        };
+        self.0.iter().filter_map(asked).collect()
     }
 
     pub fn required(&self) -> impl Iterator<Item = &'a str> {

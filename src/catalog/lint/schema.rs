@@ -21,7 +21,7 @@ pub fn check(contract: &Contract, report: &mut Report) {
         report.add(Rule::InvalidSchema, &["schema/type"], "must be \"object\"");
     } else if let Err(error) = jsonschema::options().offline().build(schema) {
         let place = format!("schema{}", error.instance_path());
-        report.add(Rule::InvalidSchema, &[place], error.masked_with("this").to_string());
+        report.add(Rule::InvalidSchema, &[place], format!("is invalid: {}", error.masked_with("it")));
     }
     let may_require = ["anyOf", "oneOf", "allOf", "$ref", "minProperties"].iter().any(|key| has(schema, key));
     if fields(schema).next().is_some() && required(schema).next().is_none() && !may_require {
@@ -128,7 +128,7 @@ impl<'a> Walk<'a> {
             faults.extend(self.strict_faults(schema).into_iter().filter(|(found, _)| *found).map(|(_, it)| it.into()));
         }
         if !faults.is_empty() {
-            self.add(Rule::StrictMode, &format!("{whose} strict mode refuses {}", faults.join(", ")));
+            self.add(Rule::StrictMode, &format!("has what {whose} strict mode refuses: {}", faults.join(", ")));
         }
     }
 

@@ -72,7 +72,8 @@ pub fn live_data(text: &str) -> Option<&'static str> {
         .map(|(pattern, what)| (compile(pattern), what))
     });
     let text = text.to_lowercase();
-    let is_live = |pattern: &Regex| pattern.find_iter(&text).any(|found| !is_example(&text, found.start()));
+    let is_sample = |at| follows(&text, at, &EXAMPLE_CUES) || follows(&text, at, &["format", "格式"]);
+    let is_live = |pattern: &Regex| pattern.find_iter(&text).any(|found| !is_sample(found.start()));
     LIVE.iter().find(|(pattern, _)| is_live(pattern)).map(|(_, what)| *what)
 }
 
@@ -84,12 +85,12 @@ pub fn lists_choices(text: &str) -> bool {
         let cue = r"\bone of(?: the following)?:?|\b(?:valid|allowed|possible|supported|accepted|available) [a-z]+(?: are:?|:)|\b(?:options|choices|values)(?: are:?|:)|可选值[:：]?";
         let next = r"(?:, ?(?:or )?| or | ?\| ?|、|，)";
         compile(&format!(
-            r"(?:{cue})[ \n(\[-]*(?:{quoted}|{any}{next}{any}(?:{next}|[.)\]]|$))|{quoted},? or {quoted}|\b(?:either|must be|can be):? {quoted}{next}{quoted}|[:(] ?{any}(?:, {any})*,? or {any}(?:[.)]|$)"
+            r"(?:{cue})[ \n(\[-]*(?:{quoted}|{any}{next}{any}(?:{next}|[.)\]]|$))|{quoted},? or {quoted}|\b(?:either|must be|can be):? {quoted}{next}{quoted}|[:(] ?{any}(?:, {any})+,? or {any}(?:[.)]|$)"
         ))
     });
     let text = text.to_lowercase();
     let is_open_ended = [" etc", "...", "…"].iter().any(|hint| text.contains(hint));
-    !is_open_ended && LIST.find_iter(&text).any(|found| !is_example(&text, found.start() + 1))
+    !is_open_ended && LIST.find_iter(&text).any(|found| !follows(&text, found.end(), &EXAMPLE_CUES))
 }
 
 fn missing_scope(description: &str) -> Option<&'static str> {
@@ -112,12 +113,10 @@ fn missing_scope(description: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether the words shortly before `at` announce an example.
-fn is_example(text: &str, at: usize) -> bool {
-    let before = &text[text.floor_char_boundary(at.saturating_sub(120))..text.floor_char_boundary(at)];
-    ["e.g", "eg.", "eg:", "example", "such as", "like ", "format", "例如", "比如", "示例", "格式"]
-        .iter()
-        .any(|cue| before.contains(cue))
+/// Whether one of the cues stands shortly before `at`.
+fn follows(text: &str, at: usize, cues: &[&str]) -> bool {
+    let before = &text[text.floor_char_boundary(at.saturating_sub(120))..at];
+    cues.iter().any(|cue| before.contains(cue))
 }
 
 /// An ASCII word boundary keeps the fast engine in use on text that is not ASCII.
@@ -125,8 +124,9 @@ fn compile(pattern: &str) -> Regex {
     Regex::new(&pattern.replace(r"\b", r"(?-u:\b)")).expect("the pattern is a constant")
 }
 
+const EXAMPLE_CUES: [&str; 9] = ["e.g", "eg.", "eg:", "example", "such as", "like ", "例如", "比如", "示例"];
 const CATCH_ALLS: &str = "do run exec execute call invoke handle handler process perform manage manager action \
-    actions operation op task tool tools function func fn helper util utils utility misc general generic main my the \
+    operation op task tool tools function func fn helper util utils utility misc general generic main my the \
     thing things stuff anything everything something data info api request command test new all it";
 const BARE_VERBS: &str = "get set put post list search find query lookup fetch read write create add update edit \
     delete remove send check item items object record records result";
