@@ -134,6 +134,11 @@ impl Provider {
         std::mem::take(&mut self.engine.lock().calls)
     }
 
+    /// Takes the calls that carried this header, for conversations that run side by side.
+    pub fn take_calls_with(&self, header: &str, value: &str) -> Vec<Arc<Call>> {
+        self.engine.lock().calls.extract_if(.., |call| call.header(header) == Some(value)).collect()
+    }
+
     pub fn last_call(&self) -> Arc<Call> {
         self.engine.lock().calls.last().expect("a call").clone()
     }

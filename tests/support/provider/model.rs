@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    super::json::Json,
+    super::{Tool, json::Json},
     prompt::{Entry, Prompt},
     script::Block,
 };
@@ -125,6 +125,12 @@ impl Prompt {
             self.texts().rev().find(defines)
         });
         as_text.or(self.tools.get(name).map(|seen| seen.description.as_str()))
+    }
+
+    /// Whether what the model last read about the tool is its present description.
+    pub fn knows(&self, tool: &Tool) -> bool {
+        let declared = self.tools.get(&tool.name).map(|seen| seen.description.as_str());
+        [declared, self.definition(&tool.name)].into_iter().flatten().any(|text| text.contains(&tool.description))
     }
 
     /// The name with this ending, if the prompt spells it out or lists it behind its server's prefix.

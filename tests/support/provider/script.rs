@@ -40,9 +40,9 @@ pub enum Stop {
     ToolUse,
     MaxTokens,
     PauseTurn,
-    /// Messages only: `refusal`, with a token for a retry whose prompt must match.
+    /// Messages only: `refusal`, with a fallback token for a retry whose body must match.
     Refusal,
-    /// Messages only: `server_timeout`, with a token for a retry whose prompt must match.
+    /// Messages only: `server_timeout`, with a resumption token if the request enabled that.
     Timeout,
 }
 

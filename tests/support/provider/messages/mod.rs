@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::{
-    super::json::{Json, hash, meaning, merged, push},
+    super::json::{Json, hash, meaning, merged, parts, push, remove},
     Block, Call, Prompt, Stop,
     engine::{Engine, Generated, THOUGHT, pieces},
     prompt::{Checked, Refusal, require},
@@ -50,25 +50,43 @@ pub fn read(engine: &Engine, call: &Call, body: &mut Value) -> Checked<Prompt> {
             merged(body.take(), json!({"system": earlier["system"], "tools": earlier["tools"], "messages": messages}));
     }
     let prompt = render::render(body, &betas, engine.options.compatible)?;
-    for token in [&body["resumption"]["token"], &body["fallback_credit_token"]].into_iter().filter_map(Value::as_str) {
-        if token != retry_token(body) {
-            return Err(Refusal::new(400, Some("resumption_request_changed"), "The request differs from the token's."));
-        }
+    let messages = body["messages"].list();
+    let without_reply =
+        messages.split_last().filter(|(last, _)| last["role"] == "assistant").map_or(messages, |(_, rest)| rest);
+    if body["resumption"]["token"].as_str().is_some_and(|token| token != retry_token(body, messages)) {
+        return Err(Refusal::new(
+            400,
+            Some("resumption_request_changed"),
+            "The request differs from the paused request.",
+        ));
     }
+    require!(
+        body["fallback_credit_token"].as_str().is_none_or(|token| token == retry_token(body, without_reply)),
+        "fallback_credit_token: the request differs from the refused request."
+    );
     Ok(prompt)
 }
 
 pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
     let Generated { body, prompt, bill, .. } = generated;
     let (id, content) = (engine.id("msg_"), content(engine, &generated));
-    let (stop_reason, stop_details) = match generated.stop {
-        _ if prompt.prewarm => ("max_tokens", Value::Null),
-        Stop::End => ("end_turn", Value::Null),
-        Stop::ToolUse => ("tool_use", Value::Null),
-        Stop::MaxTokens => ("max_tokens", Value::Null),
-        Stop::PauseTurn => ("pause_turn", Value::Null),
-        Stop::Refusal => ("refusal", json!({"type": "refusal", "fallback_credit_token": retry_token(body)})),
-        Stop::Timeout => ("server_timeout", json!({"type": "server_timeout", "resumption_token": retry_token(body)})),
+    let stop_reason = match generated.stop {
+        _ if prompt.prewarm => "max_tokens",
+        Stop::End => "end_turn",
+        Stop::ToolUse => "tool_use",
+        Stop::MaxTokens => "max_tokens",
+        Stop::PauseTurn => "pause_turn",
+        Stop::Refusal => "refusal",
+        Stop::Timeout => "server_timeout",
+    };
+    let messages = body["messages"].list();
+    let stop_details = match generated.stop {
+        Stop::Refusal => json!({"type": "refusal", "fallback_credit_token": retry_token(body, messages)}),
+        Stop::MaxTokens | Stop::PauseTurn | Stop::Timeout if body["resumption"]["type"] == "enabled" => {
+            let token = retry_token(body, &[messages, &[json!({"role": "assistant", "content": content})]].concat());
+            json!({"type": stop_reason, "resumption": {"type": "available", "token": token}})
+        }
+        _ => Value::Null,
     };
     let mut message = json!({
         "id": id, "type": "message", "role": "assistant", "model": prompt.model_name, "content": content,
@@ -97,7 +115,7 @@ pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
         // Only markers on tools and system outlast their request.
         for message in request["messages"].as_array_mut().into_iter().flatten() {
             for block in message["content"].as_array_mut().into_iter().flatten() {
-                super::super::json::remove(block, "cache_control");
+                remove(block, "cache_control");
             }
         }
         push(&mut request["messages"], json!({"role": "assistant", "content": message["content"]}));
@@ -172,7 +190,7 @@ pub fn stream(message: &Value) -> Vec<Value> {
     let mut closing = json!({"type": "message_delta", "delta": delta});
     if let Some(usage) = message.get("usage") {
         closing["usage"] = usage.clone();
-        super::super::json::remove(&mut closing["usage"], "cache_creation");
+        remove(&mut closing["usage"], "cache_creation");
     }
     events.extend([closing, json!({"type": "message_stop"})]);
     events
@@ -195,7 +213,14 @@ fn fingerprint(call: &Call, body: &Value) -> u64 {
     hash((call.betas(), fields.map(|field| meaning(&body[field]))))
 }
 
-/// It covers markers and deferred tools too, since the retry's body must match.
-fn retry_token(body: &Value) -> String {
-    format!("token_{:x}", hash(["system", "tools", "messages"].map(|field| body[field].to_string())))
+/// A hash of every tool and block that a retry must repeat. Markers are not content.
+fn retry_token(body: &Value, messages: &[Value]) -> String {
+    let contents =
+        [&body["tools"], &body["system"]].into_iter().chain(messages.iter().map(|message| &message["content"]));
+    let unmarked = |mut block: Value| {
+        remove(&mut block, "cache_control");
+        meaning(&block)
+    };
+    let blocks: Vec<_> = contents.flat_map(|content| parts(content).into_owned()).map(unmarked).collect();
+    format!("token_{:x}", hash(blocks))
 }

@@ -36,7 +36,8 @@ pub fn render(body: &Value, betas: &BTreeSet<&str>, compatible: bool) -> Checked
         }
     }
     renderer.settings(body)?;
-    renderer.messages(body["messages"].list())?;
+    let continues = body["resumption"]["token"].is_string() || body["fallback_credit_token"].is_string();
+    renderer.messages(body["messages"].list(), continues)?;
     renderer.finish(body)
 }
 
@@ -126,7 +127,7 @@ impl<'a> Renderer<'a> {
         Ok(())
     }
 
-    fn messages(&mut self, messages: &[Value]) -> Checked {
+    fn messages(&mut self, messages: &[Value], continues: bool) -> Checked {
         require!(!messages.is_empty(), "messages: at least one message is required");
         let (mut previous, mut after_server_tool) = ("", false);
         for (index, turn) in messages.chunk_by(|first, second| first["role"] == second["role"]).enumerate() {
@@ -185,7 +186,7 @@ impl<'a> Renderer<'a> {
             "`tool_use` ids were found without `tool_result` blocks immediately after"
         );
         require!(
-            previous != "assistant" || after_server_tool,
+            previous != "assistant" || after_server_tool || continues,
             "This model does not support assistant message prefill. The conversation must end with a user message."
         );
         Ok(())
