@@ -7,6 +7,7 @@ use crate::admin::view;
 use crate::ledger::capacity::Growth;
 
 #[derive(clap::Args)]
+#[group(id = "plan")]
 pub struct Arguments {
     #[command(flatten)]
     scope: report::Arguments,

@@ -4,4 +4,5 @@
 mod support;
 
 mod conversations;
+mod operations;
 mod simulator;

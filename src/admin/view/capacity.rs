@@ -3,7 +3,7 @@
 use super::words::{self, NONE, UNPRICED, compact, counted, dollars, name, percent};
 use super::{Block, Cell, Item, Section, Tone, cell, item, note, table};
 use crate::ledger::capacity::{Growth, ModelPlan, Plan, TREND_DAYS, Usage};
-use crate::ledger::report::period::{DAY, Minute};
+use crate::ledger::report::period::DAY;
 
 pub fn section(plan: &Plan) -> Section {
     if plan.models.is_empty() {
@@ -37,10 +37,10 @@ pub fn section(plan: &Plan) -> Section {
             compact(replicas.peak_open_requests.ceil()),
         )),
         plan.monthly_dollars.and_then(|month| {
-            let basis = words::span(plan.minutes as Minute);
+            let basis = words::span(plan.minutes as u64 * 60);
             note(format!("At this pace, 30 days cost {}. That is drawn from {basis} of traffic.", dollars(month)))
         }),
-        note(format!("A trend needs {TREND_DAYS} whole days of traffic, and a month's spend an hour."))
+        note(format!("A trend needs {TREND_DAYS} whole days of traffic, and a month's spend needs an hour."))
             .filter(|_| plan.minutes < (TREND_DAYS + 1) * DAY as usize),
     ];
     Section::new("Capacity", blocks)

@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use super::words::{self, compact, dollars};
 use crate::ledger::report::Timeline;
-use crate::ledger::report::period::{Minute, start_of, timestamp};
+use crate::ledger::report::period::timestamp;
 use crate::ledger::report::totals::Totals;
 use crate::ledger::tokens::Kind;
+use crate::time::Time;
 
 /// It holds only figures and our own words.
 pub struct Chart {
@@ -14,8 +15,8 @@ pub struct Chart {
     /// The name and the colour of each layer, from the bottom up.
     layers: Layers,
     format: fn(f64) -> String,
-    start: Minute,
-    step: Minute,
+    start: Time,
+    step_seconds: u64,
     bars: Vec<[f64; 3]>,
 }
 
@@ -27,7 +28,7 @@ pub fn charts(timeline: &Timeline) -> Vec<Chart> {
         layers,
         format,
         start: timeline.start,
-        step: timeline.step_minutes,
+        step_seconds: timeline.step_seconds,
         bars: timeline.steps.iter().map(|step| bar(step)).collect(),
     };
     let all = [
@@ -56,7 +57,7 @@ pub fn charts(timeline: &Timeline) -> Vec<Chart> {
 impl Chart {
     pub fn draw(&self, out: &mut String) -> std::fmt::Result {
         let (title, format, top) = (self.title, self.format, round_up(self.highest()));
-        let each = words::span(self.step);
+        let each = words::span(self.step_seconds);
         write!(out, "<figure><figcaption>{title} <small>per {}</small></figcaption>", each.trim_start_matches("1 "))?;
         write!(out, "<div class=plot aria-hidden=true><div class=scale><span>{}</span>", format(top))?;
         write!(out, "<span>{}</span><span>0</span></div><div class=bars>", format(top / 2.0))?;
@@ -100,7 +101,8 @@ impl Chart {
     }
 
     fn time(&self, bar: usize) -> String {
-        words::time(timestamp(start_of(self.start + self.step * bar as Minute)))
+        let time = timestamp(Time(self.start.0 + self.step_seconds * 1000 * bar as u64));
+        if self.step_seconds < 60 { time.strftime("%H:%M:%S").to_string() } else { words::time(time) }
     }
 }
 

@@ -29,7 +29,7 @@ fn verdict(Explanation { entry, advice }: &Explanation) -> Item {
             miss.dollars.map_or(UNPRICED.to_owned(), |amount| format!("{} above the price of a read", dollars(amount)));
         let tone = if advice.avoidable { Tone::Warning } else { Tone::Plain };
         let context = format!("`{}`{place} · {} · {price}", miss.reason.code(), counted(miss.tokens, "token"));
-        return Item { context, ..item(tone, format!("Miss: {}", advice.cause), advice.fix) };
+        return item(tone, format!("Miss: {}", advice.cause), advice.fix).case(context);
     }
     match entry.tokens {
         None => item(Tone::Plain, "No usage was reported", "So nothing is known of the cache or the price."),
@@ -53,7 +53,7 @@ fn facts(entry: &Entry) -> [Option<(&'static str, Cell)>; 13] {
         count(entry.prefix_tokens),
         entry.prefix
     );
-    let lifetime = entry.lifetime_seconds.map(|seconds| format!("cached for {}", words::span((seconds / 60) as u32)));
+    let lifetime = entry.lifetime_seconds.map(|seconds| format!("cached for {}", words::span(seconds)));
     let first_token = entry.first_token_micros.map(|wait| format!("first token after {}, ", micros(wait)));
     let times = format!("{}{} in warmfront", first_token.unwrap_or_default(), micros(entry.overhead_micros));
     let reached = entry.reached_model();

@@ -2,35 +2,12 @@
 
 use super::words::{self, counted, dollars, percent};
 use super::{Item, Tone, item};
+use crate::ledger::report::Report;
 use crate::ledger::report::totals::{Totals, ratio};
-use crate::ledger::report::{MissLine, Report};
 use crate::ledger::row::Treatment;
 
 pub fn findings(report: &Report) -> Vec<Item> {
-    let totals = &report.totals;
-    let matters = |line: &&MissLine| line.miss.volatile || line.miss.loss.dollars > totals.dollars * NOTABLE_SHARE;
-    let dearest = report.misses.iter().filter(|line| line.advice.avoidable).find(matters);
-    let mut found: Vec<_> = dearest.map(miss).into_iter().collect();
-    found.extend(money(report).into_iter().chain(faults(report)).flatten());
-    found
-}
-
-pub fn miss(line: &MissLine) -> Item {
-    let miss = &line.miss;
-    let place = if miss.place.is_empty() { String::new() } else { format!("at `{}` · ", miss.place) };
-    Item {
-        tone: if line.advice.avoidable { Tone::Warning } else { Tone::Plain },
-        title: format!("{}: {}", line.advice.cause, words::loss(&miss.loss)),
-        context: format!(
-            "{place}{}, {} tokens · {} · {}",
-            counted(miss.loss.requests, "miss"),
-            words::compact(miss.loss.tokens as f64),
-            words::name(&miss.source.model),
-            words::workload(&miss.source),
-        ),
-        advice: line.advice.fix.to_owned(),
-        example: Some(miss.example.clone()),
-    }
+    money(report).into_iter().chain(faults(report)).flatten().collect()
 }
 
 /// Beyond what the estimate's own error could explain.
@@ -75,7 +52,7 @@ fn money(report: &Report) -> [Option<Item>; 6] {
         (totals.unpriced > 0).then(|| {
             let title = format!("No price is known for {}", counted(totals.unpriced, "request"));
             let advice = "They are in no sum of dollars. Give their prices in a file named by the `models` setting.";
-            Item { context: unpriced.join(", "), ..item(Tone::Warning, title, advice) }
+            item(Tone::Warning, title, advice).case(unpriced.join(", "))
         }),
     ]
 }

@@ -41,9 +41,16 @@ impl Page<'_> {
         for section in sections {
             match section.title {
                 "" => out.push_str("<section>"),
-                title => write!(out, "<section id={}><h2>{title}</h2>", title.to_lowercase().replace(' ', "-"))?,
+                title => write!(out, "<section id={}><h2>{title}</h2>", anchor(title))?,
             }
             section.blocks.iter().try_for_each(|block| self.block(&mut out, block))?;
+            if section.title.is_empty() && sections.len() > 1 {
+                out.push_str("<nav class=contents aria-label=Sections>");
+                sections[1..]
+                    .iter()
+                    .try_for_each(|Section { title, .. }| write!(out, "<a href=#{}>{title}</a>", anchor(title)))?;
+                out.push_str("</nav>");
+            }
             out.push_str("</section>");
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(self.range()).finish();
@@ -99,6 +106,10 @@ impl Page<'_> {
     }
 }
 
+fn anchor(title: &str) -> String {
+    title.to_lowercase().replace(' ', "-")
+}
+
 fn facts(out: &mut String, class: &str, facts: &[(&str, Cell)]) -> fmt::Result {
     write!(out, "<dl class={class}>")?;
     facts.iter().try_for_each(|(label, value)| write!(out, "<div><dt>{label}</dt><dd>{value}</dd></div>"))?;
@@ -106,12 +117,13 @@ fn facts(out: &mut String, class: &str, facts: &[(&str, Cell)]) -> fmt::Result {
 }
 
 fn item(out: &mut String, item: &Item) -> fmt::Result {
-    write!(out, "<li class={}><strong>{}</strong><p>{}", item.tone, Prose(&item.title), Prose(&item.advice))?;
-    write!(out, "</p><small>{}", Prose(&item.context))?;
-    if let Some(id) = &item.example {
-        write!(out, " · <a href='explain?id={}'>see a request</a>", Text(id))?;
+    write!(out, "<li class={}><strong>{}</strong><p>{}</p>", item.tone, Prose(&item.title), Prose(&item.advice))?;
+    for (text, example) in &item.cases {
+        write!(out, "<small>{}", Prose(text))?;
+        example.iter().try_for_each(|id| write!(out, " · <a href='explain?id={}'>example</a>", Text(id)))?;
+        out.push_str("</small>");
     }
-    out.write_str("</small></li>")
+    out.write_str("</li>")
 }
 
 fn table(out: &mut String, table: &Table) -> fmt::Result {

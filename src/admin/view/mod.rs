@@ -53,10 +53,9 @@ enum Block {
 struct Item {
     tone: Tone,
     title: String,
-    context: String,
     advice: String,
-    /// The id of a request that shows it.
-    example: Option<String>,
+    /// Where it holds, each with the id of a request that shows it.
+    cases: Vec<(String, Option<String>)>,
 }
 
 struct Table {
@@ -115,6 +114,13 @@ fn item(tone: Tone, title: impl Into<String>, advice: impl Into<String>) -> Item
 
 fn cell(text: impl Into<String>) -> Cell {
     Cell { text: text.into(), ..Cell::default() }
+}
+
+impl Item {
+    fn case(mut self, text: String) -> Self {
+        self.cases.push((text, None));
+        self
+    }
 }
 
 impl Cell {

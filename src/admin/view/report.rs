@@ -1,12 +1,12 @@
 //! A report's sections, most urgent first.
 
-use super::findings::{costs_more, findings, miss};
+use super::findings::{costs_more, findings};
 use super::words::{self, compact, count, counted, dollars, name, percent, priced};
-use super::{Block, Cell, Section, Tone, capacity, cell, chart, item, items, note, table, tools};
+use super::{Block, Cell, Item, Section, Tone, capacity, cell, chart, item, items, note, table, tools};
 use crate::ledger::advice::advise;
 use crate::ledger::capacity::Plan;
-use crate::ledger::report::Report;
 use crate::ledger::report::totals::{Loss, Totals, ratio};
+use crate::ledger::report::{MissLine, Report};
 
 pub fn sections(report: &Report, plan: Option<&Plan>, troubles: &[&str]) -> Vec<Section> {
     let mut found: Vec<_> = troubles.iter().map(|trouble| item(Tone::Bad, *trouble, "")).collect();
@@ -39,9 +39,8 @@ fn tiles(report: &Report) -> [(&'static str, Cell); 3] {
         _ => Tone::Plain,
     };
     let tokens = compact(totals.tokens.0.prompt() as f64);
-    let read = Cell::share(read)
-        .tone(health)
-        .detail(format!("of {tokens} prompt tokens, in {}", counted(totals.requests, "request")));
+    let read =
+        Cell::share(read).tone(health).detail(format!("of {tokens} tokens in {}", counted(totals.requests, "request")));
 
     let against = format!("{} billed, against {} direct", dollars(totals.dollars), dollars(totals.direct_dollars));
     let saved =
@@ -68,9 +67,30 @@ fn misses(report: &Report) -> Section {
             cell(words::loss(&line.loss)),
         ]
     });
-    let dearest = report.misses.iter().filter(|line| line.advice.avoidable).take(5).map(miss);
+    let mut causes: Vec<Vec<&MissLine>> = Vec::new();
+    for line in report.misses.iter().filter(|line| line.advice.avoidable) {
+        match causes.iter_mut().find(|lines| lines[0].advice.cause == line.advice.cause) {
+            Some(lines) => lines.push(line),
+            None => causes.push(vec![line]),
+        }
+    }
+    let sum = |lines: &[&MissLine]| lines.iter().map(|line| line.miss.loss.dollars).sum::<f64>();
+    causes.sort_by(|left, right| sum(right).total_cmp(&sum(left)));
+    let dearest = causes.iter().take(5).map(|lines| cause(report, lines));
     let columns = &["Reason", "Misses", "Tokens", "Share", "Extra cost"];
     Section::new("Dearest misses", [items(dearest), table("Misses by reason", columns, reasons)])
+}
+
+/// Misses that have one fix, dearest first.
+fn cause(report: &Report, lines: &[&MissLine]) -> Item {
+    let case = |MissLine { miss, .. }: &&MissLine| {
+        let place = if miss.place.is_empty() { String::new() } else { format!(" at `{}`", miss.place) };
+        let (price, misses) = (words::loss(&miss.loss), counted(miss.loss.requests, "miss"));
+        let (agent, model) = (tools::agent(report, &miss.source), name(&miss.source.model));
+        (format!("{price} in {misses}{place} · {agent} on {model}"), Some(miss.example.clone()))
+    };
+    let advice = lines[0].advice;
+    Item { cases: lines.iter().take(3).map(case).collect(), ..item(Tone::Warning, advice.cause, advice.fix) }
 }
 
 fn spend(report: &Report) -> Section {
@@ -125,7 +145,7 @@ fn prefixes(report: &Report) -> Section {
     let rows = report.prefixes.iter().take(ROWS).map(|line| {
         let totals = &line.totals;
         vec![
-            cell(format!("`{}` {}", line.prefix, name(&line.source.model))).detail(words::workload(&line.source)),
+            cell(format!("`{}` {}", line.prefix, name(&line.source.model))).detail(tools::agent(report, &line.source)),
             cell(compact(line.prefix_tokens as f64)),
             cell(count(totals.conversations)),
             cell(count(totals.requests)),

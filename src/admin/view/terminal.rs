@@ -30,10 +30,13 @@ fn block(shown: &Block, most_rows: usize) -> Option<String> {
 }
 
 fn item(item: &Item) -> Vec<String> {
-    let example = item.example.as_ref().map(|id| format!("See: warmfront explain {id}")).unwrap_or_default();
-    let lines = [&item.title, &item.context, &item.advice, &example].into_iter().filter(|line| !line.is_empty());
+    let cases = item.cases.iter().map(|(text, example)| {
+        let command = example.as_ref().map(|id| format!("\n  warmfront explain {}", inert(id)));
+        format!("- {}{}", inert(text), command.unwrap_or_default())
+    });
+    let lines = [inert(&item.title), inert(&item.advice)].into_iter().chain(cases).filter(|line| !line.is_empty());
     let mark = if item.tone < Tone::Plain { "!" } else { "*" };
-    vec![mark.to_owned(), lines.map(|line| inert(line)).collect::<Vec<_>>().join("\n")]
+    vec![mark.to_owned(), lines.collect::<Vec<_>>().join("\n")]
 }
 
 fn table(table: &Table, most_rows: usize) -> String {

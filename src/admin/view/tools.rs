@@ -1,7 +1,8 @@
 //! The sections about tools: what each workload offers and uses, and what is wrong with their contracts.
 
 use super::words::{self, compact, count, counted, name, percent, priced};
-use super::{Block, Cell, Item, Section, Tone, cell, item, items, note, table};
+use super::{Block, Cell, Section, Tone, cell, item, items, note, table};
+use crate::ledger::report::summary::Source;
 use crate::ledger::report::totals::ratio;
 use crate::ledger::report::{CatalogLines, Report, ToolLine, Workload};
 
@@ -10,7 +11,7 @@ pub fn workloads(report: &Report) -> Section {
         let rows = workload.tools.iter().map(|tool| tool_row(tool, workload.totals.conversations));
         let columns = &["Tool", "State", "Tokens", "Calls", "Conversations", "Last used"];
         let tools = table("Tools of a workload", columns, rows).or_else(|| note(NO_TOOLS))?;
-        Some(Block::Folded(heading(workload), Box::new(tools)))
+        Some(Block::Folded(heading(report, workload), Box::new(tools)))
     });
     let more = note(format!("These are the {WORKLOADS} busiest. The JSON has more."));
     Section::new("Workloads", folded.chain([more.filter(|_| report.workloads.len() > WORKLOADS)]))
@@ -18,19 +19,15 @@ pub fn workloads(report: &Report) -> Section {
 
 pub fn contracts(catalog: &CatalogLines) -> Section {
     let broken = catalog.tools.iter().filter_map(|tool| Some((tool, tool.breaking()?))).take(10);
-    let broken = broken.map(|(tool, version)| Item {
-        context: format!(
+    let broken = broken.map(|(tool, version)| {
+        let advice = format!("Saved calls may break: {}. Give a new contract a new name.", version.breaks.join("; "));
+        item(Tone::Warning, format!("`{}` changed incompatibly", tool.name), advice).case(format!(
             "version {} since {} · tenant {} · owner {}",
             version.version,
             words::time(version.first_offered),
             name(&tool.tenant),
             name(tool.owner.as_deref().unwrap_or_default()),
-        ),
-        ..item(
-            Tone::Warning,
-            format!("`{}` changed incompatibly", tool.name),
-            format!("Saved calls may break: {}. Give a new contract a new name.", version.breaks.join("; ")),
-        )
+        ))
     });
     let lint = catalog.lint.iter().map(|rule| {
         let finding = &rule.example;
@@ -52,7 +49,22 @@ pub fn contracts(catalog: &CatalogLines) -> Section {
     Section::new("Tool contracts", [items(broken), lint])
 }
 
-fn heading(workload: &Workload) -> Cell {
+/// No prompt is kept, so the tool that an agent calls most is the best clue to which one it is.
+pub fn agent(report: &Report, source: &Source) -> String {
+    let same = |workload: &&Workload| workload.source.agent == source.agent && workload.source.tenant == source.tenant;
+    let favourite = report
+        .workloads
+        .iter()
+        .filter(same)
+        .find_map(|workload| workload.tools.first().filter(|tool| tool.usage.calls > 0));
+    format!(
+        "Agent {}{}",
+        source.agent,
+        favourite.map(|tool| format!(" (calls {})", tool.offered.name)).unwrap_or_default()
+    )
+}
+
+fn heading(report: &Report, workload: &Workload) -> Cell {
     let totals = &workload.totals;
     let state = |resident: bool| {
         let tools = workload.tools.iter().filter(|tool| tool.offered.resident == resident);
@@ -62,6 +74,7 @@ fn heading(workload: &Workload) -> Cell {
             .then(|| format!("{} {} ({} tokens)", counted(number, "tool"), state_name(resident), compact(tokens)))
     };
     let facts = [
+        Some(format!("tenant {}", name(&workload.source.tenant))),
         Some(counted(totals.requests, "request")),
         totals.read_share().map(|share| format!("{} read", percent(share))),
         Some(format!("billed {}", priced(totals, totals.dollars))),
@@ -70,7 +83,7 @@ fn heading(workload: &Workload) -> Cell {
         state(false),
         (totals.left_alone > 0).then(|| "left alone".to_owned()),
     ];
-    cell(format!("{} · {}", name(&workload.source.model), words::workload(&workload.source)))
+    cell(format!("{} on {}", agent(report, &workload.source), name(&workload.source.model)))
         .detail(facts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
 }
 

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::ledger::report::period::{DAY, HOUR, Minute, Period};
-use crate::ledger::report::summary::Source;
+use crate::ledger::report::period::Period;
 use crate::ledger::report::totals::{Loss, Totals};
 use crate::ledger::row::Treatment;
 
@@ -64,13 +63,13 @@ pub fn micros(micros: u64) -> String {
     if micros < 1_000_000 { format!("{:.2} ms", micros as f64 / 1e3) } else { format!("{:.2} s", micros as f64 / 1e6) }
 }
 
-pub fn span(minutes: Minute) -> String {
-    let (unit, noun) =
-        [(DAY, "day"), (HOUR, "hour")].into_iter().find(|(unit, _)| minutes >= *unit).unwrap_or((1, "minute"));
-    if minutes.is_multiple_of(unit) {
-        counted((minutes / unit).into(), noun)
+pub fn span(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (unit, noun) = units.into_iter().find(|(unit, _)| seconds >= *unit).unwrap_or((1, "second"));
+    if seconds.is_multiple_of(unit) {
+        counted(seconds / unit, noun)
     } else {
-        format!("{:.1} {noun}s", f64::from(minutes) / f64::from(unit))
+        format!("{:.1} {noun}s", seconds as f64 / unit as f64)
     }
 }
 
@@ -86,10 +85,6 @@ pub fn period(subject: &str, period: Option<Period>) -> String {
 
 pub fn name(name: &str) -> &str {
     if name.is_empty() { "(none)" } else { name }
-}
-
-pub fn workload(source: &Source) -> String {
-    format!("agent {} · tenant {}", source.agent, name(&source.tenant))
 }
 
 pub fn treatment(treatment: Treatment) -> (&'static str, &'static str) {

@@ -21,6 +21,13 @@ pub struct Trend {
     pub reaches_limit_on: Option<Date>,
 }
 
+/// Whether a series can swing by more than chance.
+#[derive(Clone, Copy)]
+pub(super) enum Bursts {
+    Possible,
+    None,
+}
+
 /// Each minute's `value` at `growth` times the conversations.
 ///
 /// The level around a minute grows in proportion. Of its distance from that level, the part that the chance overlap of
@@ -30,6 +37,7 @@ pub(super) fn scale(
     samples: &[Sample],
     range: &Range<Minute>,
     growth: f64,
+    bursts: Bursts,
     value: impl Fn(&Sample) -> f64,
 ) -> Vec<f64> {
     if growth == 1.0 || range.len() <= 2 * NEARBY as usize {
@@ -46,7 +54,11 @@ pub(super) fn scale(
         }
         let minutes = window.len() as f64;
         let level = sum.max(0.0) / minutes;
-        let reach = if conversations >= 1.0 { 4.0 * level / (conversations / minutes).sqrt() } else { 0.0 };
+        let reach = match bursts {
+            Bursts::None => f64::INFINITY,
+            Bursts::Possible if conversations >= 1.0 => 4.0 * level / (conversations / minutes).sqrt(),
+            Bursts::Possible => 0.0,
+        };
         let chance = (value(sample) - level).clamp(-reach, reach);
         (growth * (value(sample) - chance) + growth.sqrt() * chance).max(0.0)
     };

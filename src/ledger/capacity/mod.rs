@@ -2,6 +2,7 @@
 
 mod cache;
 mod forecast;
+mod grown;
 pub mod load;
 mod sweep;
 
@@ -11,10 +12,11 @@ use std::str::FromStr;
 use serde::Serialize;
 
 pub use self::forecast::{TREND_DAYS, Trend};
-use self::forecast::{daily_peaks, p95_and_peak, scale};
+use self::forecast::{daily_peaks, p95_and_peak};
+use self::grown::Grown;
 use self::load::Demand;
+use self::sweep::History;
 pub use self::sweep::Sweep;
-use self::sweep::{History, Sample};
 use super::report::entry::RESOURCES;
 use super::report::period::{DAY, HOUR, Minute, Period};
 use super::report::totals::ratio;
@@ -124,47 +126,33 @@ impl ModelPlan {
     }
 
     fn new(history: History, range: &Range<Minute>, growth: f64) -> Self {
-        let History { upstream, model, limits_count_reads, limits, total, samples, cache } = history;
-        let limits = limits.map(|limit| limit.map(|(_, limit)| limit));
+        let (grown, total) = (Grown::new(&history, range, growth), history.total);
+        let limits = history.limits.map(|limit| limit.map(|(_, limit)| limit));
         let minutes = range.len() as f64;
-        let spared = cache.spared_tokens(growth);
-        let unspared = 1.0 - ratio(spared, growth * total.input_tokens as f64).unwrap_or_default();
-        let input_share = if limits_count_reads { 1.0 } else { unspared.max(0.0) };
-        let used = |sample: &Sample, resource: usize| {
-            let (input, output) = (f64::from(sample.input_tokens) * input_share, f64::from(sample.output_tokens));
-            [f64::from(sample.calls), input, output, input + output][resource]
-        };
-        let scaled = |resource| scale(&samples, range, growth, |sample| used(sample, resource));
 
         let mut trend_days = 0;
         let usage = |resource: usize| {
-            let (values, limit) = (scaled(resource), limits[resource]);
-            let peaks = daily_peaks(&samples, &values, range);
+            let (values, limit) = (grown.usage(resource), limits[resource]);
+            let peaks = daily_peaks(&history.samples, &values, range);
             trend_days = peaks.len();
-            let mean = growth * samples.iter().map(|sample| used(sample, resource)).sum::<f64>() / minutes;
-            let (p95, peak) = p95_and_peak(values);
+            let (mean, (p95, peak)) = (grown.total(resource) / minutes, p95_and_peak(values));
             let headroom = limit.map(|limit| 1.0 - peak / limit as f64);
             Usage { resource: RESOURCES[resource], mean, p95, peak, limit, headroom, trend: Trend::fit(&peaks, limit) }
         };
         let per_minute = (0..RESOURCES.len()).map(usage).collect();
 
-        let surge = |resource: usize| {
-            let extra = |sample: &Sample| if limits_count_reads { 0.0 } else { sample.at_risk.grown(growth) };
-            let cold = samples.iter().zip(scaled(resource)).map(|(sample, warm)| warm + extra(sample));
-            cold.fold(0.0, f64::max).round()
-        };
-        let share = |resource: usize| limits[resource].map(|limit| surge(resource) / limit as f64);
-        let (p95, peak) = p95_and_peak(samples.iter().map(|sample| sample.live.grown(growth)).collect());
+        let share = |resource: usize| limits[resource].map(|limit| grown.surge(resource) / limit as f64);
+        let (p95, peak) = grown.live_tokens();
         let miss_price = ratio(total.missed_dollars, total.missed_tokens as f64);
         let dollars = (total.dollars > 0.0 || total.unpriced == 0)
-            .then(|| growth * total.dollars - spared * miss_price.unwrap_or_default());
+            .then(|| growth * total.dollars - grown.sharing.spared_tokens * miss_price.unwrap_or_default());
         Self {
-            upstream,
-            model,
-            limits_count_reads,
+            upstream: history.upstream.clone(),
+            model: history.model.clone(),
+            limits_count_reads: history.limits_count_reads,
             per_minute,
             cold_surge: Surge {
-                input_tokens: surge(INPUT),
+                input_tokens: grown.surge(INPUT),
                 share_of_limit: share(INPUT).into_iter().chain(share(INPUT_AND_OUTPUT)).reduce(f64::max),
                 dollars: miss_price.map(|price| price * peak),
             },

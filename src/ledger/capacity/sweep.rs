@@ -35,6 +35,7 @@ pub(super) struct Sample {
     pub input_tokens: f32,
     pub output_tokens: f32,
     pub conversations: f32,
+    pub rewritten: f32,
     pub at_risk: Split,
     pub live: Split,
 }
@@ -79,10 +80,19 @@ impl History {
         for touch in &load.touches {
             let added = self.cache.touch(minute, touch);
             sample.at_risk += added.at_risk;
+            sample.rewritten += added.rewritten;
             sample.conversations += added.conversations;
         }
         sample.live = self.cache.live();
         self.samples.push(sample);
+    }
+}
+
+impl Sample {
+    /// Of one of `RESOURCES`.
+    pub fn used(&self, resource: usize) -> f64 {
+        let (input, output) = (f64::from(self.input_tokens), f64::from(self.output_tokens));
+        [f64::from(self.calls), input, output, input + output][resource]
     }
 }
 

@@ -16,11 +16,12 @@ use serde_json::{Value, json};
 
 use self::catalog::{Catalog, Rule, Tool};
 use self::entry::{Entry, Id};
-use self::period::{Minute, Period, minute_of, start_of, step_for, timestamp};
+use self::period::{Minute, Period, step_for, timestamp};
 use self::summary::{Group, Place, Source, Summary, Table, tool_key};
 use self::totals::{Loss, ToolUse, Totals};
 use super::advice::{Advice, advise};
 use super::row::{Reason, Treatment};
+use crate::time::Time;
 
 /// Lists are heaviest first.
 #[derive(Debug, Serialize)]
@@ -118,10 +119,10 @@ pub struct CatalogLines {
 #[derive(Debug, Serialize)]
 pub struct Timeline {
     pub from: Timestamp,
-    pub step_minutes: Minute,
+    pub step_seconds: u64,
     pub steps: Vec<Figures>,
     #[serde(skip)]
-    pub start: Minute,
+    pub start: Time,
 }
 
 /// One request, and what to make of its miss.
@@ -214,20 +215,19 @@ impl CatalogLines {
 }
 
 impl Timeline {
-    pub fn new(range: &Range<Minute>) -> Self {
-        let step_minutes = step_for(range);
-        let start = range.start - range.start % step_minutes;
-        let steps = vec![Figures::default(); (range.end - start).div_ceil(step_minutes) as usize];
-        Self { from: timestamp(start_of(start)), step_minutes, steps, start }
+    /// Its steps are at least `finest` seconds long.
+    pub fn new(range: Range<Time>, finest: u64) -> Self {
+        let step_seconds = step_for(range.end.since(range.start), finest);
+        let step = step_seconds * 1000;
+        let start = Time(range.start.0 - range.start.0 % step);
+        let steps = vec![Figures::default(); (range.end.0 - start.0).div_ceil(step) as usize];
+        Self { from: timestamp(start), step_seconds, steps, start }
     }
 
-    /// `minute` is in the range.
-    pub fn add(&mut self, minute: Minute, totals: Totals) {
-        self.steps[((minute - self.start) / self.step_minutes) as usize].0 += totals;
-    }
-
-    pub fn add_entry(&mut self, entry: &Entry) {
-        self.add(minute_of(entry.at), Totals::of(entry));
+    pub fn add(&mut self, at: Time, totals: Totals) {
+        if let Some(step) = self.steps.get_mut((at.since(self.start).as_secs() / self.step_seconds) as usize) {
+            step.0 += totals;
+        }
     }
 }
 

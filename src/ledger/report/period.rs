@@ -1,6 +1,7 @@
 //! Minutes, hours and days in UTC, and how the fewest of them cover a range.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp, civil};
@@ -88,11 +89,11 @@ pub fn cover(range: Range<Minute>, longest: Minute) -> Vec<(Minute, Range<Minute
     pieces
 }
 
-/// The width of a chart's bars: a round one that gives no more than about a hundred.
-pub fn step_for(range: &Range<Minute>) -> Minute {
-    let least = range.len() as Minute / 100;
-    let round = [1, 2, 5, 15, 30, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR];
-    round.into_iter().find(|step| *step > least).unwrap_or(least.next_multiple_of(DAY))
+/// The width in seconds of a chart's bars: a round one, of at least `finest`, that gives no more than about a hundred.
+pub fn step_for(span: Duration, finest: u64) -> u64 {
+    let least = span.as_secs() / 100;
+    let round = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200];
+    round.into_iter().find(|step| *step > least && *step >= finest).unwrap_or(least.next_multiple_of(86_400))
 }
 
 #[cfg(test)]

@@ -10,14 +10,16 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
 use super::catalog::{self, StoredOffer};
 use super::rollup::each_waiting;
-use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMAT, blob, format_of};
+use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMAT, blob, format_of, millis};
 use crate::ledger::capacity::load::{Load, Loads};
 use crate::ledger::capacity::{Growth, Plan, Sweep};
 use crate::ledger::report::catalog::Catalog;
 use crate::ledger::report::entry::{Entry, Id};
-use crate::ledger::report::period::{DAY, Minute, cover, minute_of};
+use crate::ledger::report::period::{DAY, Minute, cover, minute_of, start_of};
 use crate::ledger::report::summary::Summary;
+use crate::ledger::report::totals::Totals;
 use crate::ledger::report::{Explanation, Offered, Report, Timeline};
+use crate::time::Time;
 
 /// Each is read as it stood when it was opened.
 pub struct Ledgers(Vec<(PathBuf, Connection)>);
@@ -39,16 +41,14 @@ impl Ledgers {
 
     pub fn report(&self, range: Range<Minute>) -> anyhow::Result<Report> {
         let range = self.extent(range)?;
-        let (mut summary, mut timeline, mut tools) = (Summary::default(), Timeline::new(&range), Catalog::default());
+        let (mut summary, mut tools) = (Summary::default(), Catalog::default());
         self.each(|connection| {
             add_summaries(connection, &range, &mut summary)?;
-            add_totals(connection, &range, &mut timeline)?;
-            each_waiting_in(connection, &range, |entry| {
-                summary.add(entry);
-                timeline.add_entry(entry);
-            })?;
+            each_waiting_in(connection, &range, |entry| summary.add(entry))?;
             catalog::read(connection, &mut tools)
         })?;
+        let is_brief = range.len() <= BRIEF_MINUTES && summary.totals.requests <= BRIEF_REQUESTS;
+        let timeline = if is_brief { self.timeline_by_seconds(&range) } else { self.timeline(&range) }?;
         Report::new(&range, summary, timeline, tools, |id| self.offer(id))
     }
 
@@ -86,6 +86,36 @@ impl Ledgers {
             self.each(|connection| Ok(connection.query_row(REQUEST, params![at, id], |row| row.get(0)).optional()?))?;
         let Some(bytes) = found.into_iter().flatten().next() else { return Ok(None) };
         Ok(Some(show(Explanation::of(from_bytes(&bytes).map_err(Error::from)?))))
+    }
+
+    fn timeline(&self, range: &Range<Minute>) -> anyhow::Result<Timeline> {
+        let mut timeline = Timeline::new(start_of(range.start)..start_of(range.end), 60);
+        self.each(|connection| {
+            each_period(connection, "totals", range, (timeline.step_seconds / 60) as Minute, |start, bytes| {
+                timeline.add(start_of(start), from_bytes(bytes)?);
+                Ok(())
+            })?;
+            each_waiting_in(connection, range, |entry| timeline.add(entry.at, Totals::of(entry)))
+        })?;
+        Ok(timeline)
+    }
+
+    /// From the rows themselves, so that a first try of the proxy shows more than one bar.
+    fn timeline_by_seconds(&self, range: &Range<Minute>) -> anyhow::Result<Timeline> {
+        let mut seconds = BTreeMap::<Time, Totals>::new();
+        self.each(|connection| {
+            let mut select = connection.prepare("SELECT entry FROM requests WHERE at >= ? AND at < ?")?;
+            let mut rows = select.query([range.start, range.end].map(|minute| millis(start_of(minute))))?;
+            while let Some(row) = rows.next()? {
+                let entry: Entry = from_bytes(blob(row, 0)?)?;
+                *seconds.entry(Time(entry.at.0 - entry.at.0 % 1000)).or_default() += Totals::of(&entry);
+            }
+            Ok(())
+        })?;
+        let ends = seconds.keys().next().zip(seconds.keys().next_back());
+        let mut timeline = Timeline::new(ends.map_or(Time(0)..Time(0), |(first, last)| *first..Time(last.0 + 1)), 1);
+        seconds.into_iter().for_each(|(second, totals)| timeline.add(second, totals));
+        Ok(timeline)
     }
 
     /// The part of `range` from its first request to its last.
@@ -137,13 +167,6 @@ fn add_summaries(connection: &Connection, range: &Range<Minute>, summary: &mut S
     })
 }
 
-fn add_totals(connection: &Connection, range: &Range<Minute>, timeline: &mut Timeline) -> Result<(), Error> {
-    each_period(connection, "totals", range, timeline.step_minutes, |start, bytes| {
-        timeline.add(start, from_bytes(bytes)?);
-        Ok(())
-    })
-}
-
 /// Visits one column of the fewest summaries that make up `range`, none of them longer than `longest`.
 fn each_period(
     connection: &Connection,
@@ -175,6 +198,9 @@ fn each_waiting_in(connection: &Connection, range: &Range<Minute>, mut visit: im
 fn unreadable(path: &Path) -> String {
     format!("cannot read the ledger {}", path.display())
 }
+
+const BRIEF_MINUTES: usize = 30;
+const BRIEF_REQUESTS: u64 = 50_000;
 
 const LOADS: &str = "SELECT minute, loads FROM loads WHERE minute >= ? AND minute < ? ORDER BY minute";
 const REQUEST: &str = "SELECT entry FROM requests WHERE at = ? AND id = ?";

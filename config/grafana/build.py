@@ -1,0 +1,338 @@
+"""Builds the boards in dashboards/ with Grafana's Foundation SDK. Run it after changing a panel."""
+
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as shapes
+from grafana_foundation_sdk.models import dashboard as model
+
+FOLDER = Path(__file__).parent / "dashboards"
+SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+BY_MODEL = 'upstream=~"$upstream", model=~"$model"'
+BY_TENANT = f'{BY_MODEL}, tenant=~"$tenant"'
+PROMPT = 'kind!="output"'
+READ = 'kind="cache_read"'
+WRITTEN = 'kind=~"cache_write.*"'
+DOLLARS, SHARE, SECONDS, COUNT = "currencyUSD", "percentunit", "s", "short"
+ALL_TENANTS = " The tenant filter does not apply."
+
+Panel = stat.Panel | timeseries.Panel | bargauge.Panel
+
+
+def cache_and_cost() -> list[Panel]:
+    cost, direct = "cost_dollars_total", "direct_cost_dollars_total"
+    observed, optimized = "observed_cost_dollars_total", "observed_optimized_cost_dollars_total"
+    prompt = rate("tokens_total", PROMPT)
+    return [
+        figure(
+            "Read from the cache",
+            "Tokens read, over all prompt tokens.",
+            SHARE,
+            over(total("tokens_total", READ), total("tokens_total", PROMPT)),
+            steps("orange", (0.4, "text"), (0.7, "green")),
+        ),
+        figure("Billed", "Hidden calls and keep-warm included.", DOLLARS, total(cost)),
+        figure(
+            "Net savings, estimated",
+            "Against the same clients sent direct. It may be negative.",
+            DOLLARS,
+            f"{total(direct)} - {total(cost)}",
+            steps("red", (0, "green")),
+        ),
+        figure(
+            "Avoidable misses",
+            "Their cost above the price of a read.",
+            DOLLARS,
+            total("miss_dollars_total", 'reason!~"first_use|below_minimum|new_plan"'),
+        ),
+        figure(
+            "Optimize would save",
+            "An estimate, for the traffic that is only observed.",
+            DOLLARS,
+            f"{total(observed)} - {total(optimized)}",
+        ),
+        figure(
+            "Requests with no cost",
+            "Their model has no price, or they reported no usage. They are in no sum of dollars.",
+            COUNT,
+            total("unpriced_requests_total") + " + " + total("usage_reports_total", 'usage="missing"'),
+            steps("text", (1, "orange")),
+        ),
+        graph(
+            "Share of prompt tokens",
+            "A healthy agent reads most of its prompt. Many writes and few reads mean that the prompt keeps changing.",
+            SHARE,
+            {"read": over(rate("tokens_total", READ), prompt), "written": over(rate("tokens_total", WRITTEN), prompt)},
+        ),
+        graph(
+            "Dollars an hour",
+            "The gap between the lines is the net saving.",
+            DOLLARS,
+            {"billed": f"3600 * {rate(cost)}", "direct, estimated": f"3600 * {rate(direct)}"},
+        ),
+        ranking("Misses by reason", "`warmfront report` has the places.", COUNT, "misses_total", "reason"),
+        ranking("Misses by dollars", "Cost above the price of a read.", DOLLARS, "miss_dollars_total", "reason"),
+        graph(
+            "Cache writes a minute",
+            "Tokens, by lifetime.",
+            COUNT,
+            {"{{kind}}": "60 * " + rate("tokens_total", WRITTEN, by="kind")},
+        ),
+        graph(
+            "Requests that read and that write",
+            "One request often does both.",
+            SHARE,
+            {
+                "read": over(rate("prefix_hits_total"), rate("usage_reports_total", 'usage="full"')),
+                "wrote": over(rate("prefix_writes_total"), rate("usage_reports_total", 'usage="full"')),
+            },
+        ),
+        ranking(
+            "Billed by treatment",
+            "Keep-warm's spend shows here, and so does that of workloads left alone.",
+            DOLLARS,
+            "treated_cost_dollars_total",
+            "treatment",
+        ),
+        each_conversation("Cost of a conversation", DOLLARS, "treated_cost_dollars_total"),
+    ]
+
+
+def tools_and_latency() -> list[Panel]:
+    requests = "treated_requests_total"
+
+    def each_request(title: str, about: str, name: str, match: str = "") -> Panel:
+        return figure(title, about, COUNT, over(total(name, match), total(requests)))
+
+    return [
+        each_request("Resident tools", "In the average request.", "tools_total", 'state="resident"'),
+        each_request("Deferred tools", "In the average request.", "tools_total", 'state="deferred"'),
+        each_request("Hidden calls", "Model calls that we add to the average request.", "hidden_calls_total"),
+        figure(
+            "Invalid tool calls",
+            "Arguments that did not fit the schema, passed on or refused.",
+            COUNT,
+            total("tool_calls_total", 'decision=~"invalid.*"'),
+        ),
+        figure(
+            "Incompatible tool versions",
+            "`warmfront report` names them. No filter applies.",
+            COUNT,
+            "max(warmfront_tool_incompatible_versions)",
+            steps("text", (1, "orange")),
+        ),
+        figure(
+            "Workloads left alone",
+            "Our changes made them dearer. No filter applies.",
+            COUNT,
+            "max(warmfront_workloads_left_alone)",
+        ),
+        graph(
+            "Tools in a request",
+            "The average.",
+            COUNT,
+            {
+                state: over(rate("tools_total", f'state="{state}"'), rate(requests))
+                for state in ("resident", "deferred")
+            },
+        ),
+        graph(
+            "Loads a minute",
+            "A load that the model asks for costs a hidden call.",
+            COUNT,
+            {
+                "tools loaded": "60 * " + rate("tools_total", 'state="loaded"'),
+                "hidden calls": "60 * " + rate("hidden_calls_total"),
+            },
+        ),
+        latency("Time to first token", "A hit read most of its prompt from the cache.", "first_token_seconds", "cache"),
+        latency("Our overhead", "From a request's last byte to the call upstream.", "overhead_seconds"),
+        latency("Duration", "To the end of the reply.", "request_duration_seconds"),
+        graph(
+            "Waits for a cold prefix",
+            "Requests a minute that waited for another to write their prefix.",
+            COUNT,
+            {"waits": "60 * " + rate("cold_waits_total")},
+        ),
+        ranking("Tool calls by decision", "What became of each proposal.", COUNT, "tool_calls_total", "decision"),
+        each_conversation("Tool calls in a conversation", COUNT, "treated_tool_calls_total"),
+    ]
+
+
+def capacity() -> list[Panel]:
+    def use(match: str = "") -> str:
+        return "60 * " + rate("rate_limit_used_total", match, by="upstream, model, resource")
+
+    def limit(match: str = "") -> str:
+        return f"max by (upstream, model, resource) ({series('rate_limit', match)})"
+
+    def against_limit(title: str, about: str, resource: str) -> Panel:
+        match = f'resource="{resource}", model!~"none|other"'
+        return graph(title, about, COUNT, {"{{model}} on {{upstream}}": use(match), "limit, {{model}}": limit(match)})
+
+    share = over(use('model!="other"'), limit())
+    return [
+        figure(
+            "Tightest limit",
+            "The share of it that is in use now.",
+            SHARE,
+            f"max({share})",
+            steps("green", (0.8, "orange"), (1, "red")),
+        ),
+        figure(
+            "Rate limited",
+            "Requests that got a 429.",
+            COUNT,
+            total("requests_total", 'outcome="rate_limited"'),
+            steps("text", (1, "red")),
+        ),
+        figure("30 days", "At this range's pace.", DOLLARS, f"{total('cost_dollars_total')} / $__range_s * 30 * 86400"),
+        figure("Open requests", "On all replicas. No filter applies.", COUNT, "sum(warmfront_in_flight_requests)"),
+        figure(
+            "Replicas without a store",
+            "They defer no new conversation. No filter applies.",
+            COUNT,
+            "sum(1 - warmfront_store_up)",
+            steps("green", (1, "red")),
+        ),
+        figure(
+            "Dependent conversations",
+            "Active in the last hour, and in need of the proxy. Each replica counts those that it served.",
+            COUNT,
+            'sum(warmfront_dependent_conversations{window="1h"})',
+        ),
+        graph(
+            "Use of each limit",
+            "As its provider counts it. Where tenants have accounts of their own, choose one.",
+            SHARE,
+            {"{{model}} {{resource}}": share},
+        ),
+        graph(
+            "Requests a minute, by outcome",
+            "As clients saw them.",
+            COUNT,
+            {"{{outcome}}": "60 * " + rate("requests_total", by="outcome") + " > 0"},
+        ),
+        against_limit("Model calls a minute", "Hidden calls and keep-warm count too.", "requests"),
+        against_limit("Input tokens a minute", "Anthropic does not count cache reads.", "input_tokens"),
+        against_limit("Output tokens a minute", "Thinking counts too.", "output_tokens"),
+        against_limit("All tokens a minute", "Input and output together. OpenAI counts cache reads.", "tokens"),
+        graph(
+            "Prompt tokens a minute, with no cache",
+            "The most that the input limit would have to carry if every cache went cold.",
+            COUNT,
+            {"{{model}} on {{upstream}}": "60 * " + rate("tokens_total", PROMPT, by="upstream, model") + " > 0"},
+        ),
+        graph(
+            "Left of each limit",
+            "As the provider last reported it, which includes traffic that does not pass through us.",
+            SHARE,
+            {
+                "{{model}} {{resource}}": "min by (upstream, model, resource) ("
+                + over(series("rate_limit_remaining"), series("rate_limit"))
+                + ")"
+            },
+        ),
+    ]
+
+
+def series(name: str, match: str = "") -> str:
+    return f"warmfront_{name}{{{', '.join(filter(None, [BY_TENANT, match]))}}}"
+
+
+def rate(name: str, match: str = "", by: str = "") -> str:
+    return summed(f"rate({series(name, match)}[$__rate_interval])", by)
+
+
+def total(name: str, match: str = "", by: str = "") -> str:
+    return summed(f"increase({series(name, match)}[$__range])", by)
+
+
+def summed(expression: str, by: str) -> str:
+    """A series appears with its first request, so a sum of none stands for zero."""
+    return f"sum by ({by}) ({expression})" if by else f"(sum({expression}) or vector(0))"
+
+
+def over(part: str, whole: str) -> str:
+    return f"{part} / ({whole} > 0)"
+
+
+def steps(base: str, *more: tuple[float, str]) -> dashboard.ThresholdsConfig:
+    thresholds = [model.Threshold(value=value, color=colour) for value, colour in [(None, base), *more]]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(thresholds)
+
+
+def query(expression: str, legend: str = "", name: str = "A") -> prometheus.Dataquery:
+    return prometheus.Dataquery().datasource(SOURCE).expr(expression).legend_format(legend).ref_id(name)
+
+
+def figure(
+    title: str, about: str, unit: str, expression: str, colours: dashboard.ThresholdsConfig | None = None
+) -> Panel:
+    panel = stat.Panel().title(title).description(about).unit(unit).datasource(SOURCE).span(4).height(4)
+    panel = panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    return panel.thresholds(colours or steps("text")).with_target(query(expression).instant())
+
+
+def graph(title: str, about: str, unit: str, lines: dict[str, str]) -> Panel:
+    panel = timeseries.Panel().title(title).description(about).unit(unit).datasource(SOURCE).span(12).height(8)
+    legend = common.VizLegendOptions().show_legend(True).display_mode(shapes.LegendDisplayMode.LIST)
+    panel = panel.min(0).fill_opacity(8).legend(legend.placement(shapes.LegendPlacement.BOTTOM))
+    for name, (label, expression) in zip("ABCD", lines.items(), strict=False):
+        panel = panel.with_target(query(expression, label, name).range())
+    return panel
+
+
+def bars(title: str, about: str, unit: str, expression: str, label: str) -> Panel:
+    panel = bargauge.Panel().title(title).description(about).unit(unit).datasource(SOURCE).span(12).height(8)
+    panel = panel.min(0).orientation(shapes.VizOrientation.HORIZONTAL).thresholds(steps("blue"))
+    panel = panel.display_name(f"${{__field.labels.{label}}}").display_mode(shapes.BarGaugeDisplayMode.BASIC)
+    panel = panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    return panel.with_target(query(f"sort_desc({expression})", f"{{{{{label}}}}}").instant())
+
+
+def ranking(title: str, about: str, unit: str, name: str, label: str) -> Panel:
+    return bars(title, about, unit, f"{total(name, by=label)} > 0", label)
+
+
+def each_conversation(title: str, unit: str, name: str) -> Panel:
+    average = over(total(name, by="treatment"), total("conversations_total", by="treatment"))
+    return bars(title, "Compare optimized with holdout: both are measured.", unit, average, "treatment")
+
+
+def latency(title: str, about: str, name: str, label: str = "") -> Panel:
+    buckets = f"rate(warmfront_{name}_bucket{{{BY_MODEL}}}[$__rate_interval])"
+    by, legend = (f"le, {label}", f"{{{{{label}}}}} ") if label else ("le", "")
+    lines = {f"{legend}p{rank}": f"histogram_quantile({rank / 100}, {summed(buckets, by)})" for rank in (50, 95)}
+    return graph(title, about + ALL_TENANTS, SECONDS, lines)
+
+
+def board(name: str, title: str, panels: list[Panel]) -> str:
+    built = dashboard.Dashboard(f"warmfront: {title}").uid(f"warmfront-{name}").tags(["warmfront"])
+    built = built.time("now-6h", "now").refresh("1m").tooltip(model.DashboardCursorSync.CROSSHAIR)
+    built = built.link(dashboard.DashboardLink("Boards").type(model.DashboardLinkType.DASHBOARDS).tags(["warmfront"]))
+    built = built.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+    for label, within in [("upstream", ""), ("model", 'upstream=~"$upstream"'), ("tenant", BY_MODEL)]:
+        variable = dashboard.QueryVariable(label).label(label.title()).datasource(SOURCE)
+        variable = variable.query(f"label_values(warmfront_requests_total{{{within}}}, {label})")
+        variable = variable.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).multi(True).include_all(True)
+        built = built.with_variable(variable.all_value(".*").current(model.VariableOption(text="All", value="$__all")))
+    for number, panel in enumerate(panels, 1):
+        built = built.with_panel(panel.id(number))
+    text: str = JSONEncoder(sort_keys=True, indent=1).encode(built.build())
+    return text + "\n"
+
+
+def boards() -> dict[Path, str]:
+    titles = [
+        ("cache-and-cost", "Cache and cost", cache_and_cost()),
+        ("tools-and-latency", "Tools and latency", tools_and_latency()),
+        ("capacity", "Capacity", capacity()),
+    ]
+    return {FOLDER / f"{name}.json": board(name, title, panels) for name, title, panels in titles}
+
+
+if __name__ == "__main__":
+    for path, content in boards().items():
+        path.write_text(content, encoding="utf-8")

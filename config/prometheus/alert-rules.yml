@@ -1,0 +1,74 @@
+# These need recording-rules.yml. docs/alerts.md says what to do about each.
+groups:
+  - name: warmfront-alerts
+    rules:
+      - alert: WarmfrontHitRateFell
+        expr: >
+          model:warmfront_read_share:ratio30m < 0.7 * (
+            sum_over_time(model:warmfront_read_tokens:rate5m[1d] offset 30m)
+            / sum_over_time(model:warmfront_prompt_tokens:rate5m[1d] offset 30m)
+          )
+          and avg_over_time(model:warmfront_prompt_tokens:rate5m[30m]) > 200
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} reads only {{ $value | humanizePercentage }} of its prompt tokens from the cache"
+          description: "Run `warmfront report --since 1h` for the dearest misses and their fixes."
+
+      - alert: WarmfrontCostsMoreThanDirect
+        expr: >
+          model:warmfront_cost_dollars:increase3h - model:warmfront_direct_cost_dollars:increase3h > 0.5
+          and model:warmfront_cost_dollars:increase3h > 1.02 * model:warmfront_direct_cost_dollars:increase3h
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} has cost more through warmfront than directly over three hours"
+          description: "Find the workload with `warmfront report --since 3h`, and pin its tools or observe it."
+
+      - alert: WarmfrontCloseToLimit
+        expr: resource:warmfront_rate_limit_use:ratio5m > 0.8
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} uses {{ $value | humanizePercentage }} of its limit on {{ $labels.resource }}"
+          description: "Run `warmfront plan`, and ask the provider for a higher limit or spread the load."
+
+      - alert: WarmfrontUpstreamErrors
+        expr: upstream:warmfront_errors:ratio5m > 0.05
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.upstream }} fail or are rate limited"
+          description: "Check the provider's status, and warmfront's log for connection and certificate errors."
+
+      - alert: WarmfrontStoreDown
+        expr: warmfront_store_up == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its store"
+          description: "Restore Redis or free the state folder's disk. warmfront recovers by itself."
+
+      - alert: WarmfrontRecordsLost
+        expr: >
+          increase(warmfront_ledger_rows_total{result="lost"}[10m]) > 0
+          or increase(warmfront_audit_lines_total{result="lost"}[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is losing ledger rows or audit lines"
+          description: "Free its disk. Requests and metrics are unharmed."
+
+      - alert: WarmfrontReloadRefused
+        expr: warmfront_config_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} refused its new config, and would not start with it"
+          description: "Its log names the line and the fix. Correct it and send SIGHUP."

@@ -1,0 +1,120 @@
+# promtool test rules config/prometheus/alerts.test.yml
+# Each case has traffic that must raise the alert, beside traffic that must not.
+rule_files: [recording-rules.yml, alert-rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: the hit rate fell
+    interval: 1m
+    input_series:
+      - series: warmfront_tokens_total{upstream="a", model="fell", kind="cache_read"}
+        values: 0+90000x240 21600000+10000x60
+      - series: warmfront_tokens_total{upstream="a", model="fell", kind="cache_write_5m"}
+        values: 0+10000x240 2400000+90000x60
+      - series: warmfront_tokens_total{upstream="a", model="quiet", kind="cache_read"}
+        values: 0+900x240 216000+100x60
+      - series: warmfront_tokens_total{upstream="a", model="quiet", kind="input"}
+        values: 0+100x240 24000+900x60
+      - series: warmfront_tokens_total{upstream="a", model="never-cached", kind="input"}
+        values: 0+90000x301
+    alert_rule_test:
+      - { eval_time: 240m, alertname: WarmfrontHitRateFell }
+      - eval_time: 300m
+        alertname: WarmfrontHitRateFell
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: fell }
+            exp_annotations:
+              summary: fell reads only 10% of its prompt tokens from the cache
+              description: Run `warmfront report --since 1h` for the dearest misses and their fixes.
+
+  - name: we cost more than direct, across a restart
+    interval: 1m
+    input_series:
+      - series: warmfront_cost_dollars_total{upstream="a", model="dearer"}
+        values: 0+0.11x60 0+0.11x60
+      - series: warmfront_direct_cost_dollars_total{upstream="a", model="dearer"}
+        values: 0+0.1x60 0+0.1x60
+      - series: warmfront_cost_dollars_total{upstream="a", model="within-error"}
+        values: 0+10.1x121
+      - series: warmfront_direct_cost_dollars_total{upstream="a", model="within-error"}
+        values: 0+10x121
+    alert_rule_test:
+      - { eval_time: 40m, alertname: WarmfrontCostsMoreThanDirect }
+      - eval_time: 100m
+        alertname: WarmfrontCostsMoreThanDirect
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: dearer }
+            exp_annotations:
+              summary: dearer has cost more through warmfront than directly over three hours
+              description: Find the workload with `warmfront report --since 3h`, and pin its tools or observe it.
+
+  - name: two replicas together come close to a limit
+    interval: 1m
+    input_series:
+      - series: warmfront_rate_limit_used_total{instance="1", upstream="a", model="m", resource="input_tokens"}
+        values: 0+450x30
+      - series: warmfront_rate_limit_used_total{instance="2", upstream="a", model="m", resource="input_tokens"}
+        values: 0+450x30
+      - series: warmfront_rate_limit_used_total{instance="1", upstream="a", model="m", resource="requests"}
+        values: 0+700x30
+      - series: warmfront_rate_limit{instance="1", upstream="a", model="m", resource="input_tokens"}
+        values: 1000+0x30
+      - series: warmfront_rate_limit{instance="2", upstream="a", model="m", resource="input_tokens"}
+        values: 1000+0x30
+      - series: warmfront_rate_limit{instance="1", upstream="a", model="m", resource="requests"}
+        values: 1000+0x30
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WarmfrontCloseToLimit
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: m, resource: input_tokens }
+            exp_annotations:
+              summary: m uses 90% of its limit on input_tokens
+              description: Run `warmfront plan`, and ask the provider for a higher limit or spread the load.
+
+  - name: the upstream's errors count, and the clients' do not
+    interval: 1m
+    input_series:
+      - { series: 'warmfront_requests_total{upstream="a", outcome="ok"}', values: 0+90x30 }
+      - { series: 'warmfront_requests_total{upstream="a", outcome="upstream_error"}', values: 0+10x30 }
+      - { series: 'warmfront_requests_total{upstream="b", outcome="rejected"}', values: 0+50x30 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WarmfrontUpstreamErrors
+        exp_alerts:
+          - exp_labels: { severity: critical, upstream: a }
+            exp_annotations:
+              summary: 10% of requests to a fail or are rate limited
+              description: Check the provider's status, and warmfront's log for connection and certificate errors.
+
+  - name: one replica is in trouble, and another had a blip
+    interval: 1m
+    input_series:
+      - { series: 'warmfront_store_up{instance="1"}', values: 1 0+0x9 }
+      - { series: 'warmfront_store_up{instance="2"}', values: 1+0x8 0 0 }
+      - { series: 'warmfront_ledger_rows_total{instance="1", result="lost"}', values: 0+1x10 }
+      - { series: 'warmfront_ledger_rows_total{instance="2", result="written"}', values: 0+1x10 }
+      - { series: 'warmfront_config_last_reload_successful{instance="1"}', values: 1 0+0x9 }
+      - { series: 'warmfront_config_last_reload_successful{instance="2"}', values: 1+0x8 0 0 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: WarmfrontStoreDown
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: "1" }
+            exp_annotations:
+              summary: 1 cannot reach its store
+              description: Restore Redis or free the state folder's disk. warmfront recovers by itself.
+      - eval_time: 10m
+        alertname: WarmfrontRecordsLost
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: "1", result: lost }
+            exp_annotations:
+              summary: 1 is losing ledger rows or audit lines
+              description: Free its disk. Requests and metrics are unharmed.
+      - eval_time: 10m
+        alertname: WarmfrontReloadRefused
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: "1" }
+            exp_annotations:
+              summary: 1 refused its new config, and would not start with it
+              description: Its log names the line and the fix. Correct it and send SIGHUP.

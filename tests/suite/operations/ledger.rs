@@ -1,0 +1,201 @@
+//! The ledger, and what `report` and `explain` make of it.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use warmfront::admin::Admin;
+use warmfront::ledger::report::period::timestamp;
+use warmfront::ledger::row::{Miss, Reason, Row, Treatment};
+use warmfront::time::Time;
+
+use super::traffic::{DAY, HOUR, MINUTE, call, offer, row, simulate};
+use super::{Desk, assert_near, days_ago};
+use crate::support::eventually;
+
+#[tokio::test]
+async fn any_range_sums_exactly_its_rows_whether_rolled_up_or_not() {
+    let (desk, start) = (Desk::new(), days_ago(6));
+    let [rolled, late] = [1, 2].map(|seed| simulate(seed, start, 4 * DAY, 300, 3));
+    desk.file(rolled.clone());
+    late.iter().for_each(|row| desk.admin.record(row.clone()));
+
+    let mut random = StdRng::seed_from_u64(3);
+    for longest in [90, 30 * 60, 96 * 60].repeat(4) {
+        let since = start + random.random_range(0..2 * 24 * 60) * MINUTE;
+        let until = since + random.random_range(1..longest) * MINUTE;
+        let inside: Vec<_> = rolled.iter().chain(&late).filter(|row| (since..until).contains(&row.at.0)).collect();
+        let dollars: f64 = inside.iter().filter_map(|row| row.dollars).sum();
+
+        let query = format!("since={}&until={}", timestamp(Time(since)), timestamp(Time(until)));
+        let report = desk.get_json(&format!("/report.json?{query}")).await;
+        assert_eq!(report["totals"]["requests"], inside.len());
+        assert_near(&report["totals"]["dollars"], dollars, 1e-9);
+        let steps = report["timeline"]["steps"].as_array().unwrap();
+        assert_near(&steps.iter().filter_map(|step| step["dollars"].as_f64()).sum::<f64>().into(), dollars, 1e-9);
+        let plan = desk.get_json(&format!("/plan.json?{query}")).await;
+        assert_near(&plan["models"][0]["dollars"].as_f64().unwrap_or_default().into(), dollars, 1e-9);
+    }
+}
+
+#[test]
+fn folders_add_up_and_two_processes_on_one_folder_count_each_row_once() {
+    let (one, other, now) = (Desk::new(), Desk::new(), Time::now().0);
+    let overlapping = Admin::open(&one.config).unwrap();
+    let far = row(now, [1, 0, 0, 1]);
+    let id = far.id.clone();
+    other.file([far]);
+    for _ in 0..3 {
+        overlapping.record(row(now, [1, 0, 0, 1]));
+        one.file([row(now, [1, 0, 0, 1])]);
+        overlapping.flush();
+    }
+    assert_eq!(one.json(&["report", "--state", other.state(), "--state", one.state()])["totals"]["requests"], 7);
+    assert_eq!(one.json(&["explain", &id, "--state", other.state()])["id"], id);
+    let absent = one.run(&["explain", &id]);
+    assert!(!absent.status.success() && String::from_utf8_lossy(&absent.stderr).contains("another replica"));
+}
+
+#[test]
+fn the_report_owns_up_to_losses_and_tells_estimates_from_measurements() {
+    let (desk, now) = (Desk::new(), Time::now().0);
+    let treated = |treatment, dollars, direct| Row {
+        treatment,
+        opens: treatment != Treatment::KeepWarm,
+        dollars: Some(dollars),
+        direct_dollars: direct,
+        ..row(now, [9, 0, 0, 1])
+    };
+    desk.file([
+        treated(Treatment::Optimized, 3.0, Some(2.0)),
+        treated(Treatment::Holdout, 2.0, Some(2.0)),
+        treated(Treatment::LeftAlone, 1.0, Some(1.0)),
+        treated(Treatment::KeepWarm, 0.25, None),
+        Row { optimized_dollars: Some(1.0), ..treated(Treatment::Observed, 4.0, Some(4.0)) },
+    ]);
+    assert_eq!(desk.json(&["report"])["totals"]["saved_dollars"], -1.25);
+    let text = desk.text(&["report"]);
+    for finding in [
+        "an estimated $1.25 more than going direct",
+        "would save an estimated $3.00 (75%)",
+        "$3.00 optimized and $2.00 held out",
+        "too few to rely on",
+        "1 workload left alone",
+        "Keep-warm spent $0.25",
+    ] {
+        assert!(text.contains(finding), "{finding} is not in:\n{text}");
+    }
+}
+
+#[test]
+fn a_miss_comes_with_its_place_its_price_and_a_fix() {
+    let desk = Desk::new();
+    let miss =
+        Miss { reason: Reason::SystemChanged, place: "system.1".into(), volatile: true, tokens: 9, dollars: Some(0.5) };
+    let missed = |agent: u8| Row {
+        agent: warmfront::digest::Digest([agent; 16]),
+        miss: Some(miss.clone()),
+        ..row(Time::now().0, [0, 0, 9, 1])
+    };
+    desk.file((0..4).map(missed));
+    let dearest = &desk.json(&["report"])["misses"][0];
+    assert_eq!(dearest["loss"]["dollars"], 2.0, "a prompt that keeps changing is one fault");
+    let text = desk.text(&["explain", dearest["example"].as_str().unwrap()]);
+    assert!(
+        ["system_changed", "system.1", "$0.50", "every request", "Move that"].iter().all(|part| text.contains(part)),
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn the_catalog_keeps_versions_uses_and_owners_and_flags_a_broken_contract() {
+    let (desk, start) = (Desk::with("[tools.owners]\n\"crm__*\" = \"sales\"", |_| {}), days_ago(2));
+    let schema = |required: &str| format!(r#"{{"type":"object","properties":{{"id":{{}}}},"required":[{required}]}}"#);
+    let used = |at, tenant: &str, required| {
+        let tools = offer(&[("crm__get_contact", &schema(required)), ("bad name!", &schema(""))]);
+        let calls = vec![call(&tools.tools[0])];
+        Row { tenant: tenant.into(), opens: true, calls, offer: Some(tools), ..row(at, [9, 0, 0, 1]) }
+    };
+    desk.file([used(start, "acme", ""), used(start + HOUR, "acme", ""), used(start + 2 * HOUR, "acme", "\"id\"")]);
+    desk.file([used(start + 3 * HOUR, "globex", "\"id\"")]);
+
+    let report = desk.json(&["report"]);
+    let tool = &report["catalog"]["tools"][0];
+    assert_eq!([&tool["name"], &tool["tenant"], &tool["owner"]], ["crm__get_contact", "acme", "sales"]);
+    assert_eq!(tool["versions"][0]["first_used"], json!(timestamp(Time(start))));
+    assert_eq!(tool["versions"][0]["last_used"], json!(timestamp(Time(start + HOUR))));
+    assert!(tool["versions"][1]["breaks"][0].as_str().unwrap().contains("required"), "{tool}");
+    assert_eq!(report["catalog"]["incompatible_count"], 1, "tenants do not share names");
+    let offered = &report["workloads"][0]["tools"];
+    assert_eq!(
+        [&offered[0]["calls"], &offered[0]["resident"], &offered[1]["resident"]],
+        [&json!(3), &json!(true), &json!(false)]
+    );
+    eventually("the catalog's gauges", async || {
+        let metrics = desk.metrics().await;
+        let errors = metrics.sum("tool_lint_findings", &[("severity", "error")]);
+        (metrics.sum("tool_incompatible_versions", &[]) == 1.0 && errors == 2.0).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_audit_log_is_private_and_survives_rotation() {
+    let desk = Desk::with("[gate]\naudit_log = \"audit.jsonl\"", |_| {});
+    let (path, tools) = (desk.folder.path().join("audit.jsonl"), offer(&[("lookup", "{}")]));
+    for _ in 0..2 {
+        let row = Row { calls: vec![call(&tools.tools[0])], ..row(Time::now().0, [1, 0, 0, 1]) };
+        let expected = json!({
+            "time": timestamp(row.at), "request_id": row.id, "tenant": "acme", "tool": "lookup",
+            "schema_version": tools.tools[0].identity.short(), "call_id": "toolu_1", "decision": "valid",
+        });
+        desk.file([row]);
+        assert_eq!(serde_json::from_slice::<Value>(&fs::read(&path).unwrap()).unwrap(), expected);
+        for file in ["audit.jsonl", "ledger.db", "ledger.db-wal"] {
+            assert_eq!(fs::metadata(desk.folder.path().join(file)).unwrap().permissions().mode() & 0o777, 0o600);
+        }
+        fs::remove_file(&path).unwrap();
+    }
+    assert_eq!(desk.metrics().await.sum("audit_lines_total", &[("result", "written")]), 2.0);
+}
+
+#[test]
+fn rows_past_the_retention_time_go_and_later_ones_still_count() {
+    let desk = Desk::with("", |config| config.ledger.retention = Duration::from_hours(48));
+    let old = Row { offer: Some(offer(&[("lookup", "{}")])), ..row(days_ago(4), [1, 0, 0, 1]) };
+    let id = old.id.clone();
+    desk.file([old]).file([row(Time::now().0, [1, 0, 0, 1])]);
+    let report = desk.json(&["report"]);
+    assert_eq!([&report["totals"]["requests"], &report["catalog"]["tool_count"]], [1, 0]);
+    assert!(!desk.run(&["explain", &id]).status.success());
+}
+
+#[test]
+fn a_damaged_or_newer_ledger_is_kept_aside_and_a_new_one_begun() {
+    let damage: [fn(&std::path::Path); 2] = [
+        |path| fs::write(path, "not a database".repeat(100)).unwrap(),
+        |path| rusqlite::Connection::open(path).unwrap().pragma_update(None, "user_version", 99).unwrap(),
+    ];
+    for damage in damage {
+        let desk = Desk::with("", |config| damage(&config.state.join("ledger.db")));
+        assert_eq!(desk.file([row(Time::now().0, [1, 0, 0, 1])]).json(&["report"])["totals"]["requests"], 1);
+        let mut names = fs::read_dir(desk.state()).unwrap().map(|entry| entry.unwrap().file_name());
+        assert!(names.any(|name| name.to_string_lossy().starts_with("ledger.db.unusable-")));
+    }
+}
+
+#[tokio::test]
+async fn a_ledger_that_cannot_be_written_loses_only_rows_counts_them_and_recovers() {
+    let desk = Desk::with("", |config| fs::create_dir(config.state.join("ledger.db")).unwrap());
+    let metrics = desk.file([row(Time::now().0, [1, 0, 0, 1])]).metrics().await;
+    assert_eq!([metrics.sum("ledger_rows_total", &[("result", "lost")]), metrics.sum("ledger_up", &[])], [1.0, 0.0]);
+    assert!(metrics.sum("cost_dollars_total", &[]) > 0.0);
+
+    fs::remove_dir(desk.folder.path().join("ledger.db")).unwrap();
+    let metrics = desk.file([row(Time::now().0, [1, 0, 0, 1])]).metrics().await;
+    assert_eq!([metrics.sum("ledger_rows_total", &[("result", "written")]), metrics.sum("ledger_up", &[])], [1.0, 1.0]);
+    assert!(desk.get("/", &[]).await.1.contains("The ledger lost rows"));
+}
