@@ -31,7 +31,7 @@ pub struct Tool {
 pub struct Version {
     pub version: String,
     pub first_offered: Timestamp,
-    /// To within an hour.
+    /// To within a day.
     pub last_offered: Timestamp,
     pub first_used: Option<Timestamp>,
     pub last_used: Option<Timestamp>,

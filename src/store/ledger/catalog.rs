@@ -11,7 +11,7 @@ use super::{Error, Ledger, millis};
 use crate::digest::Digest;
 use crate::ledger::report::catalog::{Catalog, Review, Version};
 use crate::ledger::report::entry::Id;
-use crate::ledger::report::period::{HOUR, minute_of, timestamp};
+use crate::ledger::report::period::{DAY, minute_of, start_of, timestamp};
 use crate::ledger::row::{Offer, Row};
 use crate::time::Time;
 
@@ -32,9 +32,9 @@ impl Ledger {
         let transaction = self.begin()?;
         let mut uses = HashMap::<i64, (Time, Time)>::default();
         for row in rows {
-            // An hour is fine enough for retention, and spares a write for each tool of each conversation.
-            let hour = minute_of(row.at) / HOUR;
-            let mut is_due = |digest| noted.insert(key(&row.tenant, digest), hour).is_none_or(|last| last < hour);
+            // A day is fine enough for retention, and spares a write for each tool of each conversation.
+            let day = minute_of(row.at) / DAY;
+            let mut is_due = |digest| noted.insert(key(&row.tenant, digest), day).is_none_or(|last| last < day);
             if let Some(offer) = row.offer.as_ref().filter(|offer| is_due(offer.id)) {
                 store_offer(&transaction, offer, row.at)?;
                 for tool in offer.tools.iter().filter(|tool| is_due(tool.identity)) {
@@ -103,14 +103,14 @@ impl Ledger {
         Ok(transaction.commit()?)
     }
 
-    /// Forgets what was last seen before `cutoff`, and the stalest of what is beyond the bounds.
+    /// Forgets what was last noted a day before `cutoff`, and the stalest of what is beyond the bounds.
     pub fn prune_catalog(&mut self, cutoff: Time) -> Result<(), Error> {
         let transaction = self.begin()?;
         let mut deleted = 0;
         for (table, seen, most) in [("offers", "last_offered", MOST_OFFERS), ("tools", LAST_SEEN, MOST_VERSIONS)] {
             let beyond = format!("SELECT rowid FROM {table} ORDER BY {seen} DESC LIMIT -1 OFFSET {most}");
             let delete = format!("DELETE FROM {table} WHERE {seen} < ? OR rowid IN ({beyond})");
-            deleted += transaction.execute(&delete, [millis(cutoff)])?;
+            deleted += transaction.execute(&delete, [millis(cutoff) - millis(start_of(DAY))])?;
         }
         if deleted > 0 {
             transaction.execute("DELETE FROM definitions WHERE key NOT IN (SELECT key FROM tools)", [])?;

@@ -54,7 +54,7 @@ impl Error {
 /// The writing end.
 pub struct Ledger {
     connection: Connection,
-    /// The hour in which each offer and tool was last written to the catalog.
+    /// The day on which each offer and tool was last written to the catalog.
     noted: foldhash::HashMap<i64, u32>,
 }
 

@@ -9,7 +9,7 @@ use postcard::{from_bytes, to_stdvec};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
 use super::catalog::{self, StoredOffer};
-use super::rollup::each_waiting;
+use super::rollup::{each_waiting, stored_summary};
 use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMAT, blob, format_of, millis};
 use crate::ledger::capacity::load::{Load, Loads};
 use crate::ledger::capacity::{Growth, Plan, Sweep};
@@ -92,7 +92,7 @@ impl Ledgers {
         let mut timeline = Timeline::new(start_of(range.start)..start_of(range.end), 60);
         self.each(|connection| {
             each_period(connection, "totals", range, (timeline.step_seconds / 60) as Minute, |start, bytes| {
-                timeline.add(start_of(start), from_bytes(bytes)?);
+                timeline.add(start_of(start), from_bytes(bytes.unwrap_or_default())?);
                 Ok(())
             })?;
             each_waiting_in(connection, range, |entry| timeline.add(entry.at, Totals::of(entry)))
@@ -160,8 +160,8 @@ fn snapshot(path: &Path) -> Result<Connection, Error> {
 }
 
 fn add_summaries(connection: &Connection, range: &Range<Minute>, summary: &mut Summary) -> Result<(), Error> {
-    each_period(connection, "summary", range, DAY, |_, bytes| {
-        summary.merge(from_bytes(bytes)?);
+    each_period(connection, "summary", range, DAY, |start, bytes| {
+        summary.merge(stored_summary(connection, start, bytes)?);
         summary.trim(4);
         Ok(())
     })
@@ -173,14 +173,14 @@ fn each_period(
     column: &str,
     range: &Range<Minute>,
     longest: Minute,
-    mut visit: impl FnMut(Minute, &[u8]) -> Result<(), Error>,
+    mut visit: impl FnMut(Minute, Option<&[u8]>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let query = format!("SELECT start, {column} FROM summaries WHERE span = ? AND start >= ? AND start < ?");
     let mut select = connection.prepare(&query)?;
     for (span, piece) in cover(range.clone(), longest) {
         let mut rows = select.query([span, piece.start, piece.end])?;
         while let Some(row) = rows.next()? {
-            visit(row.get(0)?, blob(row, 1)?)?;
+            visit(row.get(0)?, row.get_ref(1)?.as_blob_or_null().map_err(rusqlite::Error::from)?)?;
         }
     }
     Ok(())

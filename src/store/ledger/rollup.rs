@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use postcard::{from_bytes, to_stdvec};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Error, Ledger, blob, note, set_note};
+use super::{Error, Ledger, blob, millis, note, set_note};
 use crate::ledger::capacity::load::Loads;
 use crate::ledger::report::entry::Entry;
-use crate::ledger::report::period::{Minute, SPANS, minute_of};
+use crate::ledger::report::period::{Minute, SPANS, minute_of, start_of};
 use crate::ledger::report::summary::Summary;
 
 impl Ledger {
@@ -46,7 +46,7 @@ impl Ledger {
             }
             for (start, summary) in &mut longer {
                 summary.trim(4);
-                add_to_stored(&transaction, span, *start, summary.clone())?;
+                add_to_stored(&transaction, span, *start, summary)?;
             }
             periods = longer;
         }
@@ -78,15 +78,42 @@ pub(super) fn each_waiting(
     Ok(last)
 }
 
-fn add_to_stored(connection: &Connection, span: Minute, start: Minute, mut summary: Summary) -> Result<(), Error> {
-    let mut select = connection.prepare_cached("SELECT summary FROM summaries WHERE span = ? AND start = ?")?;
-    if let Some(stored) = select.query_row([span, start], |row| blob(row, 0).map(from_bytes)).optional()? {
-        summary.merge(stored?);
+/// The summary of a stored period, which for a quiet minute is made from the rows that have been rolled up.
+pub(super) fn stored_summary(connection: &Connection, start: Minute, stored: Option<&[u8]>) -> Result<Summary, Error> {
+    if let Some(bytes) = stored {
+        return Ok(from_bytes(bytes)?);
     }
-    summary.trim(1);
+    let mut select =
+        connection.prepare_cached("SELECT entry FROM requests WHERE at >= ? AND at < ? AND +sequence <= ?")?;
+    let mut rows = select.query([millis(start_of(start)), millis(start_of(start + 1)), mark(connection)?])?;
+    let mut summary = Summary::default();
+    while let Some(row) = rows.next()? {
+        summary.add(&from_bytes(blob(row, 0)?)?);
+    }
+    Ok(summary)
+}
+
+fn add_to_stored(connection: &Connection, span: Minute, start: Minute, more: &Summary) -> Result<(), Error> {
+    let mut select = connection.prepare_cached("SELECT totals, summary FROM summaries WHERE span = ? AND start = ?")?;
+    let stored: Option<(Vec<u8>, Option<Vec<u8>>)> =
+        select.query_row([span, start], |row| row.try_into()).optional()?;
+    let mut totals = more.totals;
+    if let Some((stored, _)) = &stored {
+        totals += from_bytes(stored)?;
+    }
+    let mut whole = None;
+    if span > 1 || totals.requests >= QUIET_REQUESTS {
+        let mut summary = more.clone();
+        if let Some((_, stored)) = &stored {
+            summary.merge(stored_summary(connection, start, stored.as_deref())?);
+        }
+        summary.trim(1);
+        whole = Some(to_stdvec(&summary)?);
+    }
     let mut replace = connection.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?)")?;
-    replace.execute(params![span, start, to_stdvec(&summary.totals)?, to_stdvec(&summary)?])?;
+    replace.execute(params![span, start, to_stdvec(&totals)?, whole])?;
     Ok(())
 }
 
+const QUIET_REQUESTS: u64 = 500;
 const MARK: &str = "rolled_up";

@@ -17,7 +17,8 @@ CREATE TABLE requests (
 -- An id begins with its time, so this finds a request too.
 CREATE INDEX requests_by_time ON requests (at);
 
-CREATE TABLE summaries (span INTEGER, start INTEGER, totals BLOB NOT NULL, summary BLOB NOT NULL, UNIQUE (span, start));
+-- A quiet minute has only its totals, as its summary would be larger than its rows.
+CREATE TABLE summaries (span INTEGER, start INTEGER, totals BLOB NOT NULL, summary BLOB, UNIQUE (span, start));
 
 -- A minute may have several of these, as a request is recorded when it ends.
 CREATE TABLE loads (minute INTEGER NOT NULL, loads BLOB NOT NULL);

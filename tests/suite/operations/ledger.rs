@@ -42,6 +42,15 @@ async fn any_range_sums_exactly_its_rows_whether_rolled_up_or_not() {
 }
 
 #[test]
+fn a_minute_that_grows_from_quiet_to_busy_keeps_every_row() {
+    let (desk, at) = (Desk::new(), days_ago(1) + MINUTE);
+    for batch in 1..=3 {
+        let report = desk.file((0..300).map(|_| row(at, [1, 0, 0, 1]))).json(&["report"]);
+        assert_eq!([&report["totals"]["requests"], &report["workloads"][0]["totals"]["requests"]], [300 * batch; 2]);
+    }
+}
+
+#[test]
 fn folders_add_up_and_two_processes_on_one_folder_count_each_row_once() {
     let (one, other, now) = (Desk::new(), Desk::new(), Time::now().0);
     let overlapping = Admin::open(&one.config).unwrap();

@@ -1,0 +1,118 @@
+"""The proxy between made-up agents and simulated providers, all on loopback."""
+
+import json
+import re
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+TOKEN = "a-token-for-this-check"
+SCRIPT = "<script>document.title='ran'</script>"
+CLAUDE = "claude-sonnet-5-5"
+
+Json = dict[str, Any]
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Rig:
+    def __init__(self, stack: ExitStack, folder: Path, warmfront: Path, simulator: Path) -> None:
+        self.stack, self.folder = stack, folder
+        self.provider = announced(self.spawn([simulator]), "listening on")
+        local = announced(self.spawn([simulator, "--compatible"]), "listening on")
+        self.admin = f"127.0.0.1:{free_port()}"
+        config = folder / "warmfront.toml"
+        config.write_text(f"""
+            tenant_header = "x-tenant"
+            tools = {{ deferred = ["crm__*"], preload = false }}
+            server.admin_token = "{TOKEN}"
+            upstreams.anthropic = {{ kind = "anthropic", url = "{self.provider}" }}
+            upstreams.openai = {{ kind = "openai", url = "{self.provider}" }}
+            upstreams.local = {{ kind = "compatible", url = "{local}", prefix = "/local" }}
+        """)
+        self.command: list[str | Path] = [warmfront, "--config", config, "--state", folder / "state"]
+        self.command += ["--listen", "127.0.0.1:0", "--admin", self.admin]
+        self.conversations = 0
+        self.start()
+
+    def start(self) -> None:
+        self.proxy = self.spawn(self.command)
+        self.url = announced(self.proxy, "listening on")
+
+    def restart(self) -> None:
+        self.proxy.terminate()
+        self.proxy.wait(30)
+        self.start()
+
+    def spawn(self, command: list[str | Path]) -> "subprocess.Popen[str]":
+        process = self.stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        self.stack.callback(process.kill)
+        return process
+
+    def metrics(self) -> str:
+        return fetch(f"http://{self.admin}/metrics", headers={"authorization": f"Bearer {TOKEN}"})
+
+    def send_traffic(self) -> None:
+        """One conversation of each kind that some panel shows."""
+        self.converse("support", "Help the customer. " * 400)
+        self.converse("support", f"It is {time.time()}. " + "Plan the day. " * 400)
+        self.converse("trial", "Help the customer. " * 400, {"x-warmfront-mode": "observe"})
+        question = [{"role": "user", "content": "Say hello. " * 600}]
+        self.post("/v1/responses", "support", {"model": "gpt-5.5", "input": question})
+        self.post("/v1/chat/completions", "support", {"model": "gpt-5.5", "messages": question})
+        tools = [{"type": "function", "function": {"name": SCRIPT, "parameters": {"type": "object"}}}]
+        self.post("/local/v1/chat/completions", SCRIPT, {"model": SCRIPT, "messages": question, "tools": tools})
+
+    def converse(self, tenant: str, system: str, headers: dict[str, str] | None = None) -> None:
+        self.conversations += 1
+        schema = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+        names = ["read_file", *(f"crm__find_{number}" for number in range(20))]
+        tools = [{"name": name, "description": "Finds records. " * 30, "input_schema": schema} for name in names]
+        task = f'Task {self.conversations}.\nCALL crm__find_{self.conversations % 5} {{"query":"a"}}'
+        messages: list[Json] = [{"role": "user", "content": task}]
+        body = {"model": CLAUDE, "max_tokens": 500, "system": system, "tools": tools, "messages": messages}
+        reply = self.post("/v1/messages", tenant, body, headers)["content"]
+        call = next(block for block in reply if block["type"] == "tool_use")
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": "found"}
+        messages += [{"role": "assistant", "content": reply}, {"role": "user", "content": [result]}]
+        self.post("/v1/messages", tenant, body, headers)
+
+    def post(self, path: str, tenant: str, body: Json, headers: dict[str, str] | None = None) -> Json:
+        key = {"x-api-key": "made-up", "anthropic-version": "2023-06-01"} if path == "/v1/messages" else {}
+        sent = (key or {"authorization": "Bearer made-up"}) | {"content-type": "application/json", "x-tenant": tenant}
+        reply: Json = json.loads(fetch(self.url + path, json.dumps(body), sent | (headers or {})))
+        return reply
+
+
+def fetch(url: str, body: str | None = None, headers: dict[str, str] | None = None) -> str:
+    with DIRECT.open(urllib.request.Request(url, body.encode() if body else None, headers or {}), timeout=30) as reply:
+        text: str = reply.read().decode()
+        return text
+
+
+def announced(process: "subprocess.Popen[str]", label: str) -> str:
+    for line in process.stdout or []:
+        if found := re.search(rf"{label} (http://\S+)", line):
+            return found[1]
+    raise SystemExit(f"{process.args!r} did not start")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def wait_for(what: str, holds: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 60
+    while not holds():
+        require(time.monotonic() < deadline, f"gave up waiting for {what}")
+        time.sleep(0.1)
+
+
+def require(condition: object, failure: str) -> None:
+    if not condition:
+        raise SystemExit(f"FAILED: {failure}")
