@@ -29,6 +29,18 @@ impl Digest {
         Self(XxHash3_128::oneshot([self.0, next.0].as_flattened()).to_le_bytes())
     }
 
+    /// Ties a digest to a name, such as a key or a role.
+    #[must_use]
+    pub fn named(self, name: impl AsRef<[u8]>) -> Self {
+        self.then(Self(XxHash3_128::oneshot(name.as_ref()).to_le_bytes()))
+    }
+
+    /// Adds a member to the digest of a set, in which order does not count.
+    #[must_use]
+    pub fn plus(self, member: Self) -> Self {
+        Self(u128::from_le_bytes(self.0).wrapping_add(u128::from_le_bytes(member.0)).to_le_bytes())
+    }
+
     /// Twelve hex digits, for people.
     pub fn short(self) -> String {
         format!("{:012x}", u128::from_be_bytes(self.0) >> 80)

@@ -3,6 +3,7 @@
 pub mod audit;
 mod behind;
 mod folder;
+pub mod front;
 pub mod ledger;
 mod redis;
 mod sqlite;

@@ -1,0 +1,176 @@
+//! Tools that change in mid-conversation: what the model must be told, so that the prefix can stay.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::entry::Notice;
+use super::plan::Plan;
+use super::view::{Change, Presence, View};
+use super::wording;
+use crate::catalog::{can_be_listed, names};
+use crate::ledger::model::Features;
+use crate::wire::ToolChange;
+use crate::wire::outline::{Kind, Message, Role};
+use crate::wire::tools::{Class, Tool};
+
+/// How the offered tools differ from those that the model knows of.
+#[derive(Default)]
+pub struct Differences<'a> {
+    pub added: Vec<&'a Tool>,
+    redefined: Vec<&'a Tool>,
+    returned: Vec<&'a Arc<str>>,
+    gone: Vec<&'a Arc<str>>,
+}
+
+/// The change cannot be made at the end of the prompt, so it goes upstream as it would have directly.
+pub struct NeedsNewPlan;
+
+impl<'a> Differences<'a> {
+    pub fn find(context: &'a Context, plan: &'a Plan, view: &'a View) -> Self {
+        let (catalog, mut found) = (&context.catalog, Self::default());
+        let is_current = |(name, known): (&Arc<str>, &super::view::Known)| {
+            known.presence == Presence::Available
+                && catalog.get(name).is_some_and(|tool| known.shown.is_none_or(|shown| shown == tool.identity))
+        };
+        if catalog.id == plan.catalog && view.iter().all(is_current) {
+            return found;
+        }
+        let presence = |name: &str| view.get(name).map(|known| known.presence);
+        for tool in &catalog.tools {
+            let seen = view.shown(&tool.name).or(plan.resident(&tool.name).map(|resident| resident.identity));
+            match (seen, presence(&tool.name)) {
+                (Some(seen), _) if seen != tool.identity => found.redefined.push(tool),
+                (_, Some(Presence::Withdrawn | Presence::Removed)) => found.returned.push(&tool.name),
+                (None, None) if tool.class != Class::Deferred && !plan.defers(&tool.name) => found.added.push(tool),
+                _ => {}
+            }
+        }
+        let planned =
+            plan.resident.iter().map(|tool| &tool.name).chain(&plan.deferred).filter(|name| presence(name).is_none());
+        let told = view.iter().filter(|(_, known)| known.presence == Presence::Available).map(|(name, _)| name);
+        found.gone.extend(planned.chain(told).filter(|name| catalog.get(name).is_none()));
+        found
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.redefined.is_empty() && self.returned.is_empty() && self.gone.is_empty()
+    }
+
+    /// What cannot be said now and can wait, waits: a withdrawn tool's call is refused either way.
+    pub fn announce(
+        &self,
+        context: &Context,
+        plan: &Plan,
+        view: &View,
+        can_speak: bool,
+    ) -> Result<Vec<Notice>, NeedsNewPlan> {
+        let (api, catalog, loader) = (context.request.api, &context.catalog, plan.loader.as_ref());
+        let (dialect, emulates) = (api.dialect(), plan.dispatcher().is_some());
+        // A thread must keep its betas, and a server that only imitates an API knows none of them.
+        let in_thread = context.is_continuation() && api.words().holds_tools;
+        let features = if in_thread || emulates { Features::NONE } else { context.model.features };
+        let is_function =
+            |tool: &Tool| tool.class == Class::Function && loader.is_none_or(|loader| !loader.is_ours(&tool.name));
+        let mut changed = self.added.iter().chain(&self.redefined).copied();
+        let mut was_resident = self
+            .gone
+            .iter()
+            .copied()
+            .chain(self.redefined.iter().map(|tool| &tool.name))
+            .filter_map(|name| plan.resident(name));
+        let lost_its_kind = was_resident.any(|tool| tool.class != Class::Function) || !changed.all(is_function);
+        if !in_thread && !self.is_empty() && (plan.follows || lost_its_kind) {
+            return Err(NeedsNewPlan);
+        }
+        let can_wait = |tool: &&Tool| loader.is_some() && can_be_listed(tool) && !(emulates && tool.strict);
+        let (listed, mut defined): (Vec<&Tool>, Vec<&Tool>) = self.added.iter().copied().partition(can_wait);
+        defined.extend(&self.redefined);
+        let defines = || {
+            defined.iter().map(|tool| Change::Defined { name: tool.name.clone(), identity: tool.identity }).collect()
+        };
+        let say = |text: String, changes| Notice { message: dialect.notice(&text), needs: Features::NONE, changes };
+        let act = |change: ToolChange<'_>, changes| {
+            dialect.change_tools(change, features).map(|(message, needs)| Notice { message, needs, changes })
+        };
+        let (mut words, mut acts) = (Vec::new(), Vec::new());
+        if !defined.is_empty() && !in_thread {
+            let resident = defined.iter().any(|tool| plan.resident(&tool.name).is_some());
+            let jsons: Vec<_> = defined.iter().map(|tool| &tool.json).collect();
+            // Many definitions at once are better deferred, and with no tool before them they cost a miss anyway.
+            let fits = can_speak && (loader.is_some() || (!plan.resident.is_empty() && defined.len() <= MOST_DEFINED));
+            if fits && emulates && !resident && defined.iter().all(can_wait) {
+                words.push(say(wording::redefined(&super::loader::definitions(api, &defined)), defines()));
+            } else {
+                let replaces = !resident || api.words().holds_tools;
+                acts.push(act(ToolChange::Define(&jsons), defines()).filter(|_| fits && replaces).ok_or(NeedsNewPlan)?);
+            }
+        }
+        if !can_speak {
+            return Ok(Vec::new());
+        }
+        let mark = |names: &[&str], presence| {
+            names.iter().map(|name| Change::Presence((*name).into(), presence)).collect::<Vec<_>>()
+        };
+        if let Some(loader) = loader.filter(|_| !listed.is_empty()) {
+            let text = match loader.search.as_ref().filter(|_| listed.len() > MOST_NAMED) {
+                Some(search) => wording::added_many(search, listed.len()),
+                None => wording::added(&loader.load, &names::describe(api, listed.iter().copied())),
+            };
+            words.push(say(
+                text,
+                listed.iter().map(|tool| Change::Presence(tool.name.clone(), Presence::Available)).collect(),
+            ));
+        }
+        let was_removed = |name: &&str| view.get(name).is_some_and(|known| known.presence == Presence::Removed);
+        let (removed, withdrawn): (Vec<&str>, Vec<&str>) =
+            self.returned.iter().map(|name| &***name).partition(was_removed);
+        acts.extend(
+            act(ToolChange::Return(&removed), mark(&removed, Presence::Available)).filter(|_| !removed.is_empty()),
+        );
+        words.extend((!withdrawn.is_empty()).then(|| {
+            say(wording::returned(&names::list(withdrawn.iter().copied())), mark(&withdrawn, Presence::Available))
+        }));
+        // A tool that was given by value is in no list that a later return could point to.
+        let removes = dialect.change_tools(ToolChange::Remove(&[]), features).is_some();
+        let is_declared = |name: &&str| {
+            view.get(name).map_or(plan.resident(name).is_some(), |known| {
+                !known.inline && (known.declared.is_some() || plan.resident(name).is_some())
+            })
+        };
+        let (removed, withdrawn): (Vec<&str>, Vec<&str>) =
+            self.gone.iter().map(|name| &***name).partition(|name| removes && is_declared(name));
+        acts.extend(
+            act(ToolChange::Remove(&removed), mark(&removed, Presence::Removed)).filter(|_| !removed.is_empty()),
+        );
+        if !withdrawn.is_empty() {
+            let offered = catalog.tools.iter().map(|tool| &*tool.name);
+            let text = if catalog.tools.len() < withdrawn.len() {
+                wording::only(&names::list(offered))
+            } else {
+                wording::withdrawn(&names::list(withdrawn.iter().copied()))
+            };
+            words.push(say(text, mark(&withdrawn, Presence::Withdrawn)));
+        }
+        // A system message may be followed only by the model's turn.
+        words.extend(acts);
+        Ok(words)
+    }
+}
+
+/// Whether anything may follow the last message. After a pending server tool, a paused turn or a system message,
+/// the provider would answer 400.
+pub fn ends_in_ordinary_turn(messages: &[Message], pending_on_server: bool) -> bool {
+    let last_turn = messages
+        .iter()
+        .rev()
+        .skip_while(|message| message.role() != Role::Assistant)
+        .take_while(|message| message.role() == Role::Assistant);
+    let parts = || last_turn.clone().flat_map(Message::parts);
+    let is_answered = |id| parts().any(|part| part.kind == Kind::ServerResult && part.id == id);
+    !pending_on_server
+        && messages.last().is_some_and(|last| matches!(last.role(), Role::User | Role::Tool))
+        && parts().filter(|part| part.kind == Kind::ServerCall).all(|call| is_answered(call.id))
+}
+
+const MOST_DEFINED: usize = 16;
+const MOST_NAMED: usize = 1000;

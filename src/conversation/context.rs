@@ -1,0 +1,159 @@
+//! All that is known about a request before it is sent.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::entry::Held;
+use super::plan::Plan;
+use super::recognise::{History, Keys};
+use super::shelf::Shelf;
+use crate::catalog::Catalog;
+use crate::catalog::check::Checker;
+use crate::config::{Config, GateMode, Policy, Upstream, UpstreamKind};
+use crate::digest::Digest;
+use crate::ledger::account::Books;
+use crate::ledger::model::Model;
+use crate::planner::layout::Planner;
+use crate::planner::rates::Rates;
+use crate::planner::statistics::Statistics;
+use crate::time::Time;
+use crate::wire::Api;
+use crate::wire::endpoint::Purpose;
+use crate::wire::request::Request;
+use crate::wire::tools::Toolset;
+
+/// What the core remembers in one process. All of it can be lost.
+#[derive(Default)]
+pub struct Memory {
+    pub shelf: Shelf,
+    pub books: Books,
+    pub checker: Checker,
+}
+
+/// Who asks, of whom, and under which settings.
+#[derive(Clone)]
+pub struct Caller {
+    pub config: Arc<Config>,
+    pub upstream: Arc<Upstream>,
+    pub tenant: Digest,
+    pub tenant_name: Arc<str>,
+    /// The provider's account, which may be another than the tenant's usual one. Caches are not shared across them.
+    pub account: Digest,
+    /// Whether a header asks us only to observe.
+    pub observes: bool,
+    pub allows_markers: bool,
+    /// Whether the credential is a consumer's login.
+    pub subscription: bool,
+    /// Whether a signature covers the body, so that no byte of it can change.
+    pub signed: bool,
+    pub now: Time,
+    pub random: Digest,
+}
+
+pub struct Context {
+    pub caller: Caller,
+    pub purpose: Purpose,
+    pub request: Request,
+    pub model: Arc<Model>,
+    pub history: History,
+    pub plan: Option<Arc<Plan>>,
+    /// The client's tools, from this request or from the first of its thread. `None` for a thread that we do not know.
+    pub toolset: Option<Arc<Toolset>>,
+    /// Those of them that the policy allows, where it hides any.
+    pub allowed: Option<Arc<Toolset>>,
+    /// The tools that may be called.
+    pub catalog: Arc<Catalog>,
+    pub statistics: Arc<RwLock<Statistics>>,
+    pub store_is_up: bool,
+    pub memory: Arc<Memory>,
+}
+
+impl Caller {
+    pub fn keys(&self, api: Api) -> Keys {
+        Keys::new(api, self.tenant, self.upstream.kind != UpstreamKind::Compatible)
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        self.config.policies.iter().find(|policy| policy.tenants.is_match(&*self.tenant_name))
+    }
+
+    pub fn allows(&self, tool: &str) -> bool {
+        self.policy().is_none_or(|policy| policy.allow.is_match(tool) && !policy.deny.is_match(tool))
+    }
+
+    /// `None` if the policy hides none of them.
+    pub fn filter(&self, toolset: &Toolset) -> Option<Arc<Toolset>> {
+        let hides = self.policy().is_some() && !toolset.tools.iter().all(|tool| self.allows(&tool.name));
+        hides.then(|| Arc::new(toolset.only(|tool| self.allows(&tool.name))))
+    }
+}
+
+impl Context {
+    /// Why the policy cannot be held on this request, if it cannot.
+    pub fn breach(&self) -> Option<&'static str> {
+        self.caller.policy()?;
+        let request = &self.request;
+        let declared = request.messages.iter().flat_map(|message| message.outline.declares.iter().cloned());
+        let mut nested = request.toolset.tools.iter().flat_map(|tool| tool.members()).chain(declared).peekable();
+        let has_tools = !request.toolset.tools.is_empty() || nested.peek().is_some();
+        if request.toolset.repeats_a_name {
+            Some("two of its tools have the same name")
+        } else if nested.any(|name| !name.is_empty() && !self.caller.allows(&name)) {
+            Some("it declares a denied tool in a namespace or in its history")
+        } else if self.caller.signed && has_tools {
+            Some("a signature covers its body")
+        } else if request.options.single_call && (has_tools || request.options.unseen_tools) {
+            Some("it asks for several choices, runs in the background, or uses tools that are not in `tools`")
+        } else {
+            None
+        }
+    }
+
+    pub fn can_hide(&self) -> bool {
+        !self.caller.signed && !self.request.options.single_call
+    }
+
+    pub fn repairs(&self) -> bool {
+        self.caller.config.gate.mode == GateMode::Repair && self.can_hide()
+    }
+
+    /// Whether calls are refused even in a conversation that we do not optimise.
+    pub fn enforces(&self) -> bool {
+        self.repairs() || (self.caller.policy().is_some() && self.can_hide())
+    }
+
+    /// Whether the server holds the conversation so far.
+    pub fn is_continuation(&self) -> bool {
+        self.history.continues
+    }
+
+    pub fn held(&self) -> Option<&Held> {
+        self.history.continued.as_ref()?.held.as_deref()
+    }
+
+    pub fn rates(&self) -> Rates {
+        let rates = Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price);
+        Rates { long: rates.long.filter(|_| self.caller.config.cache.lifetimes), ..rates }
+    }
+
+    pub fn planner<'a>(&'a self, statistics: &'a Statistics, agent: Digest) -> Planner<'a> {
+        let scale = statistics.calibration.scale(self.model.tool_preamble);
+        Planner { statistics, agent, catalog: &self.catalog, rates: self.rates(), scale }
+    }
+
+    /// The names of the tools that the conversation has called, in order.
+    pub fn used(&self) -> Vec<Arc<str>> {
+        let mut used = self.held().map(|held| held.used.clone()).unwrap_or_default();
+        for name in
+            self.request.messages.iter().flat_map(|message| message.parts()).filter_map(|part| part.tool.as_ref())
+        {
+            if used.len() < MOST_USED && !used.contains(name) {
+                used.push(name.clone());
+            }
+        }
+        used
+    }
+}
+
+const MOST_USED: usize = 100;

@@ -1,0 +1,396 @@
+//! One request's way through its model calls: the hidden-turn state machine, for any API, streamed or not.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::context::Context;
+use super::entry::{Held, Recovery, Standing};
+use super::gate::{Gate, Scene, Verdict};
+use super::outlook::{self, World};
+use super::plan::Plan;
+pub use super::recorder::Filing;
+use super::recorder::Recorder;
+use super::start::Draft;
+use crate::config::Mode;
+use crate::ledger::account::{Account, Outlook};
+use crate::ledger::bill::Charge;
+use crate::ledger::model::Style;
+use crate::ledger::tokens::Tokens;
+use crate::time::Time;
+use crate::wire::call::Call;
+use crate::wire::endpoint::Purpose;
+use crate::wire::outline::{Id, Kind, Piece};
+use crate::wire::reply::{Joined, Summary};
+use crate::wire::splice::{Rope, apply};
+use crate::wire::{Complaint, stored};
+
+pub struct Exchange {
+    pub context: Arc<Context>,
+    pub account: Account,
+    pub(super) draft: Draft,
+    pub(super) recorder: Recorder,
+    pub(super) gate: Gate,
+    /// One for each model call that has ended or broken off. `None` where it reported no usage.
+    pub(super) charges: Vec<Option<Charge>>,
+    replies: Vec<String>,
+    served_by: String,
+    tokens: Vec<Id>,
+    repairs: usize,
+    unwrapped: bool,
+    over_budget: bool,
+    /// The blocks that the client gets, once the reply is whole and if they differ from the only call's.
+    joined: Option<Vec<Piece>>,
+}
+
+/// A block that has begun.
+#[derive(Clone, Copy)]
+pub struct Opened {
+    slot: usize,
+    /// Whether it must be whole before the client gets any of it.
+    pub held: bool,
+}
+
+/// What the client gets of a block that has ended.
+pub enum Shown {
+    AsItCame,
+    Instead(Piece),
+    Nothing,
+}
+
+pub enum Next {
+    /// Call the model again, with the new `body`.
+    Again,
+    Done,
+    Fail(&'static str),
+}
+
+/// What to do about a 400.
+pub enum Remedy {
+    Retry(Recovery),
+    /// We could have restored the history, were the store up.
+    Unavailable,
+}
+
+impl Exchange {
+    pub fn begin(context: Arc<Context>, recovery: Option<Recovery>) -> Self {
+        let statistics = context.statistics.read();
+        let mut draft = Draft::new(&context, &statistics, recovery);
+        let account = outlook::open_account(&context, &statistics, &mut draft);
+        drop(statistics);
+        let mut entry = std::mem::take(&mut draft.entry);
+        entry.course.visit = account.visit();
+        let decided = entry.course.standing == Standing::Optimized || context.caller.observes;
+        let counts_calls = context.caller.policy().is_some_and(|policy| policy.max_calls.is_some());
+        let needed = (decided && context.history.latest.is_none()) || draft.replanned || counts_calls;
+        Self {
+            gate: Gate::new(entry.course.calls),
+            recorder: Recorder::new(entry, needed),
+            context,
+            account,
+            draft,
+            charges: Vec::new(),
+            replies: Vec::new(),
+            served_by: String::new(),
+            tokens: Vec::new(),
+            repairs: 0,
+            unwrapped: false,
+            over_budget: false,
+            joined: None,
+        }
+    }
+
+    /// The body of the next model call. `None` if it is the client's own.
+    pub fn body(&self) -> Option<Rope> {
+        self.draft.prompt.write(&self.context.request)
+    }
+
+    pub fn betas(&self) -> Vec<&'static str> {
+        self.context.request.api.dialect().betas(self.draft.scribe.used, self.recovery() == Some(Recovery::DropUnbound))
+    }
+
+    pub fn recovery(&self) -> Option<Recovery> {
+        self.recorder.entry.course.recovery
+    }
+
+    pub fn is_optimized(&self) -> bool {
+        self.draft.plan.is_some()
+    }
+
+    /// As the request spells it, or else as the reply does.
+    pub fn model_name(&self) -> &str {
+        if self.context.request.model.is_empty() { &self.served_by } else { &self.context.request.model }
+    }
+
+    pub fn pinned_plan(&self) -> Option<&Arc<Plan>> {
+        self.draft.pinned.as_ref()
+    }
+
+    /// Whether the reply reaches the client byte for byte.
+    pub fn is_transparent(&self) -> bool {
+        let context = &self.context;
+        let guards = context.enforces()
+            || (context.toolset.is_none() && context.caller.config.mode == Mode::Optimize && !context.caller.observes);
+        let several_choices = context.request.options.single_call && context.request.api.words().merges_turns;
+        several_choices
+            || context.caller.signed
+            || !(self.draft.plan.is_some() || guards || !context.history.aliases.is_empty())
+    }
+
+    /// What a 400 for the first call asks of us. `None` passes it on.
+    pub fn remedy(&self, body: &[u8]) -> Option<Remedy> {
+        let (context, request) = (&self.context, &self.context.request);
+        let standing = self.recorder.entry.course.standing;
+        let hands_off = context.caller.signed || context.caller.observes || context.caller.config.mode == Mode::Observe;
+        let recovery = match Complaint::read(body)? {
+            Complaint::Unsupported(field) => {
+                let mentions = |bytes: &[u8]| memchr::memmem::find(bytes, field.as_bytes()).is_some();
+                let ours =
+                    standing == Standing::Optimized && context.history.latest.is_none() && !mentions(&request.body);
+                return (ours && self.body().is_some_and(|sent| mentions(&sent.into_bytes())))
+                    .then_some(Remedy::Retry(Recovery::Untouched));
+            }
+            _ if !context.history.has_unknown_reasoning() => return None,
+            _ if !context.store_is_up => return Some(Remedy::Unavailable),
+            _ if (hands_off && standing != Standing::Optimized) || request.options.chose_binding => return None,
+            Complaint::Unbound if request.api.dialect().drop_unbound_reasoning(request, &mut Default::default()) => {
+                Recovery::DropUnbound
+            }
+            Complaint::Unbound | Complaint::Unpaired => Recovery::StripUnknown,
+        };
+        (self.recovery() != Some(recovery)).then_some(Remedy::Retry(recovery))
+    }
+
+    pub fn open(&mut self, piece: &Piece, behind_held: bool) -> Opened {
+        let slot = self.recorder.reserve(piece.kind);
+        let held = !self.is_transparent()
+            && match piece.kind {
+                Kind::Call => {
+                    behind_held || self.scene().must_hold(&Call::read(self.context.request.api, piece.value()).name)
+                }
+                Kind::TypedCall => behind_held || self.scene().budget().is_some(),
+                _ => false,
+            };
+        if !held && matches!(piece.kind, Kind::Call | Kind::TypedCall | Kind::ServerCall) {
+            self.recorder.show(&self.context, slot, piece.clone());
+        }
+        Opened { slot, held }
+    }
+
+    /// `piece` is `None` for a block that the upstream took back, or never finished.
+    pub fn close(&mut self, Opened { slot, held }: Opened, piece: Option<Piece>) -> Shown {
+        let Some(piece) = piece else {
+            self.recorder.withdraw(slot);
+            return if held { Shown::Nothing } else { Shown::AsItCame };
+        };
+        let scene = Scene {
+            context: &self.context,
+            plan: self.draft.plan.as_deref(),
+            view: &self.draft.scribe.view,
+            agent: self.recorder.entry.course.agent,
+        };
+        let verdict = match piece.kind {
+            Kind::Call => self.gate.judge(scene, &piece, held),
+            Kind::TypedCall if !self.gate.admit_typed(scene) && held => {
+                self.over_budget = true;
+                return Shown::Nothing;
+            }
+            _ => Verdict::Pass,
+        };
+        match verdict {
+            Verdict::Pass => {
+                self.recorder.show(&self.context, slot, piece);
+                Shown::AsItCame
+            }
+            Verdict::Unwrap(call) => {
+                self.unwrapped = true;
+                self.recorder.show(&self.context, slot, call.clone());
+                Shown::Instead(call)
+            }
+            Verdict::Answer(answer) => {
+                let name = Call::read(self.context.request.api, piece.value()).name;
+                let native = scene.plan.filter(|plan| plan.dispatcher().is_none());
+                let json = apply(&piece.json, self.draft.scribe.dress(native, piece.value(), &name)).into_bytes();
+                self.recorder.hide(slot, Piece { kind: piece.kind, json }, Some(answer));
+                Shown::Nothing
+            }
+        }
+    }
+
+    /// Takes a reply that was not streamed. `None` if it cannot be read.
+    pub fn take_whole(&mut self, body: &Bytes, now: Time) -> Option<Next> {
+        let (summary, pieces) = self.context.request.api.dialect().read_reply(body)?;
+        if self.context.purpose != Purpose::Generate {
+            self.charge(&summary);
+            return Some(Next::Done);
+        }
+        for piece in pieces {
+            let opened = self.open(&piece, false);
+            self.close(opened, Some(piece));
+        }
+        Some(self.end_call(&summary, now))
+    }
+
+    /// The last call's body as the client's reply.
+    pub fn join_whole(&self, body: Bytes) -> Rope {
+        let request = &self.context.request;
+        match self.context.purpose {
+            _ if self.is_transparent() => body.into(),
+            Purpose::Generate => request.api.dialect().join_reply(&body, &self.joined(), request),
+            _ => stored::Hidden {
+                ours: &self.fingerprints(),
+                dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()),
+            }
+            .filter(&body),
+        }
+    }
+
+    /// Books a call's usage, whether or not it came to its end.
+    pub fn charge(&mut self, summary: &Summary) {
+        let mut charge = Charge::of(summary, &self.context.model, |name| self.context.caller.upstream.model(name));
+        let looped =
+            self.recorder.shown_now().any(|(_, piece)| matches!(piece.kind, Kind::ServerCall | Kind::ServerResult));
+        charge
+            .iter_mut()
+            .for_each(|charge| charge.usage.looped = looped || charge.usage.uses.iter().any(|(_, count)| *count > 0));
+        self.charges.push(charge);
+        self.replies.push(summary.id.clone());
+        self.served_by.clone_from(&summary.model);
+    }
+
+    pub fn end_call(&mut self, summary: &Summary, now: Time) -> Next {
+        self.charge(summary);
+        self.tokens.clone_from(&summary.tokens);
+        let config = &self.context.caller.config;
+        self.repairs += usize::from(std::mem::take(&mut self.gate.repairing));
+        let waits_for_client = self.recorder.shown_now().any(|(_, piece)| piece.kind.is_client_call());
+        if self.over_budget {
+            Next::Fail("the conversation has used up its budget of tool calls")
+        } else if waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none() {
+            let differs = self.charges.len() > 1
+                || self.unwrapped
+                || self.recorder.entry.hides_turns()
+                || !self.draft.scribe.ours.is_empty();
+            self.joined = differs.then(|| self.recorder.shown().cloned().collect());
+            Next::Done
+        } else if self.context.repairs() && self.repairs > config.gate.repairs {
+            Next::Fail(
+                "the model's tool call still does not fit the tool's schema after the tries that gate.repairs allows",
+            )
+        } else if self.charges.len() > config.tools.max_hidden_calls {
+            Next::Fail("the model kept asking for tools and gave no reply within tools.max_hidden_calls")
+        } else {
+            self.hide_turn(&summary.id, now);
+            Next::Again
+        }
+    }
+
+    pub fn joined(&self) -> Joined<'_> {
+        Joined { pieces: self.joined.as_deref(), calls: self.charges.len() as u32, total: self.total() }
+    }
+
+    /// What must be stored before the client gets the blocks so far.
+    pub fn due(&mut self) -> Option<Filing> {
+        self.recorder.due()
+    }
+
+    /// What must be stored for the finished reply. `toolset` names the client's tools in the store.
+    pub fn filings(&mut self, streamed: bool, toolset: Option<crate::digest::Digest>) -> Vec<Filing> {
+        let mut filings = vec![self.recorder.finish(&self.context)];
+        let (request, keys) = (&self.context.request, self.context.history.keys);
+        let shown_id = if streamed { self.replies.first() } else { self.replies.last() }.filter(|id| !id.is_empty());
+        let renamed = streamed && self.replies.len() > 1 && !request.api.words().merges_turns;
+        if let Some(id) = shown_id.filter(|_| request.options.stores || renamed) {
+            let mut held = Held { replies: self.replies.clone(), ..Held::default() };
+            if request.options.stores {
+                held = Held {
+                    rewritten: !self.is_transparent(),
+                    previous: request.continues(),
+                    toolset,
+                    view: self.draft.scribe.view.clone(),
+                    pending: self.recorder.round().answers().cloned().collect(),
+                    awaits_server: self.awaits_server(),
+                    features: self.draft.scribe.used,
+                    used: self.gate.used().map_or_else(|| self.context.used(), |used| used.concat()),
+                    ours: if request.api.words().holds_tools { Vec::new() } else { self.fingerprints() },
+                    dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()).map(str::to_owned),
+                    ..held
+                };
+            }
+            filings.push(self.recorder.file_held(keys.alone(Id::new(id)), held, !self.is_transparent()));
+        }
+        if !self.tokens.is_empty() {
+            filings.push(self.recorder.file_replay(
+                self.tokens.iter().map(|token| keys.alone(*token)).collect(),
+                self.draft.prompt.marks.clone(),
+            ));
+        }
+        filings
+    }
+
+    pub(super) fn total(&self) -> Tokens {
+        let mut total = Tokens::default();
+        self.charges.iter().flatten().for_each(|charge| total += charge.tokens);
+        total
+    }
+
+    /// Answers the round's calls, and makes the prompt that of the next.
+    fn hide_turn(&mut self, reply: &str, now: Time) {
+        let (context, Draft { prompt, scribe, .. }) = (&self.context, &mut self.draft);
+        if context.request.api.words().merges_turns {
+            // Fields that we cannot tell apart once the client has merged them are kept with the turn.
+            let fields: Vec<_> = self
+                .recorder
+                .shown_now()
+                .filter(|(_, piece)| piece.kind == Kind::Other)
+                .map(|(slot, piece)| (slot, piece.clone()))
+                .collect();
+            fields.into_iter().for_each(|(slot, piece)| self.recorder.hide(slot, piece, None));
+        }
+        let before = prompt.messages.len();
+        let on_server = context.request.api.dialect().continue_from(&context.request, &mut prompt.fields, reply);
+        if !on_server {
+            let round = self.recorder.whole(self.recorder.entry.rounds.len() - 1);
+            scribe.turn(&mut prompt.messages, &round.map(|(piece, _)| piece.clone()).collect::<Vec<_>>());
+        }
+        scribe.answer(&mut prompt.messages, self.recorder.round().answers(), true, &[]);
+        if context.model.caching.style == Style::Explicit && context.caller.allows_markers {
+            prompt.follow_tail(before);
+        }
+        if on_server {
+            prompt.keep_from(before);
+        } else {
+            let shape = outlook::shape(context, prompt, World::Sent, None);
+            self.account.hidden = Outlook::new(shape, &context.memory.books, &self.account.scale, now).forecast.stores;
+            self.recorder.entry.course.visit = self.account.visit();
+        }
+        self.recorder.next_round();
+    }
+
+    fn awaits_server(&self) -> bool {
+        let dialect = self.context.request.api.dialect();
+        let ids = |kind| {
+            self.recorder.shown_now().filter(move |(_, piece)| piece.kind == kind).map(|(_, piece)| dialect.ids(piece))
+        };
+        ids(Kind::ServerCall).any(|call| !ids(Kind::ServerResult).any(|result| result == call))
+    }
+
+    fn fingerprints(&self) -> Vec<crate::digest::Digest> {
+        let pending = self.recorder.round().answers().map(|answer| &answer.plain);
+        let earlier = self.context.held().into_iter().flat_map(|held| held.ours.iter().copied());
+        let mut ours: Vec<_> =
+            self.draft.scribe.ours.iter().chain(pending).map(stored::fingerprint).chain(earlier).collect();
+        ours.sort_unstable();
+        ours.dedup();
+        ours
+    }
+
+    fn scene(&self) -> Scene<'_> {
+        Scene {
+            context: &self.context,
+            plan: self.draft.plan.as_deref(),
+            view: &self.draft.scribe.view,
+            agent: self.recorder.entry.course.agent,
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Builds a reply's journal entry as its blocks arrive, and says when it must be stored.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::entry::{Answer, Entry, Held, Key, Replay, Round, Slot};
+use super::recognise::text_mark;
+use crate::digest::Digest;
+use crate::wire::outline::{Id, Kind, Piece, prose_digest};
+
+pub struct Recorder {
+    pub entry: Entry,
+    /// For each slot of each round, the block that the client has.
+    shown: Vec<Vec<Option<Piece>>>,
+    keys: Vec<Key>,
+    /// How many of the keys have been handed out for storing.
+    stored: usize,
+    /// Whether the next request depends on this entry even if it holds no edit.
+    needed: bool,
+}
+
+/// An entry to store.
+pub struct Filing {
+    pub keys: Vec<Key>,
+    pub entry: Arc<Entry>,
+    /// Whether it must be stored before the client gets any more.
+    pub urgent: bool,
+}
+
+impl Recorder {
+    /// The entry's rounds so far are ours alone.
+    pub fn new(entry: Entry, needed: bool) -> Self {
+        let shown = entry.rounds.iter().map(|round| vec![None; round.slots.len()]).collect();
+        let mut recorder = Self { entry, shown, keys: Vec::new(), stored: 0, needed };
+        recorder.next_round();
+        recorder
+    }
+
+    pub fn next_round(&mut self) {
+        self.entry.rounds.push(Round::default());
+        self.shown.push(Vec::new());
+    }
+
+    pub fn reserve(&mut self, kind: Kind) -> usize {
+        let (slots, shown) = self.present();
+        slots.push(Slot::Theirs { kind, marks: Vec::new(), length: 0 });
+        shown.push(None);
+        slots.len() - 1
+    }
+
+    /// Notes that the client is about to get a block, or the start of one.
+    pub fn show(&mut self, context: &Context, slot: usize, piece: Piece) {
+        let (dialect, history) = (context.request.api.dialect(), &context.history);
+        let ids = dialect.ids(&piece);
+        // An item's own id comes back only as a reference to a stored one.
+        let unused = match piece.kind {
+            Kind::ServerResult => ids.len(),
+            _ if context.request.options.stores => 0,
+            Kind::Text => ids.len(),
+            _ => ids.len().saturating_sub(1),
+        };
+        let scoped = |id: &Id| history.keys.scoped(id.digest, self.entry.course.scope, history.lead);
+        let keys: Vec<Key> =
+            ids[unused..].iter().map(|id| history.keys.bare(*id).unwrap_or_else(|| scoped(id))).collect();
+        self.add_keys(keys);
+        let text = dialect.text(&piece);
+        let length = text.and_then(|text| text.text()).map_or(0, |text| text.trim().len() as u32);
+        let marks = ids.iter().map(|id| id.digest).chain(text.map(prose_digest)).collect();
+        let (slots, shown) = self.present();
+        (slots[slot], shown[slot]) = (Slot::Theirs { kind: piece.kind, marks, length }, Some(piece));
+    }
+
+    pub fn hide(&mut self, slot: usize, piece: Piece, answer: Option<Answer>) {
+        let (slots, shown) = self.present();
+        let piece = Piece { kind: piece.kind, json: piece.json.to_vec().into() };
+        (slots[slot], shown[slot]) = (Slot::Ours { piece, answer }, None);
+    }
+
+    pub fn withdraw(&mut self, slot: usize) {
+        self.present().1[slot] = None;
+    }
+
+    pub fn round(&self) -> &Round {
+        &self.entry.rounds[self.entry.rounds.len() - 1]
+    }
+
+    /// The present round's blocks that the client has, by slot.
+    pub fn shown_now(&self) -> impl Iterator<Item = (usize, &Piece)> {
+        self.shown.last().into_iter().flatten().enumerate().filter_map(|(slot, piece)| Some((slot, piece.as_ref()?)))
+    }
+
+    pub fn shown(&self) -> impl Iterator<Item = &Piece> {
+        self.shown.iter().flatten().flatten()
+    }
+
+    /// A round as the model wrote it.
+    pub fn whole(&self, round: usize) -> impl Iterator<Item = (&Piece, Option<&Answer>)> {
+        self.entry.rounds[round].slots.iter().zip(&self.shown[round]).filter_map(|(slot, shown)| match slot {
+            Slot::Ours { piece, answer } => Some((piece, answer.as_ref())),
+            Slot::Theirs { .. } => Some((shown.as_ref()?, None)),
+        })
+    }
+
+    /// What must be stored before the client gets the blocks so far, since it may keep half of a reply.
+    pub fn due(&mut self) -> Option<Filing> {
+        if self.stored == self.keys.len() || !self.is_needed() {
+            return None;
+        }
+        let keys = self.keys[std::mem::replace(&mut self.stored, self.keys.len())..].to_vec();
+        Some(Filing { keys, entry: Arc::new(self.entry.clone()), urgent: true })
+    }
+
+    /// The entry of the finished reply.
+    pub fn finish(&mut self, context: &Context) -> Filing {
+        let has_call = self.shown().any(|piece| piece.kind.is_client_call());
+        if self.keys.is_empty() || (self.is_needed() && !has_call) {
+            let (history, scope) = (&context.history, self.entry.course.scope);
+            self.add_keys(
+                self.text_marks(context)
+                    .into_iter()
+                    .map(|mark| history.keys.scoped(mark, scope, history.lead))
+                    .collect(),
+            );
+        }
+        // An entry with no edits is found by the last of its ids, and a fuller one adds nothing under the others.
+        let first = match self.is_needed() {
+            true if self.entry.hides_turns() => 0,
+            true => self.stored,
+            false if context.request.options.stores => 0,
+            false => self.keys.len() - 1,
+        };
+        self.stored = self.keys.len();
+        Filing { keys: self.keys[first..].to_vec(), entry: Arc::new(self.entry.clone()), urgent: self.is_needed() }
+    }
+
+    /// The entry under the id that the client knows the reply by.
+    pub fn file_held(&self, key: Key, held: Held, urgent: bool) -> Filing {
+        let course = super::entry::Course { calls: self.entry.calls(), ..self.entry.course.clone() };
+        Filing {
+            keys: vec![key],
+            entry: Arc::new(Entry { course, held: Some(Arc::new(held)), ..Entry::default() }),
+            urgent,
+        }
+    }
+
+    /// The entry under tokens that bring the same request again, with or without what the client has of the reply.
+    pub fn file_replay(&self, keys: Vec<Key>, marks: Vec<crate::wire::prompt::MarkEdit>) -> Filing {
+        let ours =
+            |(piece, answer): (&Piece, Option<&Answer>)| Slot::Ours { piece: piece.clone(), answer: answer.cloned() };
+        let rounds =
+            (0..self.entry.rounds.len() - 1).map(|round| Round { slots: self.whole(round).map(ours).collect() });
+        let replay = Some(Arc::new(Replay { rounds: rounds.collect(), marks }));
+        Filing { keys, entry: Arc::new(Entry { replay, ..self.entry.clone() }), urgent: true }
+    }
+
+    fn is_needed(&self) -> bool {
+        self.needed || self.entry.is_edited()
+    }
+
+    /// The texts as they were sent, and as a client may have joined them.
+    fn text_marks(&self, context: &Context) -> Vec<Digest> {
+        let dialect = context.request.api.dialect();
+        let texts: Vec<_> =
+            self.shown().filter(|piece| piece.kind == Kind::Text).filter_map(|piece| dialect.text(piece)).collect();
+        let mut marks = vec![text_mark(texts.iter().copied().map(prose_digest))];
+        if texts.len() > 1 {
+            let texts: Vec<String> = texts.iter().filter_map(|text| text.string()).collect();
+            let trimmed: Vec<&str> = texts.iter().map(|text| text.trim()).collect();
+            marks.extend(
+                [texts.concat(), texts.join("\n\n"), trimmed.join("\n\n")].map(|joined| Digest::of(joined.trim())),
+            );
+        }
+        marks
+    }
+
+    fn add_keys(&mut self, keys: Vec<Key>) {
+        for key in keys {
+            if !self.keys.contains(&key) {
+                self.keys.push(key);
+            }
+        }
+    }
+
+    fn present(&mut self) -> (&mut Vec<Slot>, &mut Vec<Option<Piece>>) {
+        let last = self.shown.len() - 1;
+        (&mut self.entry.rounds[last].slots, &mut self.shown[last])
+    }
+}

@@ -1,0 +1,281 @@
+//! Rebuilds the history that the upstream saw: our own blocks go back, and the client's stay as it sent them.
+
+use bytes::Bytes;
+
+use super::context::Context;
+use super::entry::{Answer, Course, Entry, Notice, Recovery, Slot};
+use super::plan::Plan;
+use super::recognise::{Reply, mark};
+use super::view::View;
+use crate::digest::Digest;
+use crate::ledger::model::Features;
+use crate::wire::json::{Json, quote};
+use crate::wire::outline::{Kind, Message, Piece, Role};
+use crate::wire::splice::{Patch, apply};
+use crate::wire::{Api, call};
+
+/// What follows from the messages so far, and is needed to write the next.
+#[derive(Clone)]
+pub struct Scribe {
+    pub api: Api,
+    pub view: View,
+    /// What the messages need of the upstream.
+    pub used: Features,
+    /// The messages and blocks that are ours.
+    pub ours: Vec<Bytes>,
+}
+
+/// Restores a request's history under a plan. `epoch` is `None` where the conversation's own plan cannot be used.
+pub fn restore(context: &Context, course: &Course, plan: Option<&Plan>, epoch: Option<u32>) -> (Vec<Message>, Scribe) {
+    let theirs = &context.request.messages;
+    let scribe = Scribe::new(context.request.api);
+    let mut restorer = Restorer { context, plan, epoch, scribe, messages: Vec::with_capacity(theirs.len() + 8) };
+    let mut next = 0;
+    if let Some((entry, held)) = context.history.continued.as_ref().zip(context.held()) {
+        let current = Some(entry.course.epoch) == epoch;
+        restorer.scribe.used = held.features;
+        restorer.scribe.view = if current { held.view.clone() } else { View::default() };
+        next = restorer.scribe.answer(&mut restorer.messages, held.pending.iter(), current, theirs);
+    }
+    for reply in &context.history.replies {
+        restorer.messages.extend_from_slice(&theirs[next.min(reply.messages.start)..reply.messages.start]);
+        let strips = reply.unknown_reasoning && course.recovery == Some(Recovery::StripUnknown);
+        next = reply.messages.end + restorer.reply(reply, strips);
+    }
+    restorer.messages.extend_from_slice(&theirs[next..]);
+    (restorer.messages, restorer.scribe)
+}
+
+impl Scribe {
+    pub fn new(api: Api) -> Self {
+        Self { api, view: View::default(), used: Features::NONE, ours: Vec::new() }
+    }
+
+    pub fn notice(&mut self, messages: &mut Vec<Message>, notice: &Notice) {
+        messages.push(Message::new(self.api, notice.message.clone()));
+        self.ours.push(notice.message.clone());
+        self.view.apply(&notice.changes);
+        self.used = self.used.with(notice.needs);
+    }
+
+    pub fn turn(&self, messages: &mut Vec<Message>, pieces: &[Piece]) {
+        messages.extend(self.api.dialect().assistant(pieces).into_iter().map(|raw| Message::new(self.api, raw)));
+    }
+
+    /// Writes our results, joined to the client's at the start of `following`. Says how many of those it took.
+    pub fn answer<'a>(
+        &mut self,
+        messages: &mut Vec<Message>,
+        answers: impl Iterator<Item = &'a Answer>,
+        show: bool,
+        following: &[Message],
+    ) -> usize {
+        let (mut results, mut after, mut expansion) = (Vec::new(), Vec::new(), 0);
+        for answer in answers {
+            let showing = answer.showing.as_ref().filter(|_| show);
+            results.push(showing.and_then(|showing| showing.result.clone()).unwrap_or_else(|| answer.plain.clone()));
+            if let Some(showing) = showing {
+                after.extend(showing.message.clone());
+                expansion += showing.expansion;
+                self.view.apply(&showing.changes);
+            }
+        }
+        if results.is_empty() {
+            return 0;
+        }
+        self.ours.extend(results.iter().chain(&after).cloned());
+        let mut next = following.first().cloned();
+        let joined = self.api.dialect().results(results, &mut next).into_iter();
+        messages.extend(
+            joined.map(|raw| Message { expansion: std::mem::take(&mut expansion), ..Message::new(self.api, raw) }),
+        );
+        let theirs = following.iter().take_while(|message| message.role() == Role::Tool).count();
+        messages.extend_from_slice(&following[..theirs]);
+        messages.extend(after.into_iter().map(|raw| Message::new(self.api, raw)));
+        theirs + usize::from(next.is_none() && !following.is_empty())
+    }
+
+    /// The patches that make one of the client's calls the call that the model made.
+    pub fn dress(&self, plan: Option<&Plan>, call: Json, name: &str) -> Vec<Patch> {
+        match plan.filter(|plan| plan.resident(name).is_none()).map(Plan::dispatcher) {
+            Some(Some(dispatcher)) => call::wrap(self.api, call, dispatcher),
+            Some(None) if self.view.shown(name).is_some() => self.api.dialect().call_to_loaded(call, name),
+            _ => Vec::new(),
+        }
+    }
+}
+
+struct Restorer<'a> {
+    context: &'a Context,
+    plan: Option<&'a Plan>,
+    epoch: Option<u32>,
+    scribe: Scribe,
+    messages: Vec<Message>,
+}
+
+/// One of the client's blocks.
+#[derive(Clone)]
+struct Block<'a> {
+    piece: Piece,
+    mark: Digest,
+    tool: Option<&'a str>,
+}
+
+impl Restorer<'_> {
+    /// Says how many of the messages after the reply it took.
+    fn reply(&mut self, reply: &Reply, strips: bool) -> usize {
+        let (run, following) = self.context.request.messages[reply.messages.start..].split_at(reply.messages.len());
+        if !strips && !reply.entries.iter().any(|(_, entry)| entry.hides_turns()) {
+            reply.entries.iter().for_each(|(_, entry)| self.notices(entry));
+            run.iter().for_each(|message| self.keep(message));
+            return 0;
+        }
+        let dialect = self.scribe.api.dialect();
+        let blocks = run.iter().flat_map(|message| dialect.pieces(message).into_iter().zip(message.parts()));
+        let blocks: Vec<Block> =
+            blocks.map(|(piece, part)| Block { piece, mark: mark(part), tool: part.tool.as_deref() }).collect();
+        if reply.entries.is_empty() {
+            let pieces: Vec<_> = blocks
+                .iter()
+                .filter(|block| block.piece.kind != Kind::Reasoning)
+                .map(|block| self.dressed(block))
+                .collect();
+            self.scribe.turn(&mut self.messages, &pieces);
+        }
+        let (mut open, mut taken) = (Vec::new(), 0);
+        for (nth, (first, entry)) in reply.entries.iter().enumerate() {
+            let end = reply.entries.get(nth + 1).map(|(next, _)| *next);
+            if open.is_empty() {
+                self.notices(entry);
+            }
+            let own = &blocks[(*first).min(blocks.len())..end.unwrap_or(blocks.len()).min(blocks.len())];
+            taken = self.rounds(entry, own, &mut open, if end.is_none() { Some(following) } else { None });
+        }
+        taken
+    }
+
+    /// Writes an entry's turns. `open` is a turn that the next entry's first continues, and `following` is set for
+    /// the last entry of a run.
+    fn rounds(
+        &mut self,
+        entry: &Entry,
+        blocks: &[Block],
+        open: &mut Vec<Piece>,
+        following: Option<&[Message]>,
+    ) -> usize {
+        let show = Some(entry.course.epoch) == self.epoch;
+        let placed = place(self.scribe.api, entry, blocks);
+        // What lies past the last block that the client kept, it has not seen. A resumed request must keep all.
+        let resumes = self.context.history.resumed.is_some() && following.is_some_and(<[Message]>::is_empty);
+        let last = if resumes { Some(entry.rounds.len() - 1) } else { placed.last().map(|(at, _)| at.round) };
+        let mut taken = 0;
+        for (number, round) in entry.rounds.iter().enumerate().take(last.map_or(0, |last| last + 1)) {
+            let mut theirs = placed.iter().filter(|(at, _)| at.round == number).peekable();
+            let answered = Some(number) != last || theirs.clone().any(|(_, block)| block.piece.kind.is_client_call());
+            let mut answers = Vec::new();
+            for (index, slot) in round.slots.iter().enumerate() {
+                if let Slot::Ours { piece, answer } = slot
+                    && (answered || theirs.peek().is_some())
+                {
+                    open.push(piece.clone());
+                    answers.extend(answer);
+                }
+                while let Some((_, block)) = theirs.next_if(|(at, _)| at.slot <= index) {
+                    open.push(self.dressed(block));
+                }
+            }
+            open.extend(theirs.map(|(_, block)| self.dressed(block)));
+            let following = following.filter(|_| Some(number) == last);
+            if !answers.is_empty() || following.is_some() {
+                self.scribe.turn(&mut self.messages, &std::mem::take(open));
+                taken =
+                    self.scribe.answer(&mut self.messages, answers.into_iter(), show, following.unwrap_or_default());
+            }
+        }
+        if following.is_some() {
+            self.scribe.turn(&mut self.messages, &std::mem::take(open));
+        }
+        taken
+    }
+
+    fn notices(&mut self, entry: &Entry) {
+        let holds =
+            |notice: &&Notice| Some(entry.course.epoch) == self.epoch && self.context.model.features.has(notice.needs);
+        let follows_client = self.messages.last().is_none_or(|last| last.role() != Role::Assistant);
+        for notice in entry.notices.iter().filter(holds).filter(|_| follows_client) {
+            self.scribe.notice(&mut self.messages, notice);
+        }
+    }
+
+    /// The outline stays that of the client's message: dressing changes every request in the same way.
+    fn keep(&mut self, message: &Message) {
+        let calls = message.parts().iter().filter_map(|part| Some((message.span(&part.span), part.tool.as_deref()?)));
+        let patches: Vec<_> = calls.flat_map(|(call, name)| self.scribe.dress(self.plan, call, name)).collect();
+        if patches.is_empty() {
+            return self.messages.push(message.clone());
+        }
+        self.messages.push(Message { raw: apply(&message.raw, patches).into_bytes(), source: None, ..message.clone() });
+    }
+
+    fn dressed(&self, block: &Block) -> Piece {
+        let patches =
+            block.tool.map(|name| self.scribe.dress(self.plan, block.piece.value(), name)).unwrap_or_default();
+        Piece { kind: block.piece.kind, json: apply(&block.piece.json, patches).into_bytes() }
+    }
+}
+
+/// A slot of an entry. A block that has none of its own goes after the one that is named.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    round: usize,
+    slot: usize,
+}
+
+/// Gives each of the client's blocks its place in the model's turns, in their order there.
+fn place<'a>(api: Api, entry: &Entry, blocks: &[Block<'a>]) -> Vec<(Position, Block<'a>)> {
+    let slots = entry.rounds.iter().enumerate().flat_map(|(round, turn)| {
+        turn.slots.iter().enumerate().map(move |(slot, content)| (Position { round, slot }, content))
+    });
+    let mut free: Vec<_> = slots.filter(|(_, slot)| matches!(slot, Slot::Theirs { .. })).collect();
+    let mut take =
+        |wanted: &dyn Fn(&Slot) -> bool| free.iter().position(|(_, slot)| wanted(slot)).map(|at| free.remove(at).0);
+    let exact: Vec<_> = blocks.iter().map(|block| take(&|slot| slot.is(block.piece.kind, block.mark))).collect();
+    let end = Position { round: entry.rounds.len().saturating_sub(1), slot: usize::MAX };
+    let mut placed: Vec<(Position, Block)> = Vec::new();
+    for (index, block) in blocks.iter().enumerate() {
+        if let Some(at) = exact[index] {
+            placed.push((at, block.clone()));
+            continue;
+        }
+        // The client may have joined the texts of several turns.
+        let mut rest = block.clone();
+        while let Some((nth, (head, tail))) =
+            free.iter().enumerate().find_map(|(nth, (_, slot))| Some((nth, split(api, &rest.piece, slot)?)))
+        {
+            placed.push((free.remove(nth).0, Block { piece: head, ..block.clone() }));
+            rest.piece = tail;
+        }
+        let (after, before) = (placed.last().map(|(at, _)| *at), exact[index..].iter().flatten().next().copied());
+        let fits = |(at, slot): &(Position, &Slot)| {
+            let between = api.words().merges_turns || (Some(*at) > after && before.is_none_or(|before| *at < before));
+            between && matches!(slot, Slot::Theirs { kind, .. } if *kind == block.piece.kind)
+        };
+        let own = free.iter().rposition(fits).map(|nth| free.remove(nth).0);
+        placed.push((own.or(before).unwrap_or(end), rest));
+    }
+    placed.sort_by_key(|(at, _)| *at);
+    placed
+}
+
+/// Cuts a piece of text in two, if it begins with the text of `slot` and goes on.
+fn split(api: Api, piece: &Piece, slot: &Slot) -> Option<(Piece, Piece)> {
+    let Slot::Theirs { length: length @ 1.., .. } = slot else { return None };
+    let string = api.dialect().text(piece)?;
+    let text = string.text()?;
+    let (head, tail) = text.trim().split_at_checked(*length as usize)?;
+    let with = |text: &str| Piece {
+        kind: piece.kind,
+        json: apply(&piece.json, vec![Patch::replace(string, quote(text))]).into_bytes(),
+    };
+    (!tail.is_empty() && slot.is(piece.kind, Digest::of(head))).then(|| (with(head), with(tail.trim_start())))
+}

@@ -1,0 +1,167 @@
+//! What a finished request leaves behind: its row, what it taught us, and the means to keep its prefix warm.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::entry::{Recovery, Standing};
+use super::exchange::Exchange;
+use super::outlook::shared_keys;
+use super::view::Change;
+use crate::digest::Digest;
+use crate::ledger::account::tail_lifetime;
+use crate::ledger::bill::Charge;
+use crate::ledger::cache::Stored;
+use crate::ledger::row::Row;
+use crate::ledger::tokens::Kind;
+use crate::planner::likely::Use;
+use crate::planner::rates::Write;
+use crate::planner::reuse::Tail;
+use crate::planner::statistics::{Observation, Opening};
+use crate::wire::endpoint::Purpose;
+
+/// A request that only renews a conversation's prefix.
+pub struct Renewal {
+    pub body: Bytes,
+    pub stores: Vec<Stored>,
+    pub write: Write,
+    pub tokens: u64,
+}
+
+impl Exchange {
+    /// Fills in what is known of any request, accepted or not.
+    pub fn describe(&self, row: &mut Row) {
+        let (course, context) = (&self.recorder.entry.course, &self.context);
+        (row.agent, row.conversation, row.treatment) = (course.agent, course.conversation, course.standing.treatment());
+        row.recovered = course.recovery.and_then(Recovery::code).is_some();
+        let resident =
+            self.draft.plan.as_ref().map_or(context.request.toolset.list.ends.len(), |plan| plan.resident.len());
+        row.tools_resident = resident as u32;
+        row.tools_deferred = context.catalog.tools.len().saturating_sub(resident) as u32;
+    }
+
+    /// Whether the conversation would break, or lose its reasoning, without us.
+    pub fn depends_on_us(&self) -> bool {
+        self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some()) || !self.draft.scribe.ours.is_empty()
+    }
+
+    /// Completes the row of a request that the upstream accepted.
+    pub fn settle(&mut self, row: &mut Row) -> Option<Observation> {
+        self.price(row);
+        if self.context.purpose != Purpose::Generate {
+            return None;
+        }
+        let (context, account, shape) = (&self.context, &self.account, &self.account.sent.shape);
+        let (first, last) =
+            (self.charges.first().and_then(Option::as_ref), self.charges.last().and_then(Option::as_ref));
+        let scale = first.map_or(account.scale, |first| account.fitted(first));
+        row.opens = context.history.latest.is_none();
+        row.miss = first.and_then(|first| account.miss(first));
+        row.prefix = shape.head.checked_sub(1).map(|last| shape.key(last)).unwrap_or_default();
+        row.prefix_tokens = scale.first(shape, shape.head);
+        row.context_tokens = last.map_or(0, |last| last.usage.tokens.prompt());
+        row.lifetime = tail_lifetime(shape);
+        let shown = self
+            .recorder
+            .entry
+            .rounds
+            .iter()
+            .flat_map(|round| round.answers())
+            .filter_map(|answer| answer.showing.as_ref());
+        row.tools_loaded =
+            shown.flat_map(|showing| &showing.changes).filter(|change| matches!(change, Change::Loaded { .. })).count()
+                as u32;
+        if (row.opens || self.draft.tools_changed) && !context.catalog.tools.is_empty() {
+            row.offer = Some(context.memory.shelf.offer(self.draft.plan.as_deref(), &context.catalog));
+        }
+        row.calls = std::mem::take(&mut self.gate.proposals);
+        if let Some((plan, first)) = self.draft.pinned.as_ref().filter(|_| self.draft.plan.is_none()).zip(first) {
+            let loads = plan.loader.is_some()
+                && row.calls.iter().any(|call| call.first_use && plan.resident(&call.tool).is_none());
+            let call = if loads { context.planner(&context.statistics.read(), row.agent).call_price() } else { 0.0 };
+            row.optimized_dollars = account.shadow_dollars(first).map(|dollars| dollars + call);
+        }
+        (self.recorder.entry.course.standing != Standing::Passed).then(|| self.observe(row, first))
+    }
+
+    /// `None` where the API has no such request, or the provider holds nothing to renew.
+    pub fn renewal(&self) -> Option<Renewal> {
+        let (request, account) = (&self.context.request, &self.account);
+        let lifetime = tail_lifetime(&account.sent.shape).filter(|_| self.draft.plan.is_some() && !account.partial)?;
+        let mut prompt = self.draft.prompt.clone();
+        request.api.dialect().prewarm(request, &mut prompt.fields).then_some(())?;
+        Some(Renewal {
+            body: prompt.write(request)?.into_bytes(),
+            stores: if account.hidden.is_empty() { &account.sent.forecast.stores } else { &account.hidden }.clone(),
+            write: self.context.rates().write(Some(lifetime)),
+            tokens: self
+                .charges
+                .last()?
+                .as_ref()
+                .map(|last| last.usage.tokens[Kind::Read] + last.usage.tokens.written())
+                .filter(|cached| *cached > 0)?,
+        })
+    }
+
+    fn price(&self, row: &mut Row) {
+        let known: Vec<&Charge> = self.charges.iter().flatten().collect();
+        row.hidden_calls = self.charges.len().saturating_sub(1) as u32;
+        let Some((first, last)) = known.first().zip(known.last()) else { return };
+        row.tokens = Some(self.total());
+        row.cache_reported = known.iter().any(|charge| charge.usage.cache_reported);
+        row.dollars = known.iter().map(|charge| charge.dollars).sum();
+        let estimated = self.context.purpose == Purpose::Generate && (self.account.direct.is_some() || known.len() > 1);
+        // Where the upstream states a price that we have no table for, no saving is claimed.
+        row.direct_dollars = estimated
+            .then(|| self.account.direct_dollars(first, last))
+            .flatten()
+            .filter(|_| row.dollars.is_some())
+            .or(row.dollars);
+    }
+
+    fn observe(&self, row: &Row, first: Option<&Charge>) -> Observation {
+        let (context, account, course) = (&self.context, &self.account, &self.recorder.entry.course);
+        let (shape, scale) = (&account.shadow.as_ref().unwrap_or(&account.sent).shape, &account.scale);
+        let extends = |end: Option<(u32, Digest)>| {
+            end.is_some_and(|(at, key)| (at as usize) < shape.len() && shape.key(at as usize) == key)
+        };
+        let previous = account.previous.as_ref().filter(|visit| account.partial || extends(visit.end));
+        let head = scale.first(shape, shape.head);
+        let repeated = previous.map_or(0, |visit| u64::from(visit.tokens).saturating_sub(head));
+        let hidden = self.charges.iter().rev().skip(1).flatten().map(|charge| charge.tokens[Kind::Output]);
+        let [before, now] = self.gate.used().unwrap_or_default();
+        let first_use = |tool: &Arc<str>| Use {
+            tool: tool.clone(),
+            after: before.iter().chain(now).filter(|other| *other != tool).rev().take(MOST_BEFORE).cloned().collect(),
+            rank: course.guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
+        };
+        let system = context.request.instructions().flat_map(|message| message.parts());
+        Observation {
+            agent: course.agent,
+            at: context.caller.now,
+            opening: row.opens.then(|| Opening {
+                catalog: context.catalog.clone(),
+                system: system.fold(Digest::default(), |all, part| all.then(part.digest)),
+                layout: self.draft.layout.clone(),
+            }),
+            added: self.draft.added.clone(),
+            shared: if account.partial { Default::default() } else { shared_keys(shape, course.turn) },
+            tail: Tail {
+                turn: course.turn,
+                pause: previous.map(|visit| account.at.since(visit.at)),
+                repeated,
+                new: u64::from(course.visit.tokens).saturating_sub(head + repeated),
+            },
+            context: course.visit.tokens.into(),
+            hidden: (row.hidden_calls, hidden.sum()),
+            uses: now.iter().map(first_use).collect(),
+            guesses: self.draft.guesses.clone(),
+            spent: row.optimized_dollars.or(row.dollars).zip(row.direct_dollars),
+            sample: first
+                .filter(|first| !account.partial && !first.usage.looped)
+                .and_then(|first| scale.sample(&account.sent.shape, first.usage.tokens.prompt())),
+        }
+    }
+}
+
+const MOST_BEFORE: usize = 12;

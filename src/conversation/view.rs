@@ -1,0 +1,80 @@
+//! What the model has been told about its tools, beyond the plan. It follows from what the prompt holds, so a
+//! history that was trimmed or forked gets the view that fits it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct View(BTreeMap<Arc<str>, Known>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Known {
+    /// The identity of the latest definition that was given after the plan.
+    pub shown: Option<Digest>,
+    /// The definition that a reference in the history points to, which `tools` must go on holding.
+    pub declared: Option<Bytes>,
+    /// Whether the definition was given by value, which a reference would undo.
+    pub inline: bool,
+    pub presence: Presence,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Presence {
+    #[default]
+    Available,
+    /// The model was told in words that it is gone.
+    Withdrawn,
+    /// The API took it away.
+    Removed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    Presence(Arc<str>, Presence),
+    Loaded { name: Arc<str>, identity: Digest, declared: Option<Bytes> },
+    Defined { name: Arc<str>, identity: Digest },
+}
+
+impl View {
+    pub fn get(&self, name: &str) -> Option<&Known> {
+        self.0.get(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Known)> {
+        self.0.iter()
+    }
+
+    pub fn shown(&self, name: &str) -> Option<Digest> {
+        self.get(name)?.shown
+    }
+
+    pub fn apply(&mut self, changes: &[Change]) {
+        for change in changes {
+            let (Change::Presence(name, _) | Change::Loaded { name, .. } | Change::Defined { name, .. }) = change;
+            let known = self.0.entry(name.clone()).or_default();
+            match change {
+                Change::Presence(_, presence) => known.presence = *presence,
+                Change::Loaded { identity, declared, .. } => {
+                    *known = Known {
+                        shown: Some(*identity),
+                        declared: known.declared.take().or(declared.clone()),
+                        ..Known::default()
+                    };
+                }
+                Change::Defined { identity, .. } => {
+                    *known = Known {
+                        shown: Some(*identity),
+                        declared: known.declared.take(),
+                        inline: true,
+                        ..Known::default()
+                    };
+                }
+            }
+        }
+    }
+}

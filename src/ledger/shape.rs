@@ -1,0 +1,270 @@
+//! A prompt as the provider's cache sees it: a chain of prefix hashes, and the breakpoints on it.
+
+use std::sync::Arc;
+
+use super::model::{Caching, Style};
+use super::tokens::Lifetime;
+use crate::digest::Digest;
+use crate::wire::outline::{Kind, Message, Part, Role};
+use crate::wire::prompt::{MarkEdit, Place, Prompt};
+use crate::wire::request::Request;
+use crate::wire::tools::ToolList;
+
+#[derive(Clone)]
+pub struct Shape {
+    pub tools: Arc<ToolList>,
+    /// The segments after the tools.
+    parts: Vec<Segment>,
+    /// The upstream, tenant and model, which share no entries with others.
+    scope: Digest,
+    marks_tools: bool,
+    /// How many segments the tools and the system prompt make.
+    pub head: usize,
+    /// The segments at which conversations may share a prefix, by `Shared`.
+    pub shared: [Option<usize>; Shared::ALL.len()],
+    /// In the prompt's order.
+    pub marks: Vec<Mark>,
+    pub caching: Caching,
+}
+
+/// The prefix up to the end of a tool or a block.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub key: Digest,
+    pub weight: u64,
+    /// What the lookback counts.
+    pub position: u32,
+    pub place: Place,
+    pub markable: bool,
+}
+
+/// Where a prefix that several conversations have in common may end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shared {
+    /// Our loader, with the names that all of a tenant's agents have.
+    Loader,
+    /// All that comes before the client's system prompt.
+    Tools,
+    System,
+    /// All of a first request but its last block: examples, or a document.
+    Opening,
+}
+
+impl Shared {
+    pub const ALL: [Self; 4] = [Self::Loader, Self::Tools, Self::System, Self::Opening];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub at: usize,
+    pub lifetime: Lifetime,
+    /// Whether the lifetime is the client's choice, or for another reason not ours to change.
+    pub named: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Of the client's markers on that part, the one with this index.
+    Client(usize),
+    Added,
+    /// The provider's own, at the end of the prompt.
+    Automatic,
+}
+
+/// Where our list of names stands in the system prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Side {
+    First,
+    Last,
+}
+
+impl Shape {
+    pub fn of(prompt: &Prompt, request: &Request, scope: Digest, caching: Caching, preface: Option<Side>) -> Self {
+        let words = request.api.words();
+        let parameters =
+            request.parameters().into_iter().fold(Digest::default(), |all, (key, value)| all.then(value).named(key));
+        let mut shape = Self {
+            tools: prompt.tools.clone().unwrap_or_else(|| request.toolset.list.clone()),
+            parts: Vec::with_capacity(prompt.messages.len() * 2 + 4),
+            scope: if words.parameters_first { scope.then(parameters) } else { scope },
+            marks_tools: words.rich_tools,
+            head: 0,
+            shared: Default::default(),
+            marks: Vec::new(),
+            caching,
+        };
+        let mut chain = Chain { shape: &mut shape, request, salt: Digest::default(), previous: None };
+        if prompt.tools.is_none() {
+            request.toolset.markers.iter().for_each(|(at, lifetime)| chain.mark(*at, *lifetime, Origin::Client(0)));
+        }
+        prompt.system.iter().for_each(|system| chain.push(system, Place::System));
+        let leading = prompt.leading_instructions();
+        for (at, message) in prompt.messages.iter().enumerate() {
+            if at == leading {
+                (chain.shape.head, chain.salt) = (chain.shape.len(), parameters);
+            }
+            chain.push(message, |part| Place::Message(at, part));
+        }
+        if leading == prompt.messages.len() {
+            chain.shape.head = chain.shape.len();
+        }
+        let implicit = caching.style == Style::Implicit && !request.options.explicit_only;
+        if let Some((lifetime, end)) =
+            request.options.automatic.or(implicit.then_some(None)).zip(chain.shape.last_markable())
+        {
+            chain.mark(end, lifetime, Origin::Automatic);
+        }
+        prompt.marks.iter().for_each(|edit| chain.apply(*edit));
+        shape
+            .marks
+            .retain(|mark| caching.style != Style::Automatic && mark.at < shape.tools.ends.len() + shape.parts.len());
+        shape.marks.sort_by_key(|mark| mark.at);
+        shape.find_shared(preface);
+        shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.tools.ends.len() + self.parts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn segment(&self, at: usize) -> Segment {
+        match self.tools.ends.get(at) {
+            Some(end) => Segment {
+                key: end.key,
+                weight: end.weight,
+                position: at as u32,
+                place: Place::Tool(at),
+                markable: self.marks_tools,
+            },
+            None => self.parts[at - self.tools.ends.len()],
+        }
+    }
+
+    /// The name of the cache entry for the prefix that ends at a segment.
+    pub fn key(&self, at: usize) -> Digest {
+        self.scope.then(self.segment(at).key)
+    }
+
+    pub fn tool_weight(&self) -> u64 {
+        self.tools.ends.last().map_or(0, |end| end.weight)
+    }
+
+    pub fn last_markable(&self) -> Option<usize> {
+        (0..self.len()).rfind(|at| self.segment(*at).markable)
+    }
+
+    /// Whether the provider looks at a segment, from one of the breakpoints.
+    pub fn reaches(&self, at: usize) -> bool {
+        let looks_back = |mark: &Mark| self.caching.style == Style::Explicit || mark.origin == Origin::Automatic;
+        let near = |mark: &Mark| self.segment(mark.at).position - self.segment(at).position < LOOKBACK;
+        self.caching.style == Style::Automatic
+            || self.marks.iter().any(|mark| mark.at == at || (mark.at > at && looks_back(mark) && near(mark)))
+    }
+
+    fn find_shared(&mut self, preface: Option<Side>) {
+        let tools = self.tools.ends.len();
+        let system: Vec<usize> = (tools..self.head).filter(|at| self.segment(*at).markable).collect();
+        let (ours, theirs) = match preface {
+            Some(Side::First) => (system.first(), system.last()),
+            Some(Side::Last) => (None, system.iter().nth_back(1).or(system.last())),
+            None => (None, system.last()),
+        };
+        let opening = (self.head..self.len()).filter(|at| self.segment(*at).markable).nth_back(1);
+        self.shared =
+            [self.tools.ours.checked_sub(1), ours.copied().or(tools.checked_sub(1)), theirs.copied(), opening];
+    }
+}
+
+/// A shape while it is being built.
+struct Chain<'a> {
+    shape: &'a mut Shape,
+    request: &'a Request,
+    /// What the next segment depends on, beside the prefix and its own content.
+    salt: Digest,
+    previous: Option<(Role, Kind)>,
+}
+
+impl Chain<'_> {
+    fn push(&mut self, message: &Message, place: impl Fn(usize) -> Place) {
+        for (index, part) in message.parts().iter().enumerate() {
+            let at = self.shape.len();
+            let last = at.checked_sub(1).map(|last| self.shape.segment(last));
+            let (mut key, weight, position) =
+                last.map_or(Default::default(), |last| (last.key, last.weight, last.position));
+            if part.kind != Kind::Attribution {
+                if self.previous.is_none_or(|(role, _)| role != message.role()) {
+                    key = key.then(std::mem::take(&mut self.salt)).named([message.role() as u8]);
+                }
+                key = key.then(part.digest);
+            }
+            self.shape.parts.push(Segment {
+                key,
+                weight: weight
+                    + u64::from(part.weight)
+                    + FRAMING
+                    + if index == 0 { u64::from(message.expansion) } else { 0 },
+                position: position + u32::from(self.counts(message, index, part)),
+                place: place(index),
+                markable: part.markable.is_some(),
+            });
+            self.previous = Some((message.role(), part.kind)).filter(|_| part.kind != Kind::Attribution);
+            part.markers
+                .iter()
+                .enumerate()
+                .for_each(|(nth, marker)| self.mark(at, marker.lifetime, Origin::Client(nth)));
+        }
+    }
+
+    /// Anthropic counts blocks, and a run of calls or results as one. OpenAI counts the client's messages.
+    fn counts(&self, message: &Message, index: usize, part: &Part) -> bool {
+        match self.shape.caching.style {
+            Style::Explicit => {
+                !(matches!(part.kind, Kind::Call | Kind::Result) && self.previous == Some((message.role(), part.kind)))
+            }
+            Style::Implicit | Style::Automatic => index == 0 && message.role() != Role::Assistant,
+        }
+    }
+
+    fn mark(&mut self, at: usize, named: Option<Lifetime>, origin: Origin) {
+        let named = named.or(self.request.options.lifetime);
+        self.shape.marks.push(Mark {
+            at,
+            lifetime: named.unwrap_or(self.shape.caching.short),
+            named: named.is_some(),
+            origin,
+        });
+    }
+
+    fn apply(&mut self, edit: MarkEdit) {
+        let at = edit.place().and_then(|place| match place {
+            Place::Tool(at) => Some(at),
+            _ => self
+                .shape
+                .parts
+                .binary_search_by_key(&place, |part| part.place)
+                .ok()
+                .map(|at| at + self.shape.tools.ends.len()),
+        });
+        let (origin, lifetime) = match edit {
+            MarkEdit::Add(_, lifetime) => return at.into_iter().for_each(|at| self.mark(at, lifetime, Origin::Added)),
+            MarkEdit::Retime(_, nth, lifetime) => (Origin::Client(nth), Some(lifetime)),
+            MarkEdit::Remove(_, nth) => (Origin::Client(nth), None),
+            MarkEdit::Automatic(lifetime) => (Origin::Automatic, lifetime),
+        };
+        self.shape.marks.retain_mut(|mark| {
+            let meant = mark.origin == origin && at.is_none_or(|at| at == mark.at);
+            mark.lifetime = lifetime.filter(|_| meant).unwrap_or(mark.lifetime);
+            !meant || lifetime.is_some()
+        });
+    }
+}
+
+const LOOKBACK: u32 = 20;
+
+/// The bytes that stand for the few tokens around each block.
+const FRAMING: u64 = 11;

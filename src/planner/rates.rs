@@ -1,0 +1,48 @@
+//! The prices that the planner weighs.
+
+use crate::ledger::model::{Model, Style};
+use crate::ledger::tokens::{Kind, Lifetime};
+use crate::wire::Api;
+
+/// Dollars for one token.
+#[derive(Clone, Copy, Debug)]
+pub struct Rates {
+    pub input: f64,
+    pub read: f64,
+    pub output: f64,
+    pub short: Write,
+    pub long: Option<Write>,
+    /// Dollars that it is worth to spare the user one more model call.
+    pub wait: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write {
+    pub lifetime: Lifetime,
+    pub price: f64,
+}
+
+impl Rates {
+    /// A model with no price is planned at typical ones. They weigh choices, and are never reported.
+    pub fn new(model: &Model, api: Api, wait: f64) -> Self {
+        let caching = model.caching;
+        let prices = model.tariff.as_ref().map(|tariff| tariff.prices).filter(|prices| prices[Kind::Input] > 0.0);
+        let price = |kind, times_input: f64| prices.map_or(TYPICAL_INPUT * times_input, |prices| prices[kind]);
+        let write = |lifetime, times_input| Write { lifetime, price: price(Kind::Write(lifetime), times_input) };
+        let automatic = caching.style == Style::Automatic;
+        Self {
+            input: price(Kind::Input, 1.0),
+            read: price(Kind::Read, 0.1),
+            output: price(Kind::Output, 5.0),
+            short: write(caching.short, if automatic { 1.0 } else { 1.25 }),
+            long: caching.long.filter(|_| !automatic && api.words().lifetimes).map(|lifetime| write(lifetime, 2.0)),
+            wait,
+        }
+    }
+
+    pub fn write(&self, lifetime: Option<Lifetime>) -> Write {
+        self.long.filter(|long| Some(long.lifetime) == lifetime).unwrap_or(self.short)
+    }
+}
+
+const TYPICAL_INPUT: f64 = 2e-6;

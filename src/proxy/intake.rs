@@ -1,0 +1,159 @@
+//! Reads a request's body, within the limits.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::failure::Failure;
+use super::headers::Encoding;
+use crate::config::Limits;
+
+/// An amount that all requests share. Past it they are refused at once, never queued.
+#[derive(Clone)]
+pub struct Quota(Arc<AtomicUsize>);
+
+/// Given back when it is dropped.
+pub struct Claim {
+    quota: Quota,
+    amount: usize,
+}
+
+impl Quota {
+    pub fn new(amount: usize) -> Self {
+        Self(Arc::new(AtomicUsize::new(amount)))
+    }
+
+    pub fn claim(&self, amount: usize) -> Option<Claim> {
+        let mut claim = self.nothing();
+        claim.grow(amount).then_some(claim)
+    }
+
+    pub fn nothing(&self) -> Claim {
+        Claim { quota: self.clone(), amount: 0 }
+    }
+}
+
+impl Claim {
+    pub fn grow(&mut self, more: usize) -> bool {
+        let granted =
+            self.quota.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(more)).is_ok();
+        self.amount += if granted { more } else { 0 };
+        granted
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.quota.0.fetch_add(self.amount, Ordering::Relaxed);
+    }
+}
+
+/// A body as it arrives. One that comes in a single chunk is not copied.
+#[derive(Default)]
+pub struct Buffer {
+    first: Bytes,
+    all: Vec<u8>,
+    expected: usize,
+}
+
+impl Buffer {
+    pub fn expecting(length: u64) -> Self {
+        Self { expected: length as usize, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.first.len() + self.all.len()
+    }
+
+    pub fn push(&mut self, chunk: Bytes, claim: &mut Claim) -> Result<(), Failure> {
+        if !claim.grow(chunk.len()) {
+            return Err(Failure::busy("limits.buffered"));
+        }
+        if self.len() == 0 {
+            self.first = chunk;
+        } else {
+            self.all.reserve(self.expected.saturating_sub(self.all.len()));
+            self.all.extend_from_slice(&std::mem::take(&mut self.first));
+            self.all.extend_from_slice(&chunk);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Bytes {
+        if self.all.is_empty() { self.first } else { self.all.into() }
+    }
+}
+
+pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Result<Bytes, Failure> {
+    let too_large = || {
+        Failure::refused(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than limits.body, {} bytes", limits.body),
+        )
+    };
+    let expected = body.size_hint().lower();
+    if expected > limits.body as u64 {
+        return Err(too_large());
+    }
+    let (mut buffer, mut deadline) = (Buffer::expecting(expected), Instant::now() + limits.body_timeout);
+    let too_slow =
+        |_| Failure::refused(StatusCode::REQUEST_TIMEOUT, "the body came more slowly than limits.body_timeout allows");
+    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
+        let Ok(chunk) = frame.map_err(|_| Failure::cancelled())?.into_data() else { continue };
+        let (before, after) = (buffer.len(), buffer.len() + chunk.len());
+        if after > limits.body {
+            return Err(too_large());
+        }
+        if before >> 20 != after >> 20 {
+            deadline = Instant::now() + limits.body_timeout;
+        }
+        buffer.push(chunk, claim)?;
+        if body.is_end_stream() {
+            break;
+        }
+    }
+    Ok(buffer.finish())
+}
+
+/// `None` for a body that does not decode, which is the upstream's to judge.
+pub fn decode(body: &Bytes, encoding: Encoding, limit: usize, claim: &mut Claim) -> Result<Option<Bytes>, Failure> {
+    let mut decoder: Box<dyn Read> = match encoding {
+        Encoding::Plain => return Ok(Some(body.clone())),
+        Encoding::Unknown => return Ok(None),
+        Encoding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(&body[..])),
+        Encoding::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(&body[..])),
+        Encoding::Zstd => Box::new(zstd::Decoder::with_buffer(&body[..]).map_err(|_| Failure::bug())?),
+    };
+    let mut plain = Vec::new();
+    loop {
+        match decoder.by_ref().take(STEP).read_to_end(&mut plain) {
+            Err(_) => return Ok(None),
+            Ok(0) => return Ok(Some(plain.into())),
+            Ok(_) if plain.len() > limit => {
+                return Err(Failure::refused(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("the body decodes to more than limits.decompressed, {limit} bytes"),
+                ));
+            }
+            Ok(more) if !claim.grow(more) => return Err(Failure::busy("limits.buffered")),
+            Ok(_) => {}
+        }
+    }
+}
+
+/// Reads on for a moment after a refusal. Closing on a client that is still sending would lose it our answer.
+pub fn linger(mut body: Incoming) {
+    if !body.is_end_stream() {
+        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+}
+
+const STEP: u64 = 1 << 20;
+const LINGER: Duration = Duration::from_secs(5);

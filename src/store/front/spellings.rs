@@ -1,0 +1,115 @@
+//! The first spelling that a tenant sends of a tool is the one that goes upstream, from every replica.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{decode, encode};
+use crate::catalog::Catalog;
+use crate::digest::Digest;
+use crate::store::{Record, Store, Write};
+use crate::time::Time;
+use crate::wire::Api;
+use crate::wire::memo::{Lru, lru};
+use crate::wire::tools::{Tool, Toolset};
+
+pub struct Spellings {
+    store: Arc<dyn Store>,
+    sets: Lru<Digest, Arc<Spelled>>,
+}
+
+/// A set of tools in its tenant's spelling.
+pub struct Spelled {
+    pub catalog: Arc<Catalog>,
+    tenant: Digest,
+    /// When to ask the store again.
+    expires: Time,
+    /// Tools whose spelling the store lacks, or has had for long enough to lose.
+    unsaved: Mutex<Vec<Tool>>,
+    /// Another spelling of the set, and how many new conversations in a row have had it.
+    rival: Arc<Mutex<(Digest, u32)>>,
+}
+
+impl Spellings {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        let size = |set: &Arc<Spelled>| set.catalog.tools.iter().map(|tool| tool.json.len() * 2 + 200).sum();
+        Self { store, sets: lru(32 << 20, size) }
+    }
+
+    pub async fn spell(&self, tenant: Digest, api: Api, toolset: &Toolset, now: Time) -> Arc<Spelled> {
+        let tenant = tenant.named(api.words().name);
+        let known = self.sets.get(&tenant.then(toolset.id));
+        if let Some(known) = known.as_ref().filter(|known| known.expires > now) {
+            return known.clone();
+        }
+        let slots: Vec<Digest> = toolset.tools.iter().map(|tool| slot(tenant, tool)).collect();
+        let stored = self.store.get(&slots).await.unwrap_or_else(|_| vec![None; slots.len()]);
+        let mut unsaved = Vec::new();
+        let tools = toolset.tools.iter().zip(stored).map(|(theirs, stored)| {
+            let usual = known
+                .as_ref()
+                .and_then(|known| known.catalog.get(&theirs.name))
+                .filter(|usual| usual.identity == theirs.identity)
+                .unwrap_or(theirs);
+            let json = stored.as_ref().and_then(|stored| decode::<Bytes>(&stored.value));
+            let tool = json
+                .filter(|json| *json != usual.json)
+                .map_or_else(|| usual.clone(), |json| Tool { spelling: Digest::of(&json), json, ..usual.clone() });
+            unsaved.extend(
+                stored
+                    .is_none_or(|stored| now.since(stored.written) > self.store.retention() / 4)
+                    .then(|| tool.clone()),
+            );
+            tool
+        });
+        let catalog = Catalog::new(api, tools.collect());
+        let same = known.as_ref().map(|known| known.catalog.clone()).filter(|known| known.spelling == catalog.spelling);
+        let spelled = Arc::new(Spelled {
+            catalog: same.unwrap_or_else(|| Arc::new(catalog)),
+            tenant,
+            expires: now + if unsaved.is_empty() { SETTLED } else { CONTESTED },
+            rival: known.map(|known| known.rival.clone()).unwrap_or_default(),
+            unsaved: Mutex::new(unsaved),
+        });
+        // A spelling that the upstream has not accepted yet must not become the tenant's.
+        if spelled.unsaved.lock().is_empty() {
+            self.sets.insert(tenant.then(toolset.id), spelled.clone());
+        }
+        spelled
+    }
+
+    /// The upstream accepted a request with these tools. Returns the spellings to store.
+    pub fn accept(&self, spelled: &Arc<Spelled>, toolset: &Toolset, opens: bool) -> Vec<Record> {
+        let key = spelled.tenant.then(toolset.id);
+        let record = |tool: &Tool, write| Record { key: slot(spelled.tenant, tool), value: encode(&tool.json), write };
+        let unsaved = std::mem::take(&mut *spelled.unsaved.lock());
+        if !unsaved.is_empty() {
+            self.sets
+                .entry(key)
+                .or_insert_with_if(|| spelled.clone(), |held| held.expires + CONTESTED < spelled.expires);
+        }
+        if opens {
+            let mut rival = spelled.rival.lock();
+            *rival = (toolset.spelling, if rival.0 == toolset.spelling { rival.1.saturating_add(1) } else { 1 });
+            if rival.1 >= SETTLING && toolset.spelling != spelled.catalog.spelling {
+                rival.1 = 0;
+                self.store.put_behind(toolset.tools.iter().map(|tool| record(tool, Write::Replace)).collect());
+                self.sets.invalidate(&key);
+            }
+        }
+        unsaved.iter().map(|tool| record(tool, Write::IfAbsent)).collect()
+    }
+}
+
+fn slot(tenant: Digest, tool: &Tool) -> Digest {
+    Digest::of([tenant.0, tool.identity.0].as_flattened())
+}
+
+/// Until the store has answered with a spelling, another replica may have been first with a different one.
+const CONTESTED: Duration = Duration::from_secs(2);
+const SETTLED: Duration = Duration::from_secs(120);
+
+/// New conversations in a row after which the tenant has settled on another spelling.
+const SETTLING: u32 = 8;

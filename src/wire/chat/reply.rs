@@ -1,0 +1,305 @@
+//! Chat Completions: replies.
+//!
+//! One chunk may hold text, several calls and the finish. Such a chunk is taken apart, so that each can go its way.
+
+use bytes::Bytes;
+
+use super::{PROSE, assemble, call_kind, is_other, pieces};
+use crate::wire::json::{Json, Maybe, Member, quote};
+use crate::wire::openai::{self, Sides};
+use crate::wire::outline::{Kind, Piece};
+use crate::wire::reply::{Event, Joined, Lane, Pieces, Stream, Summary};
+use crate::wire::request::Request;
+use crate::wire::splice::{Patch, Rope, apply, array, concat, copy, edit, edited, set};
+use crate::wire::sse::Frame;
+
+/// What stands between the texts of two model calls, as a JSON string.
+pub const SEPARATOR: &str = r#""\n\n""#;
+
+const SIDES: Sides = ("prompt", "completion");
+
+/// A call's lane is its index. The other fields take the last lanes.
+const OTHER_LANE: Lane = Lane::MAX - PROSE.len() as Lane;
+
+pub fn wants_usage(request: &Request) -> bool {
+    request.at(&["stream_options", "include_usage"]).is_true()
+}
+
+pub fn read(body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
+    let completion = Json::parse(body).ok()?;
+    let choice = completion.get("choices")?.elements().next();
+    let mut summary = Summary { cut_short: is_cut_short(choice.get("finish_reason")), ..Summary::default() };
+    summarise(&mut summary, completion);
+    Some((summary, choice.get("message").map(pieces).unwrap_or_default()))
+}
+
+pub fn join(body: &Bytes, joined: &Joined) -> Rope {
+    let [choices, usage] = Json::known(body).pick(["choices", "usage"]);
+    let mut patches = openai::join_usage(usage, joined, SIDES);
+    if let Some((message, pieces)) = choices.elements().next().get("message").zip(joined.pieces) {
+        let whole = assemble(pieces);
+        let keys =
+            PROSE.map(|(key, _)| key).into_iter().filter_map(|key| Some(set(key, copy(Json::known(&whole).get(key)?))));
+        let calls = ("tool_calls", Json::known(&whole).get("tool_calls").map(|calls| copy(calls).into()));
+        patches.extend(edit(message, keys.chain([calls]).collect()));
+    }
+    apply(body, patches)
+}
+
+pub struct Chunks {
+    shows_usage: bool,
+    /// The id that the client got, once there is a second call.
+    first_id: Option<String>,
+    /// Which prose fields earlier calls wrote, so that the next text in them needs a separator.
+    needs_separator: [bool; PROSE.len()],
+    call: Call,
+}
+
+/// One model call's stream so far.
+#[derive(Default)]
+struct Call {
+    summary: Summary,
+    prose: [Option<Pieces>; PROSE.len()],
+    other: Option<Bytes>,
+    tool_calls: Vec<ToolCall>,
+    /// A chunk whose fields our own chunks copy.
+    template: Option<Frame>,
+    finished: bool,
+    /// The finish, the usage and `[DONE]`.
+    ending: Vec<Frame>,
+}
+
+struct ToolCall {
+    lane: Lane,
+    first: Bytes,
+    name: Pieces,
+    arguments: Pieces,
+}
+
+impl Chunks {
+    pub fn new(request: &Request) -> Self {
+        Self {
+            shows_usage: wants_usage(request),
+            first_id: None,
+            needs_separator: Default::default(),
+            call: Call::default(),
+        }
+    }
+
+    fn read_delta(&mut self, frame: &Frame, delta: Json, events: &mut Vec<Event>) {
+        let mut patches = Vec::new();
+        for member in delta.members().filter(|member| !member.value.is_null()) {
+            if let Some(at) = PROSE.iter().position(|(key, _)| member.key.is(key)) {
+                let starts = member.value.bytes() != b"\"\"" && member.value.is_string();
+                if starts && std::mem::take(&mut self.needs_separator[at]) {
+                    patches.push(Patch::prepend(member.value, SEPARATOR.trim_matches('"')));
+                }
+                self.call.prose[at].get_or_insert_default().push(Some(member.value));
+            } else if member.key.is("role") && self.first_id.is_some() {
+                patches.extend(edit(delta, vec![("role", None)]));
+            } else if is_other(&member) {
+                self.call.other = Some(merge(self.call.other.take().unwrap_or_else(|| "{}".into()), member));
+            }
+        }
+        events.push(Event::Pass(if patches.is_empty() { frame.clone() } else { patched(frame, patches) }));
+    }
+
+    fn read_call(&mut self, frame: Frame, delta: Json, events: &mut Vec<Event>) {
+        let [index, id, function] = delta.pick(["index", "id", "function"]);
+        let calls = &mut self.call.tool_calls;
+        // Some servers give every call index 0, or none, and tell them apart by id.
+        let is_new = |call: &ToolCall| {
+            id.is_some_and(|id| id.bytes() != b"\"\"" && Some(id) != Json::known(&call.first).get("id"))
+        };
+        let same_index = |call: &ToolCall| index.is_none() || Json::known(&call.first).get("index") == index;
+        let known = calls.iter().rposition(same_index).filter(|at| !is_new(&calls[*at]));
+        let at = known.unwrap_or_else(|| {
+            let (lane, first) = (calls.len() as Lane, copy(delta));
+            events.push(Event::Open { lane, piece: Piece { kind: call_kind(delta), json: first.clone() } });
+            calls.push(ToolCall { lane, first, name: Pieces::default(), arguments: Pieces::default() });
+            calls.len() - 1
+        });
+        let call = &mut calls[at];
+        call.name.push(function.get("name"));
+        call.arguments.push(function.get("arguments"));
+        for member in delta.members().filter(|_| known.is_some()) {
+            if !["index", "id", "type", "function"].iter().any(|key| member.key.is(key)) && !member.value.is_null() {
+                call.first = merge(call.first.clone(), member);
+            }
+        }
+        events.push(Event::Part { lane: call.lane, frame });
+    }
+
+    /// Blocks have no ends of their own here: all close with the finish. Prose comes first, as in a message.
+    fn close_all(&mut self, events: &mut Vec<Event>) {
+        let prose = self.call.prose.iter().zip(PROSE).filter_map(|(text, (key, kind))| {
+            let text = text.as_ref().filter(|text| kind == Kind::Thought || !text.is_empty())?;
+            Some(Piece { kind, json: concat([b"{\"", key.as_bytes(), b"\":", &text.quoted(), b"}"]) })
+        });
+        let other = self.call.other.take().map(|json| Piece { kind: Kind::Other, json });
+        for (lane, piece) in (OTHER_LANE..=Lane::MAX).zip(prose.chain(other)) {
+            events.extend([
+                Event::Open { lane, piece: piece.clone() },
+                Event::Close { lane, piece: Some(piece), frames: Vec::new() },
+            ]);
+        }
+        for call in self.call.tool_calls.drain(..) {
+            let mut changes = vec![("index", None)];
+            if let Some(function) = Json::known(&call.first).get("function") {
+                let whole = vec![set("name", call.name.quoted()), set("arguments", call.arguments.quoted())];
+                changes.extend([set("function", edited(&copy(function), whole)), set("type", "\"function\"")]);
+            }
+            let piece = Piece { kind: call_kind(Json::known(&call.first)), json: edited(&call.first, changes) };
+            events.push(Event::Close { lane: call.lane, piece: Some(piece), frames: Vec::new() });
+        }
+        self.call.finished = true;
+    }
+
+    fn relay(&self, frame: &Frame, mut patches: Vec<Patch>, out: &mut Rope) {
+        let mut changes = Vec::from_iter((!self.shows_usage).then_some(("usage", None)));
+        changes.extend(
+            self.first_id.as_deref().filter(|_| frame.data().get("id").is_some()).map(|id| set("id", quote(id))),
+        );
+        if !changes.is_empty() {
+            patches.extend(edit(frame.data(), changes));
+        }
+        frame.write(patches, out);
+    }
+}
+
+impl Stream for Chunks {
+    fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
+        if frame.data().bytes() == b"[DONE]" {
+            self.call.ending.push(frame);
+            (!self.call.finished).then(|| self.close_all(events));
+            return events.push(Event::End);
+        }
+        let [choices, usage, error] = frame.data().pick(["choices", "usage", "error"]);
+        if usage.is_some() || self.call.summary.id.is_empty() {
+            summarise(&mut self.call.summary, frame.data());
+        }
+        let choice = choices.elements().next();
+        let [delta, finish, index] =
+            choice.map_or([None; 3], |choice| choice.pick(["delta", "finish_reason", "index"]));
+        if error.is_some() {
+            return events.push(Event::Failed(frame));
+        } else if index.count().is_some_and(|index| index > 0) || (choice.or(usage).is_none()) {
+            return events.push(Event::Pass(frame));
+        } else if self.call.finished || choice.is_none() {
+            return self.call.ending.push(frame);
+        }
+        self.call.template.get_or_insert_with(|| frame.clone());
+        let finish = finish.filter(|finish| finish.bytes() != b"\"\"");
+        let calls: Vec<Json> = delta.get("tool_calls").elements().collect();
+        let Some(delta) = delta.filter(|_| finish.is_some() || !calls.is_empty()) else {
+            return match (delta, finish) {
+                (Some(delta), _) => self.read_delta(&frame, delta, events),
+                (None, None) => events.push(Event::Pass(frame)),
+                (None, Some(_)) => self.read(with_delta(&frame, "{}".into(), true), events),
+            };
+        };
+        let says =
+            |member: Member| !member.key.is("tool_calls") && !member.value.is_null() && member.value.bytes() != b"\"\"";
+        let says_more = delta.members().any(says);
+        let whole = usize::from(says_more) + calls.len() + usize::from(finish.is_some()) == 1;
+        let part = |delta: Bytes, last| if whole { frame.clone() } else { with_delta(&frame, delta, last) };
+        if says_more {
+            self.read(part(edited(&copy(delta), vec![("tool_calls", None)]), false), events);
+        }
+        for call in calls {
+            self.read_call(part(concat([br#"{"tool_calls":["#, call.bytes(), b"]}"]), false), call, events);
+        }
+        if finish.is_some() {
+            self.call.summary.cut_short = is_cut_short(finish);
+            self.call.ending.push(part("{}".into(), true));
+            self.close_all(events);
+        }
+    }
+
+    /// Some servers send no `[DONE]`.
+    fn closed(&mut self, events: &mut Vec<Event>) {
+        events.extend(self.call.finished.then_some(Event::End));
+    }
+
+    fn summary(&self) -> &Summary {
+        &self.call.summary
+    }
+
+    fn is_indexed(&self, piece: &Piece) -> bool {
+        piece.kind.is_client_call()
+    }
+
+    fn write(&mut self, frame: &Frame, index: Option<(Lane, u64)>, _request: &Request, out: &mut Rope) {
+        let moved = index.filter(|(lane, index)| lane != index).and_then(|(_, index)| {
+            let call =
+                frame.data().get("choices").elements().next().get("delta").get("tool_calls").elements().next()?;
+            Some(edit(call, vec![set("index", index.to_string())]))
+        });
+        self.relay(frame, moved.unwrap_or_default(), out);
+    }
+
+    fn write_call(&mut self, call: &Piece, index: u64, _request: &Request, out: &mut Rope) {
+        let delta = concat([br#"{"tool_calls":["#, &edited(&call.json, vec![set("index", index.to_string())]), b"]}"]);
+        if let Some(template) = &self.call.template {
+            self.relay(&with_delta(template, delta, false), Vec::new(), out);
+        }
+    }
+
+    fn next_call(&mut self) {
+        let call = std::mem::take(&mut self.call);
+        self.first_id.get_or_insert(call.summary.id);
+        for (needs, text) in self.needs_separator.iter_mut().zip(call.prose) {
+            *needs |= text.is_some_and(|text| !text.is_empty());
+        }
+    }
+
+    fn finish(&mut self, joined: &Joined, _request: &Request, out: &mut Rope) {
+        for frame in &self.call.ending {
+            let [choices, usage] = frame.data().pick(["choices", "usage"]);
+            if self.shows_usage {
+                self.relay(frame, openai::join_usage(usage, joined, SIDES), out);
+            } else if usage.is_none() || choices.elements().next().is_some() {
+                self.relay(frame, Vec::new(), out);
+            }
+        }
+    }
+
+    fn fail(&mut self, error: &Bytes, out: &mut Rope) {
+        out.push(Frame::new(None, error).raw);
+    }
+}
+
+/// A chunk with another delta. Only the `last` that is made from it keeps its finish and its usage.
+fn with_delta(frame: &Frame, delta: Bytes, last: bool) -> Frame {
+    let [choices, usage] = frame.data().pick(["choices", "usage"]);
+    let mut changes = vec![set("delta", delta)];
+    changes.extend((!last).then(|| set("finish_reason", "null")));
+    let mut patches = choices.elements().next().map(|choice| edit(choice, changes)).unwrap_or_default();
+    patches.extend(usage.filter(|_| !last).map(|usage| Patch::replace(usage, "null")));
+    patched(frame, patches)
+}
+
+fn patched(frame: &Frame, patches: Vec<Patch>) -> Frame {
+    let mut data = Rope::default();
+    data.patched(&frame.raw, frame.data().bytes(), patches);
+    Frame::new(None, &data.into_bytes())
+}
+
+/// Adds a delta's field to an object: lists grow, and anything else is replaced.
+fn merge(object: Bytes, Member { key, value }: Member) -> Bytes {
+    let key = key.text().unwrap_or_default();
+    let earlier = Json::known(&object).get(&key).elements();
+    let merged = if value.is_array() { array(earlier.chain(value.elements()).map(Json::bytes)) } else { copy(value) };
+    edited(&object, vec![set(&key, merged)])
+}
+
+fn summarise(summary: &mut Summary, completion: Json) {
+    let [id, model, usage, tier] = completion.pick(["id", "model", "usage", "service_tier"]);
+    id.string().into_iter().for_each(|id| summary.id = id);
+    model.string().into_iter().for_each(|model| summary.model = model);
+    summary.usage = openai::usage(usage, tier, SIDES).or(summary.usage.take());
+}
+
+fn is_cut_short(finish: Option<Json>) -> bool {
+    !matches!(finish.word(), "tool_calls" | "stop" | "function_call" | "")
+}

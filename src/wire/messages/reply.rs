@@ -1,0 +1,214 @@
+//! Anthropic's Messages API: replies.
+
+use bytes::Bytes;
+
+use super::{classify, usage};
+use crate::ledger::tokens::Tokens;
+use crate::wire::json::{Json, Maybe, quote};
+use crate::wire::outline::{Id, Piece};
+use crate::wire::reply::{Event, Joined, Lane, Pieces, Stream, Summary};
+use crate::wire::request::Request;
+use crate::wire::splice::{Patch, Rope, apply, array, concat, copy, edited, set};
+use crate::wire::sse::Frame;
+
+pub fn read(body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
+    let message = Json::parse(body).ok()?;
+    let mut summary = Summary::default();
+    summarise(&mut summary, message);
+    let pieces = message.get("content")?.elements().map(|block| piece(body.slice_ref(block.bytes())));
+    Some((summary, pieces.collect()))
+}
+
+pub fn join(body: &Bytes, joined: &Joined) -> Rope {
+    let [content, reported] = Json::known(body).pick(["content", "usage"]);
+    let blocks = joined.pieces.map(|pieces| array(pieces.iter().map(|piece| &piece.json)));
+    let mut patches = Vec::from_iter(content.zip(blocks).map(|(content, blocks)| Patch::replace(content, blocks)));
+    if let Some(reported) = reported.filter(|_| joined.calls > 1) {
+        patches.extend(usage::join(reported, &Tokens::default(), None, joined));
+    }
+    apply(body, patches)
+}
+
+#[derive(Default)]
+pub struct Events {
+    summary: Summary,
+    /// The counts in the `message_start` that the client got.
+    opening: Option<Tokens>,
+    open: Vec<Block>,
+    /// `message_delta` and `message_stop`.
+    ending: Vec<Frame>,
+}
+
+/// A block that is being put together from its deltas.
+struct Block {
+    lane: Lane,
+    start: Bytes,
+    /// The field that its deltas append to.
+    field: &'static str,
+    appended: Pieces,
+    replaced: Vec<(&'static str, Bytes)>,
+    citations: Vec<Bytes>,
+    /// A signature waits for the end of its block, so that it is journalled before the client has it.
+    signed: Vec<Frame>,
+}
+
+impl Stream for Events {
+    fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
+        let [kind, index, delta, block] = frame.data().pick(["type", "index", "delta", "content_block"]);
+        let at = index.count().and_then(|lane| self.open.iter().position(|block| block.lane == lane));
+        match (kind.word(), at, block.zip(index.count())) {
+            ("content_block_delta", Some(at), _) => {
+                let block = &mut self.open[at];
+                if delta.is_some_and(|delta| block.add(delta)) || !block.signed.is_empty() {
+                    block.signed.push(frame);
+                } else {
+                    events.push(Event::Part { lane: block.lane, frame });
+                }
+            }
+            ("content_block_start", None, Some((start, lane))) => {
+                let block = Block::new(lane, copy(start));
+                events.extend([Event::Open { lane, piece: piece(block.start.clone()) }, Event::Part { lane, frame }]);
+                self.open.push(block);
+            }
+            ("content_block_stop", Some(at), _) => {
+                let mut block = self.open.remove(at);
+                let piece = (!frame.data().get("incomplete").is_true()).then(|| block.assemble());
+                block.signed.push(frame);
+                events.push(Event::Close { lane: block.lane, piece, frames: block.signed });
+            }
+            ("message_start", ..) => {
+                frame.data().get("message").into_iter().for_each(|message| summarise(&mut self.summary, message));
+                if self.opening.is_none() {
+                    self.opening = Some(self.tokens());
+                    events.push(Event::Pass(frame));
+                }
+            }
+            ("message_delta", ..) => {
+                [delta, Some(frame.data())].into_iter().flatten().for_each(|part| summarise(&mut self.summary, part));
+                self.ending.push(frame);
+            }
+            ("message_stop", ..) => {
+                self.ending.push(frame);
+                events.push(Event::End);
+            }
+            ("error", ..) => events.push(Event::Failed(frame)),
+            _ => events.push(match index.count() {
+                Some(lane) => Event::Part { lane, frame },
+                None => Event::Pass(frame),
+            }),
+        }
+    }
+
+    fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    fn write(&mut self, frame: &Frame, index: Option<(Lane, u64)>, _request: &Request, out: &mut Rope) {
+        let moved = index.filter(|(lane, index)| lane != index);
+        let patch = moved.and_then(|(_, index)| Some(Patch::replace(frame.data().get("index")?, index.to_string())));
+        frame.write(Vec::from_iter(patch), out);
+    }
+
+    fn write_call(&mut self, call: &Piece, index: u64, _request: &Request, out: &mut Rope) {
+        let input = quote(&String::from_utf8_lossy(call.value().get("input").map_or(b"{}", Json::bytes)));
+        let start = edited(&call.json, vec![set("input", "{}")]);
+        let delta = format!(r#","delta":{{"type":"input_json_delta","partial_json":{input}}}"#);
+        for (stage, rest) in
+            [("start", &concat([br#","content_block":"#, &start])[..]), ("delta", delta.as_bytes()), ("stop", b"")]
+        {
+            let name = format!("content_block_{stage}");
+            let opening = format!(r#"{{"type":"{name}","index":{index}"#);
+            out.push(Frame::new(Some(&name), &concat([opening.as_bytes(), rest, b"}"])).raw);
+        }
+    }
+
+    fn next_call(&mut self) {
+        *self = Self { opening: self.opening, ..Self::default() };
+    }
+
+    fn finish(&mut self, joined: &Joined, _request: &Request, out: &mut Rope) {
+        for frame in &self.ending {
+            let reported = frame.data().get("usage").filter(|_| joined.calls > 1);
+            let patches = reported.map(|reported| usage::join(reported, &self.tokens(), self.opening.as_ref(), joined));
+            frame.write(patches.unwrap_or_default(), out);
+        }
+    }
+
+    fn fail(&mut self, error: &Bytes, out: &mut Rope) {
+        out.push(Frame::new(Some("error"), error).raw);
+    }
+
+    fn ping(&self) -> &'static str {
+        "event: ping\ndata: {\"type\":\"ping\"}\n\n"
+    }
+}
+
+impl Events {
+    fn tokens(&self) -> Tokens {
+        self.summary.usage.as_ref().map(|usage| usage.tokens).unwrap_or_default()
+    }
+}
+
+impl Block {
+    fn new(lane: Lane, start: Bytes) -> Self {
+        let mut appended = Pieces::default();
+        let [text, thinking] = Json::known(&start).pick(["text", "thinking"]);
+        appended.push(text.or(thinking));
+        Self { lane, start, field: "", appended, replaced: Vec::new(), citations: Vec::new(), signed: Vec::new() }
+    }
+
+    /// Says whether the delta signs the block.
+    fn add(&mut self, delta: Json) -> bool {
+        const APPENDED: [&str; 3] = ["text", "thinking", "partial_json"];
+        let pieces = delta.pick(APPENDED);
+        if let Some(at) = pieces.iter().position(Option::is_some) {
+            self.field = APPENDED[at];
+            self.appended.push(pieces[at]);
+            return false;
+        }
+        self.citations.extend(delta.get("citation").map(copy));
+        for key in ["signature", "content", "encrypted_content"] {
+            if let Some(value) = delta.get(key) {
+                self.replaced.retain(|(other, _)| *other != key);
+                self.replaced.push((key, copy(value)));
+            }
+        }
+        delta.get("signature").is_some()
+    }
+
+    fn assemble(&self) -> Piece {
+        let mut changes: Vec<_> = self.replaced.iter().map(|(key, value)| set(key, value.clone())).collect();
+        changes.extend((!self.citations.is_empty()).then(|| set("citations", array(&self.citations))));
+        match self.field {
+            "" => {}
+            // Input that was cut short stays as the block began, since the API takes back only an object.
+            "partial_json" => {
+                let input = Json::known(&self.appended.quoted()).string();
+                changes.extend(
+                    input
+                        .filter(|input| Json::parse(input.as_bytes()).is_ok_and(Json::is_object))
+                        .map(|input| set("input", input)),
+                );
+            }
+            field => changes.push(set(field, self.appended.quoted())),
+        }
+        piece(edited(&self.start, changes))
+    }
+}
+
+fn piece(json: Bytes) -> Piece {
+    Piece { kind: classify(Json::known(&json)).0, json }
+}
+
+/// Reads whatever a message, or a delta to it, says about the call.
+fn summarise(summary: &mut Summary, message: Json) {
+    let [id, model, reported, stop, details] = message.pick(["id", "model", "usage", "stop_reason", "stop_details"]);
+    id.string().into_iter().for_each(|id| summary.id = id);
+    model.string().into_iter().for_each(|model| summary.model = model);
+    if let Some(reported) = reported {
+        usage::update(summary.usage.get_or_insert_default(), reported);
+    }
+    summary.cut_short |= !matches!(stop.word(), "" | "tool_use" | "end_turn" | "pause_turn");
+    let tokens = [details.get("fallback_credit_token"), details.get("resumption").get("token")];
+    summary.tokens.extend(tokens.into_iter().filter_map(Id::of));
+}

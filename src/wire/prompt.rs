@@ -1,0 +1,252 @@
+//! What we send upstream, and how it is spliced into the client's body.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::json::{Json, quote};
+use super::outline::{Message, Role};
+use super::request::Request;
+use super::splice::{self, Patch, Rope, edit, edit_members, edited, set};
+use super::tools::ToolList;
+use super::{Api, Vocabulary};
+use crate::ledger::tokens::Lifetime;
+
+#[derive(Clone)]
+pub struct Prompt {
+    pub api: Api,
+    /// `None` leaves the client's own `tools` as they are.
+    pub tools: Option<Arc<ToolList>>,
+    pub system: Option<Message>,
+    pub messages: Vec<Message>,
+    pub fields: Fields,
+    pub marks: Vec<MarkEdit>,
+}
+
+/// A part of a prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Place {
+    Tool(usize),
+    System(usize),
+    Message(usize, usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MarkEdit {
+    Add(Place, Option<Lifetime>),
+    /// Of the client's markers on that part, the one with this index.
+    Retime(Place, usize, Lifetime),
+    Remove(Place, usize),
+    /// Gives the provider's own breakpoint at the end of the prompt a lifetime, or turns it off.
+    Automatic(Option<Lifetime>),
+}
+
+/// Top-level fields that differ from the client's.
+#[derive(Clone, Default)]
+pub struct Fields(Vec<(&'static str, Option<Bytes>)>);
+
+impl Prompt {
+    /// The prompt as the client sent it.
+    pub fn of(request: &Request) -> Self {
+        Self { messages: request.messages.clone(), ..Self::without_messages(request) }
+    }
+
+    pub fn without_messages(request: &Request) -> Self {
+        Self {
+            api: request.api,
+            tools: None,
+            system: request.system.clone(),
+            messages: Vec::new(),
+            fields: Fields::default(),
+            marks: Vec::new(),
+        }
+    }
+
+    /// How many of the first messages are part of the system prompt.
+    pub fn leading_instructions(&self) -> usize {
+        self.messages.iter().take_while(|message| message.role() == Role::System).count()
+    }
+
+    /// Moves the breakpoint at the tail of the first `before` messages onto those that we put after them.
+    pub fn follow_tail(&mut self, before: usize) {
+        let places = |range: std::ops::Range<usize>| {
+            let parts = |at: usize| {
+                self.messages[at].parts().iter().enumerate().map(move |(index, part)| (Place::Message(at, index), part))
+            };
+            range.flat_map(parts).rev()
+        };
+        let Some((target, _)) = places(before..self.messages.len()).find(|(_, part)| part.markable.is_some()) else {
+            return;
+        };
+        let Some((place, part)) =
+            places(0..before).find(|(_, part)| part.markable.is_some() || !part.markers.is_empty())
+        else {
+            return;
+        };
+        let theirs = part.markers.len().checked_sub(1).map(|last| (last, part.markers[last].lifetime));
+        let edited = self.marks.iter().rposition(|mark| mark.place() == Some(place)).map(|at| self.marks.remove(at));
+        let moved = match (edited, theirs) {
+            (Some(MarkEdit::Add(_, lifetime)), _) => vec![MarkEdit::Add(target, lifetime)],
+            (Some(MarkEdit::Retime(_, at, lifetime)), _) => {
+                vec![MarkEdit::Remove(place, at), MarkEdit::Add(target, Some(lifetime))]
+            }
+            (None, Some((at, lifetime))) => vec![MarkEdit::Remove(place, at), MarkEdit::Add(target, lifetime)],
+            (other, _) => Vec::from_iter(other),
+        };
+        self.marks.extend(moved);
+    }
+
+    /// Forgets all but the messages from `first` on, for a server that holds the rest.
+    pub fn keep_from(&mut self, first: usize) {
+        self.messages.drain(..first);
+        let shifted = |mark: &MarkEdit| match *mark {
+            MarkEdit::Add(Place::Message(at, part), lifetime) => {
+                Some(MarkEdit::Add(Place::Message(at.checked_sub(first)?, part), lifetime))
+            }
+            _ => None,
+        };
+        self.marks = self.marks.iter().filter_map(shifted).collect();
+    }
+
+    /// The body to send. `None` if it would be the client's own.
+    pub fn write(&self, request: &Request) -> Option<Rope> {
+        let words = self.api.words();
+        let mut fields = self.fields.clone();
+        for mark in &self.marks {
+            if let MarkEdit::Automatic(lifetime) = mark {
+                self.api.dialect().set_automatic(request, &mut fields, *lifetime);
+            }
+        }
+        let mut changes: Vec<_> = fields.0.into_iter().map(|(key, value)| (key, value.map(Rope::from))).collect();
+        let removed = |key: &str| self.fields.0.iter().any(|(changed, _)| *changed == key);
+        if let Some(tools) = self.tools.as_ref().filter(|_| !removed("tools")) {
+            let patches = self.marks.iter().flat_map(|mark| match *mark {
+                MarkEdit::Add(Place::Tool(at), lifetime) => {
+                    add_marker(Json::known(&tools.json[tools.ends[at].span.clone()]), lifetime, words)
+                }
+                _ => Vec::new(),
+            });
+            let patches: Vec<_> = patches.collect();
+            if tools.ends.len() + tools.deferred == 0 {
+                changes.extend(
+                    [("tools", None), ("tool_choice", None)].into_iter().filter(|_| !request.toolset.tools.is_empty()),
+                );
+            } else if !patches.is_empty() || request.field("tools").map(Json::bytes) != Some(&tools.json) {
+                changes.push(set("tools", splice::apply(&tools.json, patches)));
+            }
+        }
+        if let Some((key, system)) = words.system.filter(|key| !removed(key)).zip(self.system.as_ref()) {
+            let patches = self.patches(system, |place| if let Place::System(part) = place { Some(part) } else { None });
+            if !patches.is_empty()
+                || request.system.as_ref().is_none_or(|theirs| !Arc::ptr_eq(&theirs.outline, &system.outline))
+            {
+                changes.push(set(key, splice::apply(&system.raw, patches)));
+            }
+        }
+        changes.extend(self.history(request).map(|history| set(words.history, history)));
+        let whole = Json::known(request.body.trim_ascii());
+        (!changes.is_empty()).then(|| splice::apply(&request.body, edit_members(whole, request.members(), changes)))
+    }
+
+    /// `None` if it is the client's own. Runs of the client's messages go as one span.
+    fn history(&self, request: &Request) -> Option<Rope> {
+        let marked = |index: usize| {
+            self.marks.iter().any(|mark| matches!(mark.place(), Some(Place::Message(at, _)) if at == index))
+        };
+        let same = |(index, (ours, theirs)): (usize, (&Message, &Message))| {
+            ours.raw.as_ptr() == theirs.raw.as_ptr() && !marked(index)
+        };
+        if self.messages.len() == request.messages.len()
+            && self.messages.iter().zip(&request.messages).enumerate().all(same)
+        {
+            return None;
+        }
+        let (mut out, mut index) = (Rope::from("["), 0);
+        while let Some(message) = self.messages.get(index) {
+            out.push(if index > 0 { "," } else { "" });
+            let follows = |at: &usize| {
+                message.source.is_some_and(|first| self.messages[*at].source == Some(first + *at - index))
+                    && !marked(*at)
+            };
+            if let Some(last) = (index..self.messages.len()).take_while(follows).last() {
+                let span =
+                    message.json().span_in(&request.body).start..self.messages[last].json().span_in(&request.body).end;
+                out.share(&request.body, &request.body[span]);
+                index = last;
+            } else {
+                let here =
+                    |place| if let Place::Message(at, part) = place { (at == index).then_some(part) } else { None };
+                out.patched(&message.raw, &message.raw, self.patches(message, here));
+            }
+            index += 1;
+        }
+        out.push("]");
+        Some(out)
+    }
+
+    fn patches(&self, message: &Message, part_at: impl Fn(Place) -> Option<usize>) -> Vec<Patch> {
+        let words = self.api.words();
+        let patch = |mark: &MarkEdit| {
+            let part = message.parts().get(part_at(mark.place()?)?)?;
+            let holder = |at: usize| part.markers.get(at).map(|marker| message.span(&marker.holder));
+            Some(match *mark {
+                MarkEdit::Add(_, lifetime) => add_marker(message.span(part.markable.as_ref()?), lifetime, words),
+                MarkEdit::Retime(_, at, lifetime) => {
+                    edit(holder(at)?.get(words.marker)?, vec![set("ttl", quote(lifetime.name()))])
+                }
+                MarkEdit::Remove(_, at) => edit(holder(at)?, vec![(words.marker, None)]),
+                MarkEdit::Automatic(_) => return None,
+            })
+        };
+        self.marks.iter().filter_map(patch).flatten().collect()
+    }
+}
+
+impl MarkEdit {
+    pub fn place(self) -> Option<Place> {
+        match self {
+            Self::Add(place, _) | Self::Retime(place, ..) | Self::Remove(place, _) => Some(place),
+            Self::Automatic(_) => None,
+        }
+    }
+}
+
+impl Fields {
+    /// Sets the value at a path of one or two keys, keeping its neighbours.
+    pub fn set(&mut self, request: &Request, path: &[&'static str], value: impl Into<Bytes>) {
+        let value = match *path {
+            [outer, inner] => {
+                let ours = self.0.iter().find(|(key, _)| *key == outer).and_then(|(_, value)| value.clone());
+                let theirs = || request.field(outer).filter(|value| value.is_object()).map(splice::copy);
+                edited(&ours.or_else(theirs).unwrap_or_else(|| "{}".into()), vec![set(inner, value.into())])
+            }
+            _ => value.into(),
+        };
+        self.put(path[0], Some(value));
+    }
+
+    pub fn set_text(&mut self, request: &Request, path: &[&'static str], text: &str) {
+        self.set(request, path, quote(text));
+    }
+
+    pub(super) fn remove(&mut self, key: &'static str) {
+        self.put(key, None);
+    }
+
+    fn put(&mut self, key: &'static str, value: Option<Bytes>) {
+        self.0.retain(|(other, _)| *other != key);
+        self.0.push((key, value));
+    }
+}
+
+/// Marks an object, or makes a string the one text block that it stands for and marks that.
+fn add_marker(at: Json, lifetime: Option<Lifetime>, words: &Vocabulary) -> Vec<Patch> {
+    let ttl = lifetime.map(|lifetime| set("ttl", quote(lifetime.name())));
+    let marker = edited(&words.bare_marker.into(), Vec::from_iter(ttl));
+    if at.is_object() {
+        return edit(at, vec![set(words.marker, marker)]);
+    }
+    let closing = splice::concat([b",\"", words.marker.as_bytes(), b"\":", &marker, b"}]"]);
+    vec![Patch::before(at, format!(r#"[{{"type":"{}","text":"#, words.text_type)), Patch::after(at, closing)]
+}

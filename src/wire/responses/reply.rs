@@ -1,0 +1,199 @@
+//! OpenAI's Responses API: replies.
+
+use bytes::Bytes;
+
+use super::classify;
+use crate::wire::json::{Json, Maybe, quote};
+use crate::wire::openai::{self, Sides};
+use crate::wire::outline::{Kind, Piece};
+use crate::wire::reply::{Event, Joined, Lane, Stream, Summary};
+use crate::wire::request::Request;
+use crate::wire::splice::{Change, Patch, Rope, apply, array, concat, copy, edit, edited, set};
+use crate::wire::sse::Frame;
+
+const SIDES: Sides = ("input", "output");
+
+/// The fields that a response repeats from its request, as the client sent them.
+pub struct Echo {
+    pub id: Option<String>,
+    pub tools: Bytes,
+    pub previous: Option<String>,
+    pub cache_options: Option<Bytes>,
+}
+
+impl Echo {
+    pub fn of(request: &Request) -> Self {
+        let theirs = |key| request.field(key).map(|value| request.body.slice_ref(value.bytes()));
+        Self {
+            id: None,
+            tools: theirs("tools").unwrap_or_else(|| "[]".into()),
+            previous: request.continues(),
+            cache_options: theirs("prompt_cache_options"),
+        }
+    }
+
+    fn patches(&self, response: Json, joined: Option<&Joined>) -> Vec<Patch> {
+        let [id, tools, previous, cache, output, usage] =
+            response.pick(["id", "tools", "previous_response_id", "prompt_cache_options", "output", "usage"]);
+        let text = |text: &Option<String>| text.as_deref().map(|text| Bytes::from(quote(text)));
+        let items = joined.and_then(|joined| joined.pieces).map(|pieces| array(pieces.iter().map(|piece| &piece.json)));
+        let mode = self.cache_options.as_deref().map(Json::known).get("mode").map_or("\"implicit\"".into(), copy);
+        let replacements = [
+            (id, text(&self.id)),
+            (tools, Some(self.tools.clone())),
+            (previous, text(&self.previous)),
+            (cache.get("mode"), Some(mode)),
+            (output, items),
+        ];
+        let patches = replacements.into_iter().filter_map(|(old, new)| Some(Patch::replace(old?, new?)));
+        patches.chain(joined.into_iter().flat_map(|joined| openai::join_usage(usage, joined, SIDES))).collect()
+    }
+}
+
+pub fn read(body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
+    let response = Json::parse(body).ok()?;
+    let pieces = response.get("output")?.elements().map(|item| piece(body.slice_ref(item.bytes())));
+    Some((summarise(response), pieces.collect()))
+}
+
+pub fn join(body: &Bytes, joined: &Joined, echo: &Echo) -> Rope {
+    apply(body, echo.patches(Json::known(body), Some(joined)))
+}
+
+#[derive(Default)]
+pub struct Events {
+    summary: Summary,
+    /// The id that the client got, once there is a second call.
+    first_id: Option<String>,
+    /// The next sequence number. It starts where the upstream's does.
+    sequence: Option<u64>,
+    ending: Option<Frame>,
+}
+
+impl Stream for Events {
+    fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
+        let [kind, index, item, response] = frame.data().pick(["type", "output_index", "item", "response"]);
+        response.into_iter().for_each(|response| self.summary = summarise(response));
+        match (kind.word(), index.count(), item) {
+            ("response.output_item.added", Some(lane), Some(item)) => {
+                events.extend([Event::Open { lane, piece: piece(copy(item)) }, Event::Part { lane, frame }]);
+            }
+            ("response.output_item.done", Some(lane), Some(item)) => {
+                events.push(Event::Close { lane, piece: Some(piece(copy(item))), frames: vec![frame] });
+            }
+            (_, Some(lane), _) => events.push(Event::Part { lane, frame }),
+            ("response.completed" | "response.incomplete", ..) => {
+                self.ending = Some(frame);
+                events.push(Event::End);
+            }
+            ("response.failed" | "error", ..) => events.push(Event::Failed(frame)),
+            ("response.created" | "response.in_progress" | "response.queued", ..) if self.first_id.is_some() => {}
+            _ => events.push(Event::Pass(frame)),
+        }
+    }
+
+    fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    fn write(&mut self, frame: &Frame, index: Option<(Lane, u64)>, request: &Request, out: &mut Rope) {
+        self.relay(frame, index.map(|(_, index)| index), None, request, out);
+    }
+
+    fn write_call(&mut self, call: &Piece, index: u64, _request: &Request, out: &mut Rope) {
+        let [id, name, arguments] =
+            call.value().pick(["id", "name", "arguments"]).map(|value| value.map_or("\"\"".into(), copy));
+        let start = edited(&call.json, vec![set("arguments", "\"\""), set("status", "\"in_progress\"")]);
+        let at = || set("output_index", index.to_string());
+        let about = |more: Vec<Change<'static>>| [vec![at(), set("item_id", id.clone())], more].concat();
+        self.emit("response.output_item.added", vec![at(), set("item", start)], out);
+        self.emit("response.function_call_arguments.delta", about(vec![set("delta", arguments.clone())]), out);
+        self.emit(
+            "response.function_call_arguments.done",
+            about(vec![set("name", name), set("arguments", arguments)]),
+            out,
+        );
+        self.emit("response.output_item.done", vec![at(), set("item", call.json.clone())], out);
+    }
+
+    fn next_call(&mut self) {
+        let id = std::mem::take(&mut self.summary).id;
+        self.first_id.get_or_insert(id);
+    }
+
+    fn finish(&mut self, joined: &Joined, request: &Request, out: &mut Rope) {
+        if let Some(frame) = self.ending.take() {
+            self.relay(&frame, None, Some(joined), request, out);
+        }
+    }
+
+    /// The event is documented with its fields at the top, and the SDKs raise only on a nested `error`.
+    fn fail(&mut self, error: &Bytes, out: &mut Rope) {
+        let inner = Json::known(error).get("error");
+        let field = |key| set(key, inner.get(key).map_or("null".into(), copy));
+        self.emit(
+            "error",
+            vec![field("code"), field("message"), field("param"), set("error", inner.map_or(error.clone(), copy))],
+            out,
+        );
+    }
+}
+
+impl Events {
+    fn relay(&mut self, frame: &Frame, index: Option<u64>, joined: Option<&Joined>, request: &Request, out: &mut Rope) {
+        let [number, lane, item, response] = frame.data().pick(["sequence_number", "output_index", "item", "response"]);
+        let next = number.count().map(|theirs| self.next_number(theirs));
+        let renumber = |(old, new): (Option<Json>, Option<u64>)| {
+            Some(Patch::replace(old?, new.filter(|_| old.count() != new)?.to_string()))
+        };
+        let mut patches: Vec<_> = [(number, next), (lane, index)].into_iter().filter_map(renumber).collect();
+        patches.extend(item.into_iter().flat_map(strip_namespace));
+        if let Some(response) = response {
+            let echo = Echo { id: self.first_id.clone(), ..Echo::of(request) };
+            // A failed response lists the items so far, hidden ones among them.
+            let failed = Joined { pieces: Some(&[]), calls: 1, total: Default::default() };
+            patches.extend(echo.patches(response, joined.or(response.get("status").is("failed").then_some(&failed))));
+        }
+        frame.write(patches, out);
+    }
+
+    fn emit(&mut self, kind: &str, mut fields: Vec<Change>, out: &mut Rope) {
+        fields.push(set("sequence_number", self.next_number(0).to_string()));
+        let event = edited(&concat([br#"{"type":""#, kind.as_bytes(), b"\"}"]), fields);
+        out.push(Frame::new(Some(kind), &event).raw);
+    }
+
+    fn next_number(&mut self, first: u64) -> u64 {
+        let next = self.sequence.get_or_insert(first);
+        std::mem::replace(next, next.saturating_add(1))
+    }
+}
+
+/// An item as a client that declared no namespace expects it.
+pub fn piece(json: Bytes) -> Piece {
+    let item = Json::known(&json);
+    let (kind, patches) = (classify(item).0, strip_namespace(item));
+    Piece { kind, json: if patches.is_empty() { json } else { apply(&json, patches).into_bytes() } }
+}
+
+fn strip_namespace(item: Json) -> Vec<Patch> {
+    let ours = item.get("namespace").is_some() && classify(item).0 == Kind::Call;
+    if ours { edit(item, vec![("namespace", None)]) } else { Vec::new() }
+}
+
+fn summarise(response: Json) -> Summary {
+    let [id, model, status, usage, tier, output] =
+        response.pick(["id", "model", "status", "usage", "service_tier", "output"]);
+    let mut usage = openai::usage(usage, tier, SIDES);
+    if let Some(usage) = &mut usage {
+        let searches = output.elements().filter(|item| item.get("type").is("web_search_call")).count();
+        usage.uses.extend((searches > 0).then(|| ("web_search_requests".to_owned(), searches as u64)));
+    }
+    Summary {
+        id: id.string().unwrap_or_default(),
+        model: model.string().unwrap_or_default(),
+        usage,
+        cut_short: matches!(status.word(), "incomplete" | "failed" | "cancelled"),
+        tokens: Vec::new(),
+    }
+}

@@ -1,0 +1,162 @@
+//! Cuts a byte stream into server-sent events, keeping each one's bytes.
+
+use std::ops::Range;
+
+use bytes::{Buf, Bytes, BytesMut};
+use memchr::memchr2;
+
+use super::json::Json;
+use super::splice::{Patch, Rope};
+
+/// One event or comment, with the blank line that ends it.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub raw: Bytes,
+    data: Range<usize>,
+}
+
+impl Frame {
+    pub fn new(name: Option<&str>, data: &[u8]) -> Self {
+        let head = name.map_or_else(|| "data: ".to_owned(), |name| format!("event: {name}\ndata: "));
+        // In JSON a line break can only be white space, and here it would end the field.
+        let line = data.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte });
+        let raw: Vec<u8> = head.bytes().chain(line).chain(*b"\n\n").collect();
+        Self { data: head.len()..raw.len() - 2, raw: raw.into() }
+    }
+
+    pub fn data(&self) -> Json<'_> {
+        Json::known(&self.raw[self.data.clone()])
+    }
+
+    pub fn write(&self, patches: Vec<Patch>, out: &mut Rope) {
+        if patches.is_empty() { out.share(&self.raw, &self.raw) } else { out.patched(&self.raw, &self.raw, patches) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an event from the upstream is larger than limits.event")]
+pub struct TooLarge;
+
+pub struct Framer {
+    /// The latest chunk. A frame that lies wholly in it is not copied.
+    chunk: Bytes,
+    /// The start of a frame that earlier chunks left open.
+    open: BytesMut,
+    /// Whether the line that is being read has anything on it.
+    in_line: bool,
+    /// Whether the last byte was a carriage return, whose line feed may be still to come.
+    after_return: bool,
+    limit: usize,
+}
+
+impl Framer {
+    pub fn new(limit: usize) -> Self {
+        Self { chunk: Bytes::new(), open: BytesMut::new(), in_line: false, after_return: false, limit }
+    }
+
+    /// Takes the next chunk, once `frame` has returned `None`.
+    pub fn feed(&mut self, chunk: Bytes) {
+        self.chunk = chunk;
+    }
+
+    pub fn frame(&mut self) -> Result<Option<Frame>, TooLarge> {
+        let end = self.find_end();
+        if self.open.len() + end.unwrap_or(self.chunk.len()) > self.limit {
+            return Err(TooLarge);
+        }
+        let Some(end) = end else {
+            self.open.extend_from_slice(&std::mem::take(&mut self.chunk));
+            return Ok(None);
+        };
+        if self.open.is_empty() {
+            return Ok(Some(index(self.chunk.split_to(end))));
+        }
+        self.open.extend_from_slice(&self.chunk[..end]);
+        self.chunk.advance(end);
+        Ok(Some(index(std::mem::take(&mut self.open).freeze())))
+    }
+
+    /// What is left at the end of the stream, which some servers close without a blank line.
+    pub fn rest(&mut self) -> Option<Frame> {
+        (!self.open.is_empty()).then(|| index(std::mem::take(&mut self.open).freeze()))
+    }
+
+    fn find_end(&mut self) -> Option<usize> {
+        let bytes = &self.chunk[..];
+        let mut at = usize::from(!bytes.is_empty() && std::mem::take(&mut self.after_return) && bytes[0] == b'\n');
+        while let Some(length) = memchr2(b'\n', b'\r', &bytes[at..]) {
+            let blank = length == 0 && !self.in_line;
+            self.in_line = false;
+            at += length + 1;
+            if bytes[at - 1] == b'\r' {
+                self.after_return = at == bytes.len();
+                at += usize::from(bytes.get(at) == Some(&b'\n'));
+            }
+            if blank {
+                return Some(at);
+            }
+        }
+        self.in_line |= at < bytes.len();
+        None
+    }
+}
+
+/// Finds a frame's data. Data on several lines is joined on one, which means the same to any JSON reader.
+fn index(raw: Bytes) -> Frame {
+    let mut fields = lines(&raw).filter_map(|line| line.strip_prefix(b"data:")).map(<[u8]>::trim_ascii);
+    let Some(first) = fields.next() else { return Frame { raw: raw.clone(), data: 0..0 } };
+    let Some(second) = fields.next() else { return Frame { data: Json::known(first).span_in(&raw), raw: raw.clone() } };
+    let name = lines(&raw).find_map(|line| line.strip_prefix(b"event:")).map(String::from_utf8_lossy);
+    let data: Vec<&[u8]> = [first, second].into_iter().chain(fields).collect();
+    Frame::new(name.as_deref().map(str::trim), data.join(&b' ').trim_ascii())
+}
+
+fn lines(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (line, rest) = bytes.split_at(memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()));
+        let more = !line.is_empty() || rest.len() > 1;
+        bytes = rest.get(1..).unwrap_or_default();
+        more.then_some(line)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames(chunks: &[&[u8]]) -> Vec<Frame> {
+        let (mut framer, mut frames) = (Framer::new(100), Vec::new());
+        for chunk in chunks {
+            framer.feed(Bytes::copy_from_slice(chunk));
+            frames.extend(std::iter::from_fn(|| framer.frame().unwrap()));
+        }
+        frames.extend(framer.rest());
+        frames
+    }
+
+    #[test]
+    fn any_cut_gives_the_same_events_and_bytes() {
+        for ending in ["\n", "\r\n", "\r"] {
+            let stream = "event: a\ndata: \"日本😀\"\n\n: comment\n\ndata:2\n\ndata: 3".replace('\n', ending);
+            for cut in 0..=stream.len() {
+                let (head, tail) = stream.as_bytes().split_at(cut);
+                let frames = frames(&[head, &[], tail]);
+                let data: Vec<_> = frames.iter().map(|frame| frame.data().bytes()).collect();
+                assert_eq!(data, ["\"日本😀\"", "", "2", "3"].map(str::as_bytes));
+                assert_eq!(frames.iter().flat_map(|frame| frame.raw.to_vec()).collect::<Vec<_>>(), stream.as_bytes());
+            }
+        }
+    }
+
+    #[test]
+    fn data_on_several_lines_is_one_value() {
+        assert_eq!(frames(&[b"event: a\ndata: [1,\ndata: 2]\n\n"])[0].raw, "event: a\ndata: [1, 2]\n\n");
+    }
+
+    #[test]
+    fn an_endless_event_is_refused() {
+        let mut framer = Framer::new(100);
+        framer.feed(vec![b'x'; 101].into());
+        assert!(framer.frame().is_err());
+    }
+}

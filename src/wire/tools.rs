@@ -1,0 +1,189 @@
+//! Lists of tools: the one that a client sent, and the one that we send.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Api;
+use super::json::{Json, Maybe};
+use super::outline::lifetime_of;
+use super::splice::{array, edited};
+use crate::catalog::identity::identity_of;
+use crate::digest::Digest;
+use crate::ledger::tokens::Lifetime;
+
+/// What a dialect reads from a definition.
+pub struct ToolFacts<'a> {
+    pub name: Option<Json<'a>>,
+    pub description: Option<Json<'a>>,
+    pub schema: Option<Json<'a>>,
+    pub class: Class,
+    pub strict: bool,
+}
+
+/// The journal stores these: new classes go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Class {
+    Function,
+    /// A server tool, a typed tool, or one that code calls. It is never deferred.
+    Fixed,
+    /// The client's own way to find tools.
+    Search,
+    /// Deferred by the client.
+    Deferred,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tool {
+    pub name: Arc<str>,
+    pub identity: Digest,
+    /// The hash of `json`.
+    pub spelling: Digest,
+    /// Without its marker.
+    pub json: Bytes,
+    pub weight: u32,
+    pub class: Class,
+    pub strict: bool,
+}
+
+impl Tool {
+    pub fn new(api: Api, json: Bytes) -> Self {
+        let value = Json::known(&json);
+        let facts = api.dialect().tool(value);
+        let texts = [facts.name, facts.description, facts.schema];
+        let weight = if facts.schema.is_some() {
+            texts.iter().flatten().map(|text| text.bytes().len() + 1).sum()
+        } else {
+            json.len()
+        };
+        let nameless = || {
+            let [kind, server, label] = value.pick(["type", "mcp_server_name", "server_label"]);
+            format!("{}:{}", kind.word(), server.or(label).word()).trim_end_matches(':').to_owned()
+        };
+        Self {
+            name: facts.name.string().unwrap_or_else(nameless).into(),
+            identity: identity_of(value),
+            spelling: Digest::of(&json),
+            weight: weight as u32,
+            class: facts.class,
+            strict: facts.strict,
+            json: json.clone(),
+        }
+    }
+
+    pub fn description(&self, api: Api) -> String {
+        api.dialect().tool(Json::known(&self.json)).description.string().unwrap_or_default()
+    }
+
+    pub fn schema(&self, api: Api) -> Option<Json<'_>> {
+        api.dialect().tool(Json::known(&self.json)).schema
+    }
+
+    /// The names of the tools that this one holds, as a namespace does.
+    pub fn members(&self) -> impl Iterator<Item = String> {
+        let holder = (self.class == Class::Search).then(|| Json::known(&self.json));
+        holder.get("tools").elements().filter_map(|member| member.get("name").string())
+    }
+}
+
+/// The tools of one request, in the client's order.
+#[derive(Debug, Default)]
+pub struct Toolset {
+    pub tools: Vec<Tool>,
+    /// The same for any order and spelling of the same tools.
+    pub id: Digest,
+    /// The same for any order of the same spellings.
+    pub spelling: Digest,
+    /// Each marker's index among the visible tools, and its lifetime.
+    pub markers: Vec<(usize, Option<Lifetime>)>,
+    pub list: Arc<ToolList>,
+    /// Whether the client defers tools by itself.
+    pub self_managed: bool,
+    pub repeats_a_name: bool,
+}
+
+impl Toolset {
+    /// Copies the definitions, so that remembering them does not keep a prompt in memory.
+    pub fn read(api: Api, list: Json) -> Self {
+        let owner = Bytes::copy_from_slice(list.bytes());
+        let (mut tools, mut markers, mut visible) = (Vec::new(), Vec::new(), 0);
+        for element in Json::known(&owner).elements() {
+            let mut json = owner.slice_ref(element.bytes());
+            let marker = api.words().rich_tools.then(|| element.get(api.words().marker)).flatten();
+            if let Some(marker) = marker {
+                markers.push((visible, lifetime_of(marker)));
+                json = edited(&json, vec![(api.words().marker, None)]);
+            }
+            let tool = Tool::new(api, json);
+            visible += usize::from(tool.class != Class::Deferred);
+            tools.push(tool);
+        }
+        Self::new(tools, markers)
+    }
+
+    /// The tools that `keep` accepts. A marker moves to the last of them.
+    #[must_use]
+    pub fn only(&self, keep: impl Fn(&Tool) -> bool) -> Self {
+        let mut kept = Self::new(self.tools.iter().filter(|tool| keep(tool)).cloned().collect(), Vec::new());
+        kept.markers.extend(kept.list.ends.len().checked_sub(1).zip(self.merged_marker()));
+        kept
+    }
+
+    /// The one marker that stands for all of the client's: the longest-lived, which may precede any other.
+    pub fn merged_marker(&self) -> Option<Option<Lifetime>> {
+        self.markers.iter().map(|(_, lifetime)| *lifetime).max()
+    }
+
+    fn new(tools: Vec<Tool>, markers: Vec<(usize, Option<Lifetime>)>) -> Self {
+        let mut names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
+        names.sort_unstable();
+        Self {
+            id: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.identity)),
+            spelling: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.spelling)),
+            markers,
+            list: Arc::new(ToolList::new(&tools, 0, &[])),
+            self_managed: tools.iter().any(|tool| matches!(tool.class, Class::Search | Class::Deferred)),
+            repeats_a_name: names.windows(2).any(|pair| pair[0] == pair[1]),
+            tools,
+        }
+    }
+}
+
+/// A `tools` array, with no markers.
+#[derive(Debug, Default)]
+pub struct ToolList {
+    pub json: Bytes,
+    /// One for each tool that the model sees.
+    pub ends: Vec<ToolEnd>,
+    /// How many of the first tools are our own.
+    pub ours: usize,
+    pub deferred: usize,
+}
+
+/// The prefix up to the end of a tool.
+#[derive(Clone, Debug)]
+pub struct ToolEnd {
+    pub span: Range<usize>,
+    pub key: Digest,
+    pub weight: u64,
+}
+
+impl ToolList {
+    pub fn new<'a>(tools: impl IntoIterator<Item = &'a Tool>, ours: usize, deferred: &[Bytes]) -> Self {
+        let tools: Vec<&Tool> = tools.into_iter().collect();
+        let flagged = deferred.len() + tools.iter().filter(|tool| tool.class == Class::Deferred).count();
+        // The first deferred tool adds a preamble of the provider's own.
+        let (mut key, mut weight, mut at) = (Digest::default().named([u8::from(flagged > 0)]), 0, 1);
+        let mut ends = Vec::new();
+        for tool in &tools {
+            if tool.class != Class::Deferred {
+                (key, weight) = (key.then(tool.spelling), weight + u64::from(tool.weight));
+                ends.push(ToolEnd { span: at..at + tool.json.len(), key, weight });
+            }
+            at += tool.json.len() + 1;
+        }
+        Self { json: array(tools.iter().map(|tool| &tool.json).chain(deferred)), ends, ours, deferred: flagged }
+    }
+}
