@@ -1,6 +1,8 @@
 //! The command line.
 
+mod diff;
 mod explain;
+mod lint;
 mod plan;
 mod report;
 mod serve;
@@ -21,6 +23,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Report(arguments) => report::run(&arguments),
         Command::Plan(arguments) => plan::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
+        Command::Lint(options) => lint::run(&options),
+        Command::Diff(options) => diff::run(&options),
         Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
@@ -49,6 +53,10 @@ enum Command {
     Plan(plan::Arguments),
     /// Say why one request missed the cache, and what to change
     Explain(explain::Arguments),
+    /// Check tool definitions, and show what each costs; exits with 1 on errors
+    Lint(lint::Lint),
+    /// Say which changes to tools break saved calls or lose the cache; exits with 1 on breaking ones
+    Diff(diff::Diff),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

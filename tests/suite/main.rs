@@ -3,6 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cli;
 mod conversations;
+mod lint;
 mod operations;
 mod simulator;
+mod store;
+mod store_redis;

@@ -1,0 +1,75 @@
+//! Flags, the environment, and the settings that the manual shows.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use warmfront::config::Source;
+
+fn warmfront() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_warmfront"))
+}
+
+fn refusal(command: &mut Command) -> String {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    assert_eq!(status.code(), Some(2));
+    String::from_utf8(stderr).unwrap()
+}
+
+fn project_file(name: &str) -> String {
+    fs::read_to_string(format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[test]
+fn serve_is_the_default_command_and_a_mistake_stops_it() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("warmfront.toml"), "\n[limits]\nconections = 5").unwrap();
+    for command in [&["serve"][..], &[]] {
+        let flags = ["--config", "warmfront.toml", "--upstream", "anthropic=http://127.0.0.1:1"];
+        let error = refusal(warmfront().current_dir(&folder).args(command).args(flags));
+        assert!(
+            error.contains("warmfront.toml:3") && project_file("docs/configuration.md").contains(&error),
+            "{error}"
+        );
+    }
+    assert!(refusal(warmfront().args(["--upstream", "antropic=http://127.0.0.1:1"])).contains("mean `anthropic`?"));
+}
+
+#[test]
+fn a_password_in_the_environment_is_never_printed() {
+    let run = || {
+        let mut command = warmfront();
+        command.env("WARMFRONT_REDIS", "http://:canary@127.0.0.1:1");
+        command
+    };
+    let error = refusal(run().args(["--upstream", "anthropic=http://127.0.0.1:1"]));
+    assert!(error.contains("WARMFRONT_REDIS: expected a URL") && !error.contains("canary"), "{error}");
+    let help = String::from_utf8(run().arg("--help").output().unwrap().stdout).unwrap();
+    assert!(help.contains("WARMFRONT_REDIS") && !help.contains("canary"));
+    assert!(run().args(["completions", "zsh"]).output().unwrap().status.success());
+}
+
+#[test]
+fn completions_complete() {
+    let script = String::from_utf8(warmfront().args(["completions", "bash"]).output().unwrap().stdout).unwrap();
+    let ask =
+        "COMP_WORDS=(warmfront lint --allow vag); COMP_CWORD=3; _warmfront warmfront vag --allow; echo $COMPREPLY";
+    let output = Command::new("bash").arg("-c").arg(format!("{script}\n{ask}")).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "vague-name\n");
+}
+
+#[test]
+fn the_examples_in_the_manual_and_for_kubernetes_load() {
+    let (manual, manifest) = (project_file("docs/configuration.md"), project_file("config/kubernetes.yaml"));
+    let mut examples = manual.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let (upstreams, models) = (examples.next().unwrap(), examples.next().unwrap());
+    let in_cluster = manifest.split("warmfront.toml: |").nth(1).unwrap().split("---").next().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("my-models.toml"), models).unwrap();
+    let load = |text| {
+        let path = folder.path().join("warmfront.toml");
+        fs::write(&path, text).unwrap();
+        Source { config: Some(path), ..Source::default() }.load().unwrap()
+    };
+    assert!(load(upstreams).upstreams[0].model("support-bot").tariff.is_some());
+    assert!(load(in_cluster).listen.ip().is_unspecified());
+}
