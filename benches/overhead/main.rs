@@ -1,0 +1,219 @@
+//! What a request costs in warmfront, as a multiple of what it costs in nginx's plain `proxy_pass` in the same run.
+//!
+//! `cargo bench --bench overhead -- --help`. It needs Linux and `nginx`, and stays on loopback.
+
+mod chart;
+mod http;
+mod load;
+mod proxies;
+mod traffic;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::load::{Load, percentile};
+use crate::proxies::{Rig, Running, Variant};
+use crate::traffic::{Api, Scenario};
+
+#[derive(Parser)]
+struct Options {
+    /// The tables to print
+    #[arg(value_enum, default_value = "cpu")]
+    tables: Vec<Table>,
+    /// Seconds for each measurement
+    #[arg(long, default_value_t = 1.0)]
+    seconds: f64,
+    /// Measurements of each figure, taken in turn with nginx's; the median counts
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Only the requests whose name has this in it
+    #[arg(long, default_value = "")]
+    only: String,
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_warmfront"))]
+    binary: PathBuf,
+    /// A `litellm` program to measure too
+    #[arg(long)]
+    litellm: Option<PathBuf>,
+    /// A `headroom` program to measure too
+    #[arg(long)]
+    headroom: Option<PathBuf>,
+    /// Where to draw the `cpu` table, as SVG
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Table {
+    /// CPU for each request and API. Exits 1 past the limits that the docs promise
+    Cpu,
+    /// The same with TLS, Redis and the gate, and for first requests and hidden turns
+    Variants,
+    /// Time added to the first token, alone and beside large requests
+    Latency,
+    /// Throughput by workers, and CPU by size
+    Scaling,
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let rig = Rig::start(&options.binary)?;
+    let mut holds = true;
+    for table in &options.tables {
+        match table {
+            Table::Cpu => holds &= cpu(&rig, &options)?,
+            Table::Variants => variants(&rig, &options)?,
+            Table::Latency => latency(&rig, &options)?,
+            Table::Scaling => scaling(&rig, &options)?,
+        }
+    }
+    Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
+    let (nginx, ours) = (rig.nginx(false)?, rig.warmfront(Variant::Plain)?);
+    let idle = ours.resident_megabytes()?;
+    let mut holds = check("idle memory, MB", idle, 30.0);
+    let peers = [
+        options.litellm.as_ref().map(|path| rig.litellm(path)),
+        options.headroom.as_ref().map(|path| rig.headroom(path)),
+    ];
+    let peers: Vec<Running> = peers.into_iter().flatten().collect::<Result<_>>()?;
+    let names: String = peers.iter().map(|peer| format!(" {} |", peer.name)).collect();
+    println!("\nIdle: {idle:.1} MB resident\n\n| Request | nginx, µs | Messages | Responses | Chat |{names}");
+    let mut bars = Vec::new();
+    for (scenario, most) in
+        [(Scenario::SMALL, 5.0), (Scenario::MEDIUM, 7.0), (Scenario::LARGE, 7.0), (Scenario::STREAM, 2.0)]
+    {
+        if !scenario.name.contains(&options.only) {
+            continue;
+        }
+        let costs = Api::ALL.map(|api| compare(&nginx, &ours, &Scenario { api, ..scenario }, options));
+        let costs: Vec<Cost> = costs.into_iter().collect::<Result<_>>()?;
+        let others: Vec<Cost> =
+            peers.iter().map(|peer| compare(&nginx, peer, &scenario, options)).collect::<Result<_>>()?;
+        println!(
+            "| {} | {:.0} |{}",
+            scenario.name,
+            costs[0].nginx,
+            costs.iter().chain(&others).map(|cost| format!(" {cost} |")).collect::<String>()
+        );
+        holds &= costs.iter().all(|cost| check(scenario.name, cost.ratio, most));
+        holds &= scenario.name != Scenario::MEDIUM.name || check("CPU for 120 KB, µs", costs[0].micros, 500.0);
+        let others = peers.iter().zip(&others).map(|(peer, cost)| (peer.name, cost.ratio));
+        bars.push((scenario.name, [("nginx", 1.0), ("warmfront", costs[0].ratio)].into_iter().chain(others).collect()));
+    }
+    options.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&bars)))?;
+    Ok(holds)
+}
+
+fn variants(rig: &Rig, options: &Options) -> Result<()> {
+    println!("\n| Request | Messages | Responses | Chat |");
+    let medium = Scenario::MEDIUM;
+    let rows = [
+        ("3 KB, TLS on both sides", Variant::Tls, Scenario::SMALL),
+        ("120 KB, TLS on both sides", Variant::Tls, medium),
+        ("3 KB, Redis", Variant::Redis, Scenario::SMALL),
+        ("120 KB, Redis", Variant::Redis, medium),
+        ("120 KB, gate in `repair`, with a policy", Variant::Gate, medium),
+        ("120 KB, `observe`", Variant::Observe, medium),
+        ("120 KB, streamed", Variant::Plain, Scenario { events: 20, ..medium }),
+        ("A conversation's first request, 110 tools", Variant::Plain, Scenario { turns: 1, ..medium }),
+        ("120 KB, with a hidden turn", Variant::Plain, Scenario { hidden: true, turns: 10, ..medium }),
+    ];
+    for (name, variant, scenario) in rows.into_iter().filter(|(name, ..)| name.contains(&options.only)) {
+        let (nginx, ours) = (rig.nginx(variant == Variant::Tls)?, rig.warmfront(variant)?);
+        let cell =
+            |api| compare(&nginx, &ours, &Scenario { api, ..scenario }, options).map(|cost| format!(" {cost} |"));
+        println!("| {name} |{}", Api::ALL.into_iter().map(cell).collect::<Result<String>>()?);
+    }
+    Ok(())
+}
+
+fn latency(rig: &Rig, options: &Options) -> Result<()> {
+    let (direct, nginx, ours) = (rig.direct(), rig.nginx(false)?, rig.warmfront(Variant::Plain)?);
+    println!("\n| First token, ms | Requests a second | Direct p50, p99 | nginx | warmfront |");
+    let huge = Scenario { step: 30 << 20, turns: 1, ..Scenario::MEDIUM };
+    for (scenario, beside) in [(Scenario::SMALL, None), (Scenario::MEDIUM, None), (Scenario::SMALL, Some(huge))] {
+        let scenario = Scenario { events: 5, ..scenario };
+        let rate = if beside.is_some() { 500.0 } else { Load::new(span(options)).run(&ours, &scenario)?.rate() / 2.0 };
+        let cell = |proxy: &Running| {
+            let load = Load { rate: Some(rate), ..Load::new(span(options) * 4) };
+            let waits = std::thread::scope(|scope| {
+                let large = beside
+                    .map(|huge| scope.spawn(move || Load { clients: 1, rate: Some(2.0), ..load }.run(proxy, &huge)));
+                let waits = load.run(proxy, &scenario)?.first_bytes;
+                large.map(|large| large.join().expect("the load does not panic")).transpose().map(|_| waits)
+            })?;
+            Ok(format!(" {:.2}, {:.2} |", percentile(&waits, 0.5) * 1e3, percentile(&waits, 0.99) * 1e3))
+        };
+        let cells: Result<String> = [&direct, &nginx, &ours].into_iter().map(cell).collect();
+        println!(
+            "| {}{} | {rate:.0} |{}",
+            scenario.name,
+            if beside.is_some() { ", beside 30 MB requests" } else { "" },
+            cells?
+        );
+    }
+    Ok(())
+}
+
+fn scaling(rig: &Rig, options: &Options) -> Result<()> {
+    println!("\n| Workers | 120 KB requests a second | CPU each, µs |");
+    let cores = std::thread::available_parallelism()?.get();
+    for workers in std::iter::successors(Some(1), |workers| Some(workers * 2)).take_while(|workers| *workers <= cores) {
+        let run = Load::new(span(options) * 3).run(&rig.warmfront(Variant::Workers(workers))?, &Scenario::MEDIUM)?;
+        println!("| {workers} | {:.0} | {:.0} |", run.rate(), run.micros());
+    }
+    println!("\n| A request never seen before | CPU, ms | for each MB |");
+    let ours = rig.warmfront(Variant::Plain)?;
+    for (megabytes, tools) in [(1, 3), (10, 3), (30, 3), (0, 100), (0, 1000), (0, 10_000)] {
+        let scenario = Scenario { step: megabytes << 20, tools, turns: 1, fresh_tools: true, ..Scenario::SMALL };
+        let run = Load { clients: 1, ..Load::new(span(options) * 2) }.run(&ours, &scenario)?;
+        let name = if megabytes > 0 { format!("{megabytes} MB") } else { format!("{tools} tools") };
+        println!("| {name} | {:.1} | {:.2} |", run.micros() / 1e3, run.cpu.as_secs_f64() * 1e9 / run.bytes as f64);
+    }
+    Ok(())
+}
+
+struct Cost {
+    nginx: f64,
+    micros: f64,
+    ratio: f64,
+}
+
+impl std::fmt::Display for Cost {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{:.1} ({:.0} µs)", self.ratio, self.micros)
+    }
+}
+
+fn compare(nginx: &Running, other: &Running, scenario: &Scenario, options: &Options) -> Result<Cost> {
+    Load::new(span(options) / 4).run(other, scenario)?;
+    let round = |_| {
+        let (nginx, micros) = (
+            Load::new(span(options)).run(nginx, scenario)?.micros(),
+            Load::new(span(options)).run(other, scenario)?.micros(),
+        );
+        Ok(Cost { nginx, micros, ratio: micros / nginx })
+    };
+    let mut costs: Vec<Cost> = (0..options.rounds.max(1)).map(round).collect::<Result<_>>()?;
+    costs.sort_by(|one, other| one.ratio.total_cmp(&other.ratio));
+    Ok(costs.swap_remove(costs.len() / 2))
+}
+
+fn check(what: &str, figure: f64, most: f64) -> bool {
+    if figure > most {
+        eprintln!("{what}: {figure:.1} is above {most}");
+    }
+    figure <= most
+}
+
+fn span(options: &Options) -> Duration {
+    Duration::from_secs_f64(options.seconds)
+}
