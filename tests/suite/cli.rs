@@ -5,6 +5,8 @@ use std::process::{Command, Output};
 
 use warmfront::config::Source;
 
+use crate::support::{Http, Launch, Provider};
+
 fn warmfront() -> Command {
     Command::new(env!("CARGO_BIN_EXE_warmfront"))
 }
@@ -72,4 +74,22 @@ fn the_examples_in_the_manual_and_for_kubernetes_load() {
     };
     assert!(load(upstreams).upstreams[0].model("support-bot").tariff.is_some());
     assert!(load(in_cluster).listen.ip().is_unspecified());
+}
+
+#[tokio::test]
+async fn at_the_finest_level_logs_are_json_and_libraries_stay_quiet() {
+    let provider = Provider::start().await;
+    let launch = Launch::built().upstream(&provider).flags(&["--log-format", "json"]);
+    let mut proxy = launch.env("RUST_LOG", "trace,h2=trace,hyper_util=trace").start();
+    let url = format!("{}/v1/messages", proxy.url());
+    Http::new(true).send("POST", &url, &[("x-api-key", "canary")], "{\"canary\": 1}").await;
+    proxy.signal("TERM");
+    proxy.exited().await;
+
+    let logs = proxy.logs();
+    assert!(!logs.is_empty() && !logs.contains("canary"), "{logs}");
+    for line in logs.lines() {
+        let event: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert!(event["target"].as_str().unwrap().starts_with("warmfront"), "{line}");
+    }
 }
