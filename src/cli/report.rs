@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::admin::{LEDGER_DELAY, view};
 use crate::config::default_state;
 use crate::ledger::report::period::{Minute, parse_range};
-use crate::store::ledger::Ledgers;
+use crate::store::ledger::{FILE_NAME, Ledgers};
 use crate::time::Time;
 
 #[derive(clap::Args)]
@@ -47,9 +47,12 @@ impl Arguments {
 
 impl Reading {
     pub fn open(&self) -> anyhow::Result<Ledgers> {
+        let folders = if self.state.is_empty() { &[default_state()] } else { &self.state[..] };
         // A running proxy writes in batches. A script that asks right after a reply expects to find that request.
-        std::thread::sleep(LEDGER_DELAY * 3 / 2);
-        if self.state.is_empty() { Ledgers::open(&[default_state()]) } else { Ledgers::open(&self.state) }
+        if folders.iter().any(|folder| folder.join(format!("{FILE_NAME}-wal")).exists()) {
+            std::thread::sleep(LEDGER_DELAY * 3 / 2);
+        }
+        Ledgers::open(folders)
     }
 
     pub fn print<T: Serialize>(&self, answer: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<ExitCode> {

@@ -23,6 +23,8 @@ pub struct Cache {
     /// The tokens that expire at the start of each minute: own, and shared.
     expiries: BTreeMap<Minute, [i64; 2]>,
     live: [i64; 2],
+    /// The size at which `held` is next cleared of what has expired.
+    room: usize,
     /// Past a size, only keys that end in this many zero bits are followed, and each stands for those that are not.
     sparseness: u32,
     prefixes: HashMap<Id, Prefix>,
@@ -83,7 +85,7 @@ impl Cache {
         let shared = prefix.is_some_and(|(_, known)| known.uses.conversations > 1);
         let again = prefix.filter(|(_, known)| shared && known.first < minute);
         let rewritten = again.map_or(0.0, |(uses, _)| uses.cold as f32 * touch.tokens as f32);
-        if self.held.len() >= MOST_HELD {
+        if self.held.len() >= self.room {
             self.make_room(minute);
         }
         if touch.key.0.trailing_zeros() < self.sparseness {
@@ -164,6 +166,7 @@ impl Cache {
             let dropped: Vec<_> = self.held.extract_if(|key, _| key.0.trailing_zeros() < sparseness).collect();
             dropped.iter().for_each(|(_, held)| self.count(held, -1));
         }
+        self.room = (2 * self.held.len() + 64).min(MOST_HELD);
     }
 
     fn count(&mut self, held: &Held, sign: i64) {
@@ -194,4 +197,4 @@ impl Mean {
 }
 
 const MOST_HELD: usize = 7000;
-const MOST_PREFIXES: usize = 3500;
+const MOST_PREFIXES: usize = 1750;

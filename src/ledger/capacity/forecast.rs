@@ -43,14 +43,16 @@ pub(super) fn scale(
     if growth == 1.0 || range.len() <= 2 * NEARBY as usize {
         return samples.iter().map(|sample| growth * value(sample)).collect();
     }
+    let values: Vec<_> = samples.iter().map(value).collect();
     let (mut first, mut end, mut sum, mut conversations) = (0, 0, 0.0, 0.0);
-    let scaled = |sample: &Sample| {
+    let scaled = |(sample, value): (&Sample, &f64)| {
         let window = range.start.max(sample.minute.saturating_sub(NEARBY))..range.end.min(sample.minute + NEARBY + 1);
         while let Some(next) = samples.get(end).filter(|next| next.minute < window.end) {
-            (sum, conversations, end) = (sum + value(next), conversations + f64::from(next.conversations), end + 1);
+            (sum, conversations, end) = (sum + values[end], conversations + f64::from(next.conversations), end + 1);
         }
         while let Some(old) = samples.get(first).filter(|old| old.minute < window.start) {
-            (sum, conversations, first) = (sum - value(old), conversations - f64::from(old.conversations), first + 1);
+            (sum, conversations, first) =
+                (sum - values[first], conversations - f64::from(old.conversations), first + 1);
         }
         let minutes = window.len() as f64;
         let level = sum.max(0.0) / minutes;
@@ -59,10 +61,10 @@ pub(super) fn scale(
             Bursts::Possible if conversations >= 1.0 => 4.0 * level / (conversations / minutes).sqrt(),
             Bursts::Possible => 0.0,
         };
-        let chance = (value(sample) - level).clamp(-reach, reach);
-        (growth * (value(sample) - chance) + growth.sqrt() * chance).max(0.0)
+        let chance = (value - level).clamp(-reach, reach);
+        (growth * (value - chance) + growth.sqrt() * chance).max(0.0)
     };
-    samples.iter().map(scaled).collect()
+    samples.iter().zip(&values).map(scaled).collect()
 }
 
 /// The 95th percentile and the highest.

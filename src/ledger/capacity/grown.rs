@@ -46,8 +46,9 @@ impl<'a> Grown<'a> {
 
     /// Writes of shared prefixes do not grow with the rest: a first one is made once, and later ones become rarer.
     fn usage_with(&self, resource: usize, extra: fn(&Sample) -> f32) -> Vec<f64> {
-        if !self.gains_by_sharing(resource) {
-            return self.scale(self.growth, Bursts::Possible, |sample| sample.used(resource));
+        if self.growth == 1.0 || !self.gains_by_sharing(resource) {
+            return self
+                .scale(self.growth, Bursts::Possible, |sample| sample.used(resource) + f64::from(extra(sample)));
         }
         let first = |sample: &Sample| self.sharing.first_writes.get(&sample.minute).copied().unwrap_or_default();
         let shared = |sample: &Sample| {

@@ -141,7 +141,11 @@ impl ModelPlan {
         };
         let per_minute = (0..RESOURCES.len()).map(usage).collect();
 
-        let share = |resource: usize| limits[resource].map(|limit| grown.surge(resource) / limit as f64);
+        let surge = grown.surge(INPUT);
+        let shares = [
+            limits[INPUT].map(|limit| surge / limit as f64),
+            limits[INPUT_AND_OUTPUT].map(|limit| grown.surge(INPUT_AND_OUTPUT) / limit as f64),
+        ];
         let (p95, peak) = grown.live_tokens();
         let miss_price = ratio(total.missed_dollars, total.missed_tokens as f64);
         let dollars = (total.dollars > 0.0 || total.unpriced == 0)
@@ -152,8 +156,8 @@ impl ModelPlan {
             limits_count_reads: history.limits_count_reads,
             per_minute,
             cold_surge: Surge {
-                input_tokens: grown.surge(INPUT),
-                share_of_limit: share(INPUT).into_iter().chain(share(INPUT_AND_OUTPUT)).reduce(f64::max),
+                input_tokens: surge,
+                share_of_limit: shares.into_iter().flatten().reduce(f64::max),
                 dollars: miss_price.map(|price| price * peak),
             },
             live_prefix_tokens: Live { p95, peak },

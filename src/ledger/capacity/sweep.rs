@@ -48,9 +48,10 @@ impl Sweep {
             _ => self.fleet.push((minute, load.demand)),
         }
         let key = |model| Id::of(&load.upstream).and(Id::of(model));
-        let has_room = self.models.len() < MOST_MODELS || self.models.contains_key(&key(&load.model));
-        let model = if has_room { &load.model } else { "other" };
-        let history = self.models.entry(key(model)).or_insert_with(|| History {
+        let own = key(&load.model);
+        let has_room = self.models.len() < MOST_MODELS || self.models.contains_key(&own);
+        let (key, model) = if has_room { (own, &*load.model) } else { (key("other"), "other") };
+        let history = self.models.entry(key).or_insert_with(|| History {
             upstream: load.upstream.to_string(),
             model: model.to_owned(),
             ..History::default()
