@@ -312,3 +312,62 @@ async fn a_system_prompt_that_changes_each_turn_keeps_the_loads() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_client_may_trim_text_and_drop_blank_blocks() {
+    vendor(Api::Messages)
+        .run(async |scene| {
+            scene.script([
+                thinks_then([Block::text("\n\nLoading.\n"), Block::load(&[DEFERRED])]),
+                thinks_then([Block::text(""), calling(DEFERRED)]),
+            ]);
+            scene.client.say(&task::call(DEFERRED));
+            scene.client.step().await;
+            scene.client.history[1]["content"][1]["text"] = "Loading.".into();
+            scene.client.finish().await;
+            scene.goes_on().await;
+            assert_eq!(scene.loads(), 2);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_client_may_join_a_broken_attempt_and_its_retry_in_one_message() {
+    vendor(Api::Messages)
+        .only(|way| way.stream)
+        .run(async |scene| {
+            scene.client.model = Api::Messages.other_model().into();
+            scene.script([Reply::model(), Reply::text("As I said.").fault(At::End, Fault::ErrorEvent)]);
+            scene.client.say(&task::call(DEFERRED));
+            let broken = scene.client.send().await.expect_err("an error event").partial;
+            scene.client.step().await;
+            let retried = &mut scene.client.history[1]["content"];
+            *retried = [broken["content"].list(), retried.list()].concat().into();
+            scene.client.finish().await;
+            scene.goes_on().await;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_client_may_rebuild_a_reply_from_its_calls_alone() {
+    every_way()
+        .run(async |scene| {
+            scene.client.habits = Habits { drops_fields: true, strips_thinking: true, ..Habits::default() };
+            scene.client.say(&task::call(DEFERRED));
+            let mut answer = scene.client.send().await.unwrap();
+            for place in ["/content", "/output", "/choices/0/message/content"] {
+                match answer.body.pointer_mut(place) {
+                    Some(Value::Array(blocks)) => blocks.retain(|block| block["name"] == DEFERRED),
+                    Some(text) => *text = Value::Null,
+                    None => {}
+                }
+            }
+            scene.client.keep(&answer);
+            scene.client.give_results(&answer.calls);
+            scene.client.finish().await;
+            scene.goes_on().await;
+            assert_eq!(scene.loads(), 2);
+        })
+        .await;
+}

@@ -206,3 +206,27 @@ async fn upstreams_under_prefixes_serve_side_by_side_and_a_compatible_one_defers
         }
     }
 }
+
+#[tokio::test]
+async fn a_batch_is_not_deferred() {
+    vendor(Api::Messages)
+        .only(|way| !way.stream)
+        .run(async |scene| {
+            scene.client.say(&task::call(DEFERRED));
+            let batch = json!({"requests": [{"custom_id": "first", "params": scene.client.request()}]});
+            assert_eq!(scene.client.post("/v1/messages/batches", &batch).await.status, 200);
+            assert_eq!(scene.provider.last_call().json(), batch);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_tool_that_code_calls_stays_resident() {
+    vendor(Api::Messages)
+        .run(async |scene| {
+            scene.tool(DEFERRED).extra = json!({"allowed_callers": ["code_execution_20250825"]});
+            scene.uses(DEFERRED).await;
+            assert_eq!(scene.loads(), 0);
+        })
+        .await;
+}
