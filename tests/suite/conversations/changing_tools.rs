@@ -5,6 +5,13 @@ use crate::support::Stop;
 
 const LATE: &str = "wiki__list_pages";
 
+/// On a compatible upstream the journal's keys cover the tools, so other tools begin another conversation.
+fn kept_its_prefix(scene: &Scene) {
+    if !scene.way.compatible {
+        scene.only_grew();
+    }
+}
+
 /// Asks for a tool that is not on offer. The strict client fails if the call reaches it.
 async fn is_out_of_reach(scene: &mut Scene, name: &str) {
     for request in [task::call(name), task::guess(name, task::ARGUMENTS)] {
@@ -28,7 +35,7 @@ async fn late_tools_are_announced_and_the_prefix_stays() {
             scene.client.tools.extend((23..40).map(catalog::tool).chain([Tool::new("move_file", "Moves a file.")]));
             assert_eq!(scene.client.finish().await.called(), ["billing__list_invoices", "move_file"]);
             assert!(scene.prompt().definition("wiki__get_pages").is_none());
-            scene.only_grew();
+            kept_its_prefix(scene);
         })
         .await;
 }
@@ -43,7 +50,7 @@ async fn a_tool_added_to_a_plan_with_no_loader_is_callable() {
             scene.uses(LATE).await;
             scene.goes_on().await;
             if scene.way.loads_natively() {
-                scene.only_grew();
+                kept_its_prefix(scene);
             }
         })
         .await;
@@ -74,7 +81,7 @@ async fn a_withdrawn_tool_is_never_called_and_works_again_when_it_returns() {
                 scene.client.tools.insert(0, tool);
                 scene.uses(name).await;
             }
-            scene.only_grew();
+            kept_its_prefix(scene);
         })
         .await;
 }
@@ -88,7 +95,7 @@ async fn a_tool_withdrawn_from_a_plan_with_no_loader_is_never_called() {
             scene.withdraw(RESIDENT);
             assert_eq!(scene.client.run(&task::guess(RESIDENT, task::ARGUMENTS)).await.called(), [""; 0]);
             scene.goes_on().await;
-            scene.only_grew();
+            kept_its_prefix(scene);
         })
         .await;
 }
@@ -102,7 +109,7 @@ async fn a_tool_may_be_withdrawn_between_its_call_and_its_result() {
             scene.withdraw(DEFERRED);
             assert!(scene.client.finish().await.text().contains("found 3 records"));
             scene.uses(OTHER).await;
-            scene.only_grew();
+            kept_its_prefix(scene);
         })
         .await;
 }
@@ -114,13 +121,13 @@ async fn a_redefined_tool_is_never_shown_stale() {
             scene.uses(DEFERRED).await;
             scene.tool(OTHER).redefine(2);
             scene.uses(OTHER).await;
-            scene.only_grew();
+            kept_its_prefix(scene);
             for (name, revision) in [(DEFERRED, 2), (RESIDENT, 2), (DEFERRED, 3), (DEFERRED, 1), (RESIDENT, 3)] {
                 scene.tool(name).redefine(revision);
                 scene.uses(name).await;
             }
             if scene.way.loads_natively() {
-                scene.only_grew();
+                kept_its_prefix(scene);
             }
         })
         .await;
@@ -152,7 +159,7 @@ async fn live_data_in_an_unused_tools_description_costs_nothing() {
             }
             assert!(!scene.prompt().contains(&format!("Contract {OTHER}")));
             scene.goes_on().await;
-            scene.only_grew();
+            kept_its_prefix(scene);
         })
         .await;
 }
@@ -168,7 +175,7 @@ async fn tool_sets_that_alternate_by_user_share_one_prefix() {
                 scene.client.tools.extend((20..25).map(catalog::tool));
                 scene.uses(LATE).await;
             }
-            scene.only_grew();
+            kept_its_prefix(scene);
         })
         .await;
 }
@@ -199,7 +206,7 @@ async fn every_kind_of_change_works_on_an_older_model() {
             scene.uses(LATE).await;
             scene.withdraw(LATE);
             is_out_of_reach(scene, LATE).await;
-            scene.only_grew();
+            kept_its_prefix(scene);
             for name in [DEFERRED, RESIDENT] {
                 scene.tool(name).redefine(2);
                 scene.uses(name).await;
@@ -234,7 +241,7 @@ async fn an_announcement_waits_for_an_ordinary_user_turn() {
                 scene.client.finish().await;
                 scene.uses(LATE).await;
                 scene.uses(RESIDENT).await;
-                scene.only_grew();
+                kept_its_prefix(scene);
                 scene.provider.take_calls();
             }
         })

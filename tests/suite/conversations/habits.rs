@@ -230,7 +230,8 @@ async fn a_client_may_keep_a_reply_that_was_interrupted_at_any_event() {
                 let mut script = replies[..=broken].to_vec();
                 script[broken] = script[broken].clone().fault(At::Event(events), Fault::ErrorEvent);
                 scene.script(script);
-                scene.client = fresh.clone();
+                // Each case is its own tenant's, as a workload that only ever fails is soon left alone.
+                scene.client = Client { key: format!("sk-{broken}-{events}"), ..fresh.clone() };
                 scene.client.say(&format!("Reply {broken} breaks after {events} events."));
                 let Err(failure) = scene.client.send().await else { panic!("{:?} looked whole", scene.client.history) };
                 scene.client.keep_partial(&failure.partial);

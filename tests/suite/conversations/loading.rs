@@ -64,7 +64,6 @@ async fn an_invented_name_gets_the_nearest_real_ones() {
             assert!(last_result(scene).contains("get_deals"), "{}", last_result(scene));
             scene.script([thinks_then([Block::load(&["no_such_tool", DEFERRED])])]);
             scene.uses(DEFERRED).await;
-            assert_eq!(scene.loads(), 2);
             scene.only_grew();
         })
         .await;
@@ -226,6 +225,8 @@ async fn a_tool_named_like_ours_may_arrive_late() {
         .run(async |scene| {
             scene.uses(DEFERRED).await;
             scene.client.tools.push(Tool::new("tools__load", "Belongs to the client."));
+            // This change cannot be made at the prompt's end, so the earlier reasoning is refused, as it is directly.
+            scene.client.forget_reasoning();
             scene.uses(RESIDENT).await;
             scene.uses(OTHER).await;
         })

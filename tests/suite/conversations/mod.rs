@@ -25,6 +25,8 @@ use crate::support::{Api, Block, Client, Launch, Options, Prompt, Provider, Prox
 const PINNED: &str = "[tools]\ndeferred = [\"*__*\"]\nresident = [\"*_file\"]\npreload = false\n";
 const NOTHING_DEFERRED: &str = "[tools]\nresident = [\"*\"]\n";
 
+const PATIENCE: std::time::Duration = std::time::Duration::from_mins(2);
+
 const RESIDENT: &str = "read_file";
 const DEFERRED: &str = "crm__get_deals";
 const OTHER: &str = "tracker__list_issues";
@@ -78,7 +80,7 @@ impl Ways {
         for way in self.0 {
             let attempt = async {
                 let mut scene = Scene::start(way, &self.1).await;
-                test(&mut scene).await;
+                tokio::time::timeout(PATIENCE, test(&mut scene)).await.expect("the scene hangs");
                 scene.conclude();
             };
             if AssertUnwindSafe(attempt.boxed_local()).catch_unwind().await.is_err() {

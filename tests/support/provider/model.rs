@@ -120,11 +120,8 @@ pub fn is_helper(name: &str) -> bool {
 impl Prompt {
     /// What the model last read about a tool that it can call, whether directly or through the dispatcher.
     pub fn definition(&self, name: &str) -> Option<&str> {
-        let as_text = self.dispatcher().and_then(|_| {
-            let defines = |text: &&str| text.contains("\"properties\"") && words(text).any(|word| word == name);
-            self.texts().rev().find(defines)
-        });
-        as_text.or(self.tools.get(name).map(|seen| seen.description.as_str()))
+        let defines = |text: &&str| text.contains("\"properties\"") && words(text).any(|word| word == name);
+        self.texts().rev().find(defines).or(self.tools.get(name).map(|seen| seen.description.as_str()))
     }
 
     /// Whether what the model last read about the tool is its present description.

@@ -130,7 +130,7 @@ impl<'a> Conversation<'a> {
         };
         self.story.push(format!("{kind} {name}"));
         let appends = self.client.api == Api::Responses || self.client.model == Api::Messages.model();
-        if kind != "withdraw" && (!appends || self.is_compatible()) {
+        if kind != "withdraw" && !appends || self.is_compatible() {
             self.last_call = None;
         }
         if self.client.api == Api::Messages {
