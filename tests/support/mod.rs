@@ -16,7 +16,9 @@ pub mod client;
 pub mod harness;
 pub mod http;
 pub mod json;
+pub mod machine;
 pub mod provider;
+pub mod sockets;
 pub mod task;
 
 pub use catalog::Tool;

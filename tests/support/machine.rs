@@ -1,0 +1,64 @@
+//! Moves a proxy's wall clock and fills its disk, through a preloaded library. It needs Linux and `cc`.
+
+use std::{
+    fs,
+    os::unix::fs::FileExt,
+    path::PathBuf,
+    process::Command,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
+
+use tempfile::NamedTempFile;
+
+use super::Launch;
+
+pub struct Machine {
+    dials: NamedTempFile,
+    seconds_ahead: u64,
+}
+
+impl Machine {
+    /// Its clock stands at the next midnight in UTC, so that a test of a daily budget has a whole day.
+    pub fn new() -> Machine {
+        let mut machine = Machine { dials: NamedTempFile::new().expect("a temporary file"), seconds_ahead: 0 };
+        machine.fill_disk(false);
+        machine.advance(Duration::from_secs(86_400 - machine.now().as_secs() % 86_400));
+        machine
+    }
+
+    pub fn host(&self, launch: Launch) -> Launch {
+        launch.env("LD_PRELOAD", &LIBRARY.to_string_lossy()).env("MACHINE_DIALS", &self.dials.path().to_string_lossy())
+    }
+
+    /// Since the Unix epoch.
+    pub fn now(&self) -> Duration {
+        SystemTime::UNIX_EPOCH.elapsed().expect("a clock") + Duration::from_secs(self.seconds_ahead)
+    }
+
+    /// Only whole seconds count.
+    pub fn advance(&mut self, time: Duration) {
+        self.seconds_ahead += time.as_secs();
+        self.set(0, self.seconds_ahead);
+    }
+
+    /// While it is full, every write to a file fails, the log's too.
+    pub fn fill_disk(&self, full: bool) {
+        self.set(8, full.into());
+    }
+
+    fn set(&self, offset: u64, value: u64) {
+        self.dials.as_file().write_all_at(&value.to_ne_bytes(), offset).expect("a writable file");
+    }
+}
+
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let library = std::env::current_exe().expect("this program's path").with_extension("machine.so");
+    // Another run may be using the library, so it is replaced in one step.
+    let fresh = library.with_extension(std::process::id().to_string());
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/machine.c");
+    let built = Command::new("cc").args(["-shared", "-fPIC", "-O1", source, "-o"]).arg(&fresh).status();
+    assert!(built.is_ok_and(|status| status.success()), "cc could not build {source}");
+    fs::rename(fresh, &library).expect("a writable folder");
+    library
+});
