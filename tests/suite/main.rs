@@ -7,6 +7,7 @@ mod cli;
 mod conversations;
 mod lint;
 mod operations;
+mod production;
 mod simulator;
 mod store;
 mod store_redis;

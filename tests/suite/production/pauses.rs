@@ -1,0 +1,179 @@
+//! Lifetimes and keep-warm, on a clock that the test moves.
+
+use super::*;
+
+const KEEP_WARM: &str = "cache.lifetimes = false\nkeep_warm.enabled = true\n";
+
+fn timed(config: &str) -> Stages {
+    stages(&format!("{RESIDENT}{config}")).apis(&[Api::Messages, Api::Responses]).machine()
+}
+
+fn short_lifetime(stage: &Stage) -> Duration {
+    Duration::from_mins(if stage.api == Api::Messages { 5 } else { 30 })
+}
+
+/// Runs conversations whose turns are this far apart. Returns the last one, and the bill of its later turns.
+async fn converse(stage: &mut Stage, conversations: usize, pause: Duration) -> (Client, provider::Bill) {
+    let mut last = None;
+    for number in 0..conversations {
+        let (mut client, mut bill) =
+            (stage.asking(&format!("Case {number}. {}", prose(2_000))), provider::Bill::default());
+        client.step().await;
+        for _ in 0..5 {
+            stage.pause(pause);
+            client.run("Go on.").await;
+            bill.add(&stage.provider.last_call().bill);
+        }
+        last = Some((client, bill));
+    }
+    last.unwrap()
+}
+
+fn long_writes(bill: &provider::Bill) -> u64 {
+    bill.of("cache_write_1h") + bill.of("cache_write_12h")
+}
+
+fn renewals(stage: &Stage) -> Vec<std::sync::Arc<Call>> {
+    stage.provider.calls().into_iter().filter(|call| call.prompt().prewarm).collect()
+}
+
+/// Moves the clock to where a renewal is due, and gives the proxy several of its rounds to send it.
+async fn idle(stage: &mut Stage) {
+    stage.pause(short_lifetime(stage).mul_f64(0.91));
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    stage.counts("in_flight_requests", &[], 0).await;
+}
+
+#[tokio::test]
+async fn a_workload_with_long_pauses_gets_long_lifetimes_and_a_quick_one_does_not() {
+    for slow in [true, false] {
+        timed("")
+            .run(async |stage| {
+                let pause = short_lifetime(stage).mul_f64(if slow { 1.5 } else { 0.05 });
+                let (_, bill) = converse(stage, 4, pause).await;
+                assert!(bill.of("cache_read") * 10 > bill.prompt() * 9, "{bill:?}");
+                assert_eq!(long_writes(&bill) > 0, slow, "{bill:?}");
+                stage.matches_the_bill().await;
+            })
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn the_shared_prefix_and_the_tail_get_their_own_lifetimes() {
+    timed("")
+        .run(async |stage| {
+            for number in 0..12 {
+                stage.pause(short_lifetime(stage).mul_f64(1.5));
+                stage.provider.take_calls();
+                stage.asking(&format!("Case {number}.\n{}{}", task::call(TOOL), prose(1_000))).finish().await;
+            }
+            let first = &stage.provider.calls()[0].bill;
+            assert!(first.of("cache_read") > 2_000 && first.written() > 900 && long_writes(first) == 0, "{first:?}");
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_live_entry_is_not_lengthened() {
+    timed("")
+        .run(async |stage| {
+            let mut quick = stage.asking(&prose(3_000));
+            quick.step().await;
+            let mut slow = stage.asking(&prose(1_000));
+            slow.step().await;
+            for _ in 0..6 {
+                for _ in 0..2 {
+                    stage.pause(short_lifetime(stage).mul_f64(0.8));
+                    quick.run("Go on.").await;
+                    let bill = &stage.provider.last_call().bill;
+                    assert!(bill.written() < 500, "{bill:?}");
+                }
+                slow.run("Go on.").await;
+            }
+            assert!(long_writes(&stage.provider.bill()) > 0);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_lifetime_that_the_client_or_the_settings_fix_stays() {
+    timed("cache.lifetimes = false")
+        .run(async |stage| {
+            let pause = short_lifetime(stage).mul_f64(1.5);
+            converse(stage, 3, pause).await;
+            assert_eq!(long_writes(&stage.provider.bill()), 0);
+            stage.reload(RESIDENT).await;
+            stage.client.extra = match stage.api {
+                Api::Messages => json!({"cache_control": {"type": "ephemeral", "ttl": "5m"}}),
+                _ => json!({"prompt_cache_options": {"ttl": "30m"}}),
+            };
+            let (_, bill) = converse(stage, 1, pause).await;
+            assert!(bill.written() - long_writes(&bill) > 5 * 2_000, "{bill:?}");
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn keep_warm_bridges_a_usual_pause_and_gives_up_on_a_conversation_that_has_ended() {
+    timed(KEEP_WARM)
+        .run(async |stage| {
+            let lifetime = short_lifetime(stage);
+            let (mut client, _) = converse(stage, 2, lifetime.mul_f64(1.5)).await;
+            stage.pause(lifetime.mul_f64(0.91));
+            stage.counts("treated_requests_total", &[("treatment", "keep_warm")], 1).await;
+            stage.pause(lifetime.mul_f64(0.6));
+            client.run("Go on.").await;
+            let bill = &stage.provider.last_call().bill;
+            assert!(bill.written() < 500 && renewals(stage)[0].bill.of("output") == 0, "{bill:?}");
+            for _ in 0..5 {
+                idle(stage).await;
+            }
+            assert!(renewals(stage).len() <= 4, "{} renewals", renewals(stage).len());
+            stage.matches_the_bill().await;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn keep_warm_is_off_by_default_and_idle_where_nobody_returns() {
+    for (config, pause) in [("cache.lifetimes = false", 1.5), (KEEP_WARM, 0.05)] {
+        timed(config)
+            .run(async |stage| {
+                let pause = short_lifetime(stage).mul_f64(pause);
+                converse(stage, 2, pause).await;
+                idle(stage).await;
+                assert!(renewals(stage).is_empty());
+            })
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn keep_warm_stays_within_its_daily_budget_across_a_restart() {
+    timed(&format!("{KEEP_WARM}keep_warm.daily_budget = 0.0012"))
+        .run(async |stage| {
+            let pause = short_lifetime(stage).mul_f64(1.5);
+            let (client, _) = converse(stage, 2, pause).await;
+            for round in ["the first", "after a restart", "the next day"] {
+                for number in 0..4 {
+                    stage.asking(&format!("Case {number} of {round}. {}", prose(2_000))).step().await;
+                }
+                idle(stage).await;
+                let spent = async || Some(renewals(stage).iter().map(|call| call.bill.dollars).sum::<f64>());
+                let days = if round == "the next day" { 2.0 } else { 1.0 };
+                let spent =
+                    eventually("renewals", async || spent().await.filter(|spent| *spent > 0.0012 * (days - 0.5))).await;
+                assert!(spent <= 0.0012 * days, "{spent} by {round}");
+                if round == "the first" {
+                    stage.proxy.signal("TERM");
+                    stage.proxy.exited().await;
+                    stage.proxy.restart();
+                } else {
+                    stage.pause(Duration::from_hours(24));
+                }
+            }
+            client.clone().run("Thanks.").await;
+        })
+        .await;
+}
