@@ -1,0 +1,82 @@
+"""One case, inside its namespace: client -> tap -> proxy -> simulated provider."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import scenario
+from cases import CASES, Case, Setting
+from common import spawn, total
+from operations.rig import announced, fetch, require, wait_for
+from tap import Tap
+
+HARNESSES = Path(__file__).resolve().parents[3] / "config/harnesses.toml"
+OUR_NAMES = r"tools__(load|search|call|none)"
+OUR_MECHANISMS = r'"(tool_reference|additional_tools|defer_loading)"|"namespace": ?"'
+
+
+def main(name: str, warmfront: str, simulator: str) -> None:
+    require([device for _, device in socket.if_nameindex()] == ["lo"], "clients run only where there is no network")
+    case, scratch = CASES[name], Path.cwd().parent
+    prompts = [turn.prompt for turn in case.turns]
+    (scratch / "programs/task.json").write_text(json.dumps({"tools": scenario.tools(), "prompts": prompts}))
+
+    with ExitStack() as stack:
+        provider = announced(spawn(stack, [simulator]), "listening on")
+        proxy = spawn(stack, [warmfront, "--upstream", f"anthropic={provider}", "--upstream", f"openai={provider}"])
+        tap = Tap(announced(proxy, "listening on"))
+        admin = announced(proxy, "metrics:")
+        runs = [
+            subprocess.run(command, capture_output=True, text=True, check=False)
+            for command in case.prepare(Setting(scratch, tap.url, case.turns))
+        ]
+        counts = json.loads(fetch(f"{provider}/simulator"))
+        require(counts["refusals"] == 0, f"the provider refused a request: {counts['last_refusal']}")
+        check_answers(case, runs)
+        check_traffic(case, tap)
+        check_harness(case, tap)
+        require(counts["dropped_reasoning"] == 0, "the provider dropped reasoning whose prefix had changed")
+        loads = 0 if case.defers_itself else len(scenario.TOOLS_USED)
+        require(counts["loader_calls"] == loads, f"{counts['loader_calls']} hidden loads, and not {loads}")
+        billed = sum(counts["tokens"].values())
+        wait_for(f"the proxy to count the {billed} tokens billed", lambda: total(admin, "tokens_total") == billed)
+        require(total(admin, "recovered_requests_total") == 0, "the proxy lost the conversation")
+        read = counts["tokens"].get("cache_read", 0) / billed
+        print(f"{counts['calls']} model calls, {loads} hidden loads, {read:.0%} of {billed} tokens from the cache")
+
+
+def check_answers(case: Case, runs: list["subprocess.CompletedProcess[str]"]) -> None:
+    for run in runs:
+        require(run.returncode == 0, f"the client exited with {run.returncode}:\n{run.stdout}\n{run.stderr}")
+    output = "".join(run.stdout for run in runs)
+    for turn in case.turns:
+        answer = r"Done\." + "".join(f".*{re.escape(result)}" for result in turn.results)
+        require(re.search(answer, output), f"no answer quotes {turn.results}:\n{output[-4000:]}")
+
+
+def check_traffic(case: Case, tap: Tap) -> None:
+    requests, replies = tap.requests(), tap.replies()
+    for pattern in case.sends:
+        require(re.search(pattern, requests + replies), f"the client's traffic has no {pattern}")
+    statuses = set(re.findall(r"HTTP/1\.1 (\d{3}) ", replies))
+    require("200" in statuses and statuses <= {"200", "426"}, f"the client was answered with {sorted(statuses)}")
+    leak = re.search(OUR_NAMES if case.defers_itself else f"{OUR_NAMES}|{OUR_MECHANISMS}", replies)
+    require(not leak, f"the client saw {leak and replies[max(leak.start() - 200, 0) : leak.end() + 200]}")
+
+
+def check_harness(case: Case, tap: Tap) -> None:
+    if case.harness:
+        offered = {tool.get("name") for body in tap.bodies() for tool in body.get("tools", [])}
+        stale = set(tomllib.loads(HARNESSES.read_text())[case.harness]) - offered
+        require(not stale, f"{HARNESSES.name} lists {sorted(stale)} for {case.harness}, which does not offer them")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
