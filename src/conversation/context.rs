@@ -134,7 +134,8 @@ impl Context {
 
     pub fn rates(&self) -> Rates {
         let rates = Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price);
-        Rates { long: rates.long.filter(|_| self.caller.config.cache.lifetimes), ..rates }
+        let is_open = self.caller.config.cache.lifetimes && self.request.options.lifetime.is_none();
+        Rates { long: rates.long.filter(|_| is_open), ..rates }
     }
 
     pub fn planner<'a>(&'a self, statistics: &'a Statistics, agent: Digest) -> Planner<'a> {

@@ -146,6 +146,8 @@ pub struct Held {
     pub pending: Vec<Answer>,
     /// Whether a server tool's call is still to be run, so that only results may follow.
     pub awaits_server: bool,
+    /// Whether the client has set any breakpoint in the thread.
+    pub marked: bool,
     /// A thread must keep the betas of its first request.
     pub features: Features,
     pub used: Vec<Arc<str>>,
@@ -159,6 +161,14 @@ pub struct Replay {
     /// The hidden turns, whole.
     pub rounds: Vec<Round>,
     pub marks: Vec<MarkEdit>,
+}
+
+impl Key {
+    /// Where the first write wins, a finished reply cannot replace what was stored of it so far, and has its own key.
+    #[must_use]
+    pub fn finished(self) -> Self {
+        if self.shared { Self { material: self.material.named("finished"), ..self } } else { self }
+    }
 }
 
 impl Entry {

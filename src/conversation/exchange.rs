@@ -11,6 +11,7 @@ use super::outlook::{self, World};
 use super::plan::Plan;
 pub use super::recorder::Filing;
 use super::recorder::Recorder;
+use super::restore::dress;
 use super::start::Draft;
 use crate::config::Mode;
 use crate::ledger::account::{Account, Outlook};
@@ -142,6 +143,8 @@ impl Exchange {
         let (context, request) = (&self.context, &self.context.request);
         let standing = self.recorder.entry.course.standing;
         let hands_off = context.caller.signed || context.caller.observes || context.caller.config.mode == Mode::Observe;
+        let has_kept_prefix = self.draft.plan.as_ref().is_some_and(|plan| !plan.follows);
+        let is_policed = context.caller.policy().is_some() && !has_kept_prefix && !request.options.chose_binding;
         let recovery = match Complaint::read(body)? {
             Complaint::Unsupported(field) => {
                 let mentions = |bytes: &[u8]| memchr::memmem::find(bytes, field.as_bytes()).is_some();
@@ -149,6 +152,12 @@ impl Exchange {
                     standing == Standing::Optimized && context.history.latest.is_none() && !mentions(&request.body);
                 return (ours && self.body().is_some_and(|sent| mentions(&sent.into_bytes())))
                     .then_some(Remedy::Retry(Recovery::Untouched));
+            }
+            // A policy has changed the tools of a conversation that has no plan to keep them by.
+            Complaint::Unbound
+                if is_policed && request.api.dialect().drop_unbound_reasoning(request, &mut Default::default()) =>
+            {
+                Recovery::DropUnbound
             }
             _ if !context.history.has_unknown_reasoning() => return None,
             _ if !context.store_is_up => return Some(Remedy::Unavailable),
@@ -210,7 +219,8 @@ impl Exchange {
             Verdict::Answer(answer) => {
                 let name = Call::read(self.context.request.api, piece.value()).name;
                 let native = scene.plan.filter(|plan| plan.dispatcher().is_none());
-                let json = apply(&piece.json, self.draft.scribe.dress(native, piece.value(), &name)).into_bytes();
+                let json =
+                    apply(&piece.json, dress(self.context.request.api, native, piece.value(), &name)).into_bytes();
                 self.recorder.hide(slot, Piece { kind: piece.kind, json }, Some(answer));
                 Shown::Nothing
             }
@@ -267,10 +277,8 @@ impl Exchange {
         if self.over_budget {
             Next::Fail("the conversation has used up its budget of tool calls")
         } else if waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none() {
-            let differs = self.charges.len() > 1
-                || self.unwrapped
-                || self.recorder.entry.hides_turns()
-                || !self.draft.scribe.ours.is_empty();
+            let differs =
+                self.charges.len() > 1 || self.unwrapped || self.recorder.entry.hides_turns() || self.depends_on_us();
             self.joined = differs.then(|| self.recorder.shown().cloned().collect());
             Next::Done
         } else if self.context.repairs() && self.repairs > config.gate.repairs {
@@ -310,6 +318,8 @@ impl Exchange {
                     view: self.draft.scribe.view.clone(),
                     pending: self.recorder.round().answers().cloned().collect(),
                     awaits_server: self.awaits_server(),
+                    marked: request.has_markers()
+                        || self.context.held().map_or(self.context.is_continuation(), |held| held.marked),
                     features: self.draft.scribe.used,
                     used: self.gate.used().map_or_else(|| self.context.used(), |used| used.concat()),
                     ours: if request.api.words().holds_tools { Vec::new() } else { self.fingerprints() },

@@ -67,6 +67,7 @@ pub fn open_account(context: &Context, statistics: &Statistics, draft: &mut Draf
         }
         account.shadow = Some(marking.outlook(&mut prompt, World::Shadow, plan.side(), true));
     }
+    account.direct_is_uncached = is_unmarked_thread(context);
     (account.previous, account.partial) = (previous, context.is_continuation());
     account
 }
@@ -84,6 +85,13 @@ pub fn shared_keys(shape: &Shape, turn: u32) -> [Option<Digest>; Shared::ALL.len
     })
 }
 
+/// Whether the request continues a thread in which the client has set no breakpoint at all.
+fn is_unmarked_thread(context: &Context) -> bool {
+    context.request.options.markers_bind
+        && context.held().is_some_and(|held| !held.marked)
+        && !context.request.has_markers()
+}
+
 struct Marking<'a> {
     context: &'a Context,
     planner: &'a Planner<'a>,
@@ -96,8 +104,11 @@ impl Marking<'_> {
         let (context, scale) = (self.context, &self.planner.scale);
         let (books, options) = (&context.memory.books, &context.request.options);
         let mut shape = shape(context, prompt, world, side);
+        let marks = marks && context.caller.allows_markers;
+        if marks && is_unmarked_thread(context) {
+            breakpoints::mark_tail(&mut shape, &mut prompt.marks, &self.wishes());
         // A marker on a thread's first request counts against every later one.
-        if marks && context.caller.allows_markers && !options.markers_bind && !context.is_continuation() {
+        } else if marks && !options.markers_bind && !context.is_continuation() {
             let live = books.cache.forecast(&shape, scale, context.caller.now).live;
             breakpoints::place(&mut shape, &mut prompt.marks, &self.wishes(), live, scale);
         }
@@ -107,14 +118,15 @@ impl Marking<'_> {
     fn wishes(&self) -> Wishes {
         let (context, rates) = (self.context, &self.planner.rates);
         let workload = self.planner.statistics.workload(self.planner.agent);
-        let mut shared = workload.shared.each_ref().map(|pauses| pauses.best(rates).0);
+        let mut shared = workload.shared.each_ref().map(|pauses| pauses.best(rates));
         let opening = Shared::Opening as usize;
         shared[opening] = shared[opening].filter(|_| self.turn == 0 && workload.shared[opening].has_returned());
+        let expiries = self.previous.map_or(0, |visit| visit.expiries_by(context.caller.now, rates.short.lifetime));
         // Lengthening a live entry would write the whole prefix again.
         let live = self.previous.and_then(|visit| {
             visit.lifetime.filter(|lifetime| context.caller.now.since(visit.at) < lifetime.duration())
         });
-        let tail = workload.tails.best(self.turn, rates).map(|best| live.map_or(best, |live| best.min(live)));
+        let tail = workload.tails.best(self.turn, expiries, rates).map(|best| live.map_or(best, |live| best.min(live)));
         Wishes {
             shared,
             tail,

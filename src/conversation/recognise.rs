@@ -97,11 +97,12 @@ impl History {
         for reply in history.replies.iter_mut().filter(|reply| reply.entries.is_empty()) {
             let (parts, lead) = (run(reply), reply.lead);
             reply.claim(&parts, |id| {
-                keys.bare(id).is_none().then(|| finder.get(keys.scoped(id.digest, scope, lead)))?
+                let key = keys.bare(id).is_none().then(|| keys.scoped(id.digest, scope, lead))?;
+                finder.get(key.finished()).or_else(|| finder.get(key))
             });
             if reply.entries.is_empty() && !parts.iter().any(|part| part.kind.is_client_call()) {
                 let text = text_mark(parts.iter().filter(|part| part.kind == Kind::Text).map(|part| part.digest));
-                reply.entries.extend(finder.get(keys.scoped(text, scope, lead)).map(|entry| (0, entry)));
+                reply.entries.extend(finder.get(keys.scoped(text, scope, lead).finished()).map(|entry| (0, entry)));
             }
         }
         finder.finish()?;

@@ -124,13 +124,17 @@ impl Recorder {
         }
         // An entry with no edits is found by the last of its ids, and a fuller one adds nothing under the others.
         let first = match self.is_needed() {
-            true if self.entry.hides_turns() => 0,
+            true if self.entry.hides_turns() || self.keys.iter().any(|key| key.shared) => 0,
             true => self.stored,
             false if context.request.options.stores => 0,
             false => self.keys.len() - 1,
         };
         self.stored = self.keys.len();
-        Filing { keys: self.keys[first..].to_vec(), entry: Arc::new(self.entry.clone()), urgent: self.is_needed() }
+        Filing {
+            keys: self.keys[first..].iter().map(|key| key.finished()).collect(),
+            entry: Arc::new(self.entry.clone()),
+            urgent: self.is_needed(),
+        }
     }
 
     /// The entry under the id that the client knows the reply by.

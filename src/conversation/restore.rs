@@ -94,14 +94,16 @@ impl Scribe {
         messages.extend(after.into_iter().map(|raw| Message::new(self.api, raw)));
         theirs + usize::from(next.is_none() && !following.is_empty())
     }
+}
 
-    /// The patches that make one of the client's calls the call that the model made.
-    pub fn dress(&self, plan: Option<&Plan>, call: Json, name: &str) -> Vec<Patch> {
-        match plan.filter(|plan| plan.resident(name).is_none()).map(Plan::dispatcher) {
-            Some(Some(dispatcher)) => call::wrap(self.api, call, dispatcher),
-            Some(None) if self.view.shown(name).is_some() => self.api.dialect().call_to_loaded(call, name),
-            _ => Vec::new(),
-        }
+/// The patches that make one of the client's calls the call that the model made. A call that came before its tool
+/// was loaded is dressed too, as the upstream asks that of it from the load on.
+pub fn dress(api: Api, plan: Option<&Plan>, call: Json, name: &str) -> Vec<Patch> {
+    let is_ours = |plan: &Plan| plan.loader.as_ref().is_some_and(|loader| loader.is_ours(name));
+    match plan.filter(|plan| !plan.follows && plan.resident(name).is_none() && !is_ours(plan)).map(Plan::dispatcher) {
+        Some(Some(dispatcher)) => call::wrap(api, call, dispatcher),
+        Some(None) => api.dialect().call_to_loaded(call, name),
+        None => Vec::new(),
     }
 }
 
@@ -210,7 +212,7 @@ impl Restorer<'_> {
     /// The outline stays that of the client's message: dressing changes every request in the same way.
     fn keep(&mut self, message: &Message) {
         let calls = message.parts().iter().filter_map(|part| Some((message.span(&part.span), part.tool.as_deref()?)));
-        let patches: Vec<_> = calls.flat_map(|(call, name)| self.scribe.dress(self.plan, call, name)).collect();
+        let patches: Vec<_> = calls.flat_map(|(call, name)| dress(self.scribe.api, self.plan, call, name)).collect();
         if patches.is_empty() {
             return self.messages.push(message.clone());
         }
@@ -219,7 +221,7 @@ impl Restorer<'_> {
 
     fn dressed(&self, block: &Block) -> Piece {
         let patches =
-            block.tool.map(|name| self.scribe.dress(self.plan, block.piece.value(), name)).unwrap_or_default();
+            block.tool.map(|name| dress(self.scribe.api, self.plan, block.piece.value(), name)).unwrap_or_default();
         Piece { kind: block.piece.kind, json: apply(&block.piece.json, patches).into_bytes() }
     }
 }
@@ -260,7 +262,9 @@ fn place<'a>(api: Api, entry: &Entry, blocks: &[Block<'a>]) -> Vec<(Position, Bl
             let between = api.words().merges_turns || (Some(*at) > after && before.is_none_or(|before| *at < before));
             between && matches!(slot, Slot::Theirs { kind, .. } if *kind == block.piece.kind)
         };
-        let own = free.iter().rposition(fits).map(|nth| free.remove(nth).0);
+        // Edited text may be that of several turns, and must not come before any of them.
+        let own = if block.piece.kind.is_prose() { free.iter().rposition(fits) } else { free.iter().position(fits) };
+        let own = own.map(|nth| free.remove(nth).0);
         placed.push((own.or(before).unwrap_or(end), rest));
     }
     placed.sort_by_key(|(at, _)| *at);

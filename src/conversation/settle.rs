@@ -122,10 +122,7 @@ impl Exchange {
     fn observe(&self, row: &Row, first: Option<&Charge>) -> Observation {
         let (context, account, course) = (&self.context, &self.account, &self.recorder.entry.course);
         let (shape, scale) = (&account.shadow.as_ref().unwrap_or(&account.sent).shape, &account.scale);
-        let extends = |end: Option<(u32, Digest)>| {
-            end.is_some_and(|(at, key)| (at as usize) < shape.len() && shape.key(at as usize) == key)
-        };
-        let previous = account.previous.as_ref().filter(|visit| account.partial || extends(visit.end));
+        let previous = account.previous.as_ref().filter(|visit| account.partial || visit.extent_in(shape).is_some());
         let head = scale.first(shape, shape.head);
         let repeated = previous.map_or(0, |visit| u64::from(visit.tokens).saturating_sub(head));
         let hidden = self.charges.iter().rev().skip(1).flatten().map(|charge| charge.tokens[Kind::Output]);

@@ -23,6 +23,18 @@ pub struct Books {
     sketches: Lru<Digest, Arc<Sketch>>,
 }
 
+impl Visit {
+    pub fn expiries_by(&self, now: Time, short: Lifetime) -> u32 {
+        self.expiries + u32::from(now.since(self.at) >= short.duration())
+    }
+
+    /// How many of a prompt's segments are this visit's prompt, if it begins with that.
+    pub fn extent_in(&self, shape: &Shape) -> Option<usize> {
+        let (last, key) = self.end?;
+        ((last as usize) < shape.len() && shape.key(last as usize) == key).then_some(last as usize + 1)
+    }
+}
+
 impl Outlook {
     pub fn new(shape: Shape, books: &Books, scale: &Scale, now: Time) -> Self {
         Self { forecast: books.cache.forecast(&shape, scale, now), shape }
@@ -51,6 +63,8 @@ pub struct Visit {
     pub tokens: u32,
     /// The lifetime of the breakpoint at the tail, if there was one.
     pub lifetime: Option<Lifetime>,
+    /// How many of its pauses have outlasted the short lifetime.
+    pub expiries: u32,
     pub stores: Vec<Stored>,
     /// How many more tokens the prompt would have had directly.
     pub surplus: i32,
@@ -67,6 +81,8 @@ pub struct Account {
     pub previous: Option<Visit>,
     /// Whether the server holds the history, so that the shapes show only its tail.
     pub partial: bool,
+    /// Whether, of a history that the server holds, the client would have had nothing cached.
+    pub direct_is_uncached: bool,
     /// Whether another request was still writing our prefix when this one was sent.
     pub raced: bool,
     /// What the latest hidden call stores.
@@ -99,6 +115,7 @@ impl Account {
             shadow: None,
             previous: None,
             partial: false,
+            direct_is_uncached: false,
             raced: false,
             hidden: Vec::new(),
             sketch: sketch.into(),
@@ -122,6 +139,7 @@ impl Account {
             tokens: held.map_or(total, |held| u64::from(held.tokens) + total - self.scale.first(shape, shape.head))
                 as u32,
             lifetime: tail_lifetime(shape),
+            expiries: self.previous.as_ref().map_or(0, |visit| visit.expiries_by(self.at, shape.caching.short)),
             stores: self.stores(3),
             surplus: held
                 .filter(|_| shape.tools.ends.is_empty())
@@ -165,7 +183,11 @@ impl Account {
             (Some(_), Some(visit)) if self.partial => {
                 let head =
                     [Kind::Read, Kind::Write(self.sent.shape.caching.short)].into_iter().find(|kind| prompt[*kind] > 0);
-                let (mut direct, head) = (prompt, head.unwrap_or(Kind::Input));
+                let (mut direct, mut head) = (prompt, head.unwrap_or(Kind::Input));
+                if self.direct_is_uncached {
+                    (direct, head) = (Tokens::default(), Kind::Input);
+                    direct[Kind::Input] = prompt.prompt();
+                }
                 direct[head] = direct[head].saturating_add_signed(visit.surplus.into());
                 first.price(&direct)? - first.price(&prompt)?
             }
@@ -225,12 +247,9 @@ impl Account {
 
     fn diagnose(&self, read: u64, prompt: u64, scale: &Scale) -> Option<Miss> {
         let Outlook { shape, forecast } = &self.sent;
-        let earlier = self.previous.as_ref().map_or(0, |visit| match visit.end {
-            Some((last, _)) if !self.partial => {
-                scale.first(shape, (last as usize + 1).min(shape.len())).min(u64::from(visit.tokens) * 5 / 4)
-            }
-            _ => visit.tokens.into(),
-        });
+        let earlier =
+            |visit: &Visit| visit.extent_in(shape).map_or(visit.tokens.into(), |count| scale.first(shape, count));
+        let earlier = self.previous.as_ref().map_or(0, earlier);
         let shared = if self.partial { 0 } else { scale.first(shape, shape.head.max(forecast.known)) };
         let divergence = self.sketch.divergence.as_ref().filter(|_| !self.partial);
         let below_minimum = prompt < u64::from(shape.caching.minimum);

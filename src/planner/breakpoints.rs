@@ -52,6 +52,15 @@ pub fn place(shape: &mut Shape, edits: &mut Vec<MarkEdit>, wishes: &Wishes, live
     }
 }
 
+/// Marks the end of a prompt of which we see only the last messages.
+pub fn mark_tail(shape: &mut Shape, edits: &mut Vec<MarkEdit>, wishes: &Wishes) {
+    let wished = wishes.may_add && wishes.tail.is_some() && shape.caching.style == Style::Explicit;
+    if let Some(at) = shape.last_markable().filter(|_| wished) {
+        shape.marks.push(Mark { at, lifetime: shape.caching.short, named: false, origin: Origin::Added });
+        edits.push(MarkEdit::Add(shape.segment(at).place, None));
+    }
+}
+
 fn add(shape: &mut Shape, at: usize, scale: &Scale) {
     if shape.marks.len() < MOST_MARKS
         && shape.segment(at).markable

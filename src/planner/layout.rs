@@ -145,14 +145,16 @@ impl Planner<'_> {
         let calls = requests + f64::from(workload.hidden.0) / (f64::from(workload.conversations) + 2.0);
         let context = (f64::from(workload.context) + USUAL_CONTEXT) / (f64::from(workload.requests) + 1.0);
         let written = (f64::from(workload.hidden.1) + 3.0 * USUAL_LOAD_OUTPUT) / (f64::from(workload.hidden.0) + 3.0);
-        let loaded = rates.write(workload.tails.best(1, rates)).price + rates.read * calls * 0.6;
+        let loaded = rates.write(workload.tails.best(1, 0, rates)).price + rates.read * calls * 0.6;
         Costs {
             call: context * rates.read + written * (rates.output + loaded) + rates.wait,
             loaded,
             carried: std::array::from_fn(|part| {
                 let pauses =
                     &workload.shared[if workload.shared[part].count() > 0.0 { part } else { Shared::Tools as usize }];
-                requests * pauses.best(rates).1 + (calls - requests) * rates.read
+                let first_write = (rates.write(pauses.best(rates)).price - rates.read)
+                    / (f64::from(workload.conversations) + FIRST_SHARERS);
+                requests * pauses.upkeep(rates) + (calls - requests) * rates.read + first_write
             }),
         }
     }
@@ -174,7 +176,7 @@ impl Planner<'_> {
     /// A workload is expected to go on for about as long as it has. A prefix that has expired costs nothing to change.
     fn repays(&self, gain: f64, rewritten_tokens: f64, now: Time) -> bool {
         let workload = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all);
-        let write = self.rates.write(self.workload().shared[Shared::Tools as usize].best(&self.rates).0);
+        let write = self.rates.write(self.workload().shared[Shared::Tools as usize].best(&self.rates));
         let warm = now.since(workload.last_request) < write.lifetime.duration();
         let horizon = f64::from(workload.conversations).clamp(LEAST_HORIZON, MOST_HORIZON);
         gain * horizon > if warm { rewritten_tokens * (write.price - self.rates.read) } else { 0.0 }
@@ -205,6 +207,9 @@ const SHARE_OF_A_CALL: f64 = 0.75;
 
 /// Hidden calls for each conversation that deferral must be able to afford beyond those that we expect.
 const RISK: f64 = 0.1;
+
+/// A prefix's first write is spread over the conversations so far, and this many more.
+const FIRST_SHARERS: f64 = 2.0;
 
 const SERVER_WEIGHT: f64 = 0.7;
 const COARSE_WEIGHT: f64 = 10.0;

@@ -49,11 +49,20 @@ impl Pauses {
         self.counts.iter_mut().chain([&mut self.fresh]).for_each(|count| *count /= 2.0);
     }
 
-    /// The cheapest lifetime for a shared prefix, or none, and what one token then costs in one request.
-    pub fn best(&self, rates: &Rates) -> (Option<Lifetime>, f64) {
-        let all = self.count() + HOPE;
+    /// The cheapest lifetime for a shared prefix. `None` if it is cheaper not to cache it.
+    pub fn best(&self, rates: &Rates) -> Option<Lifetime> {
+        self.cheapest(rates, HOPE).0
+    }
+
+    /// What one token of it will cost in one request, after the first write, which says little of the future.
+    pub fn upkeep(&self, rates: &Rates) -> f64 {
+        Self { fresh: (self.fresh - 1.0).max(0.0), ..self.clone() }.cheapest(rates, PATIENCE).1
+    }
+
+    fn cheapest(&self, rates: &Rates, hope: f64) -> (Option<Lifetime>, f64) {
+        let all = self.count() + hope;
         let cost = |write: Write| {
-            let hits = self.within(write.lifetime.duration()) + HOPE;
+            let hits = self.within(write.lifetime.duration()) + hope;
             (Some(write.lifetime), (hits * rates.read + (all - hits) * write.price) / all)
         };
         let others = rates.long.map(cost).into_iter().chain([(None, rates.input)]);
@@ -100,18 +109,22 @@ impl Tails {
         counts.for_each(|count| *count /= 2.0);
     }
 
-    /// The lifetime for the end of a prompt at this turn. `None` if a write would more likely be wasted.
-    pub fn best(&self, turn: u32, rates: &Rates) -> Option<Lifetime> {
+    /// The lifetime for the end of a prompt at this turn, in a conversation whose pauses have outlasted the short one
+    /// so many times. `None` if a write would more likely be wasted.
+    pub fn best(&self, turn: u32, expiries: u32, rates: &Rates) -> Option<Lifetime> {
         let (sent, continued) = (f64::from(self.sent[stage(turn)]), f64::from(self.continued[stage(turn)]));
         // Conversations that are still open have not gone on yet, so they get the benefit of the doubt.
         let hope = if turn == 0 { HOPE } else { 4.0 };
         let goes_on = ((continued + hope) / (sent + hope)).min(1.0);
         let (short, returns) = (rates.short, self.pauses.returns());
         let outlives = |lifetime: Lifetime| returns - self.pauses.within(lifetime.duration());
-        if let Some(long) = rates.long.filter(|_| goes_on > 0.5) {
+        if let Some(long) = rates.long.filter(|_| goes_on > 0.5 && outlives(short.lifetime) + f64::from(expiries) > 0.5)
+        {
             // Each later request of a conversation is one more chance that the short entry has expired.
             let rescued =
                 (outlives(short.lifetime) - outlives(long.lifetime) + USUAL_PAUSES * DOUBT) / (returns + DOUBT);
+            // A user who has paused once is likelier than most to do so again.
+            let rescued = rescued.max((f64::from(expiries) + rescued * OWN_DOUBT) / (f64::from(turn) + OWN_DOUBT));
             let lost = outlives(long.lifetime) / (returns + DOUBT);
             let (repeated, new) = (f64::from(self.repeated), f64::from(self.new));
             if repeated * rescued * (short.price - rates.read) > (new + repeated * lost) * (long.price - short.price) {
@@ -138,6 +151,12 @@ const EDGES: [u64; 16] = [1, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90, 120, 240, 480,
 /// A prefix with no history is taken to have had this many quick returns.
 const HOPE: f64 = 1.5;
 
+/// The same, where the cost of a mistake is a new plan rather than one write.
+const PATIENCE: f64 = 20.0;
+
 /// The share of pauses that outlast the short lifetime in recorded agent sessions, and its weight in requests.
-const USUAL_PAUSES: f64 = 0.04;
-const DOUBT: f64 = 20.0;
+const USUAL_PAUSES: f64 = 0.05;
+const DOUBT: f64 = 200.0;
+
+/// The weight, in requests, of a workload's pauses against one conversation's.
+const OWN_DOUBT: f64 = 6.0;

@@ -143,7 +143,7 @@ pub trait Dialect: Sync {
     }
     /// Gives the provider's own breakpoint at the end of the prompt a lifetime, or turns it off.
     fn set_automatic(&self, request: &Request, fields: &mut Fields, lifetime: Option<Lifetime>);
-    /// Makes the prompt's messages follow a reply that the server holds, where a hidden turn needs that.
+    /// Makes a request the one after the reply with this id. Says whether the server holds all the messages so far.
     fn continue_from(&self, _request: &Request, _fields: &mut Fields, _id: &str) -> bool {
         false
     }

@@ -159,6 +159,13 @@ impl Request {
         self.system.iter().chain(self.messages.iter().take_while(|message| message.role() == Role::System))
     }
 
+    pub fn has_markers(&self) -> bool {
+        let mut parts = self.system.iter().chain(&self.messages).flat_map(Message::parts);
+        self.options.automatic.is_some()
+            || !self.toolset.markers.is_empty()
+            || parts.any(|part| !part.markers.is_empty())
+    }
+
     /// Whether the client adds or defers tools by itself.
     pub fn manages_tools(&self) -> bool {
         self.toolset.self_managed || self.messages.iter().any(|message| !message.outline.declares.is_empty())

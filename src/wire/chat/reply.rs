@@ -86,7 +86,8 @@ impl Chunks {
         }
     }
 
-    fn read_delta(&mut self, frame: &Frame, delta: Json, events: &mut Vec<Event>) {
+    /// Returns the chunk as the client gets it.
+    fn read_delta(&mut self, frame: &Frame, delta: Json) -> Frame {
         let mut patches = Vec::new();
         for member in delta.members().filter(|member| !member.value.is_null()) {
             if let Some(at) = PROSE.iter().position(|(key, _)| member.key.is(key)) {
@@ -101,7 +102,7 @@ impl Chunks {
                 self.call.other = Some(merge(self.call.other.take().unwrap_or_else(|| "{}".into()), member));
             }
         }
-        events.push(Event::Pass(if patches.is_empty() { frame.clone() } else { patched(frame, patches) }));
+        if patches.is_empty() { frame.clone() } else { patched(frame, patches) }
     }
 
     fn read_call(&mut self, frame: Frame, delta: Json, events: &mut Vec<Event>) {
@@ -128,6 +129,12 @@ impl Chunks {
             }
         }
         events.push(Event::Part { lane: call.lane, frame });
+    }
+
+    fn finish_call(&mut self, frame: Frame, reason: Option<Json>, events: &mut Vec<Event>) {
+        self.call.summary.cut_short = is_cut_short(reason);
+        self.call.ending.push(frame);
+        self.close_all(events);
     }
 
     /// Blocks have no ends of their own here: all close with the finish. Prose comes first, as in a message.
@@ -193,11 +200,16 @@ impl Stream for Chunks {
         let calls: Vec<Json> = delta.get("tool_calls").elements().collect();
         let Some(delta) = delta.filter(|_| finish.is_some() || !calls.is_empty()) else {
             return match (delta, finish) {
-                (Some(delta), _) => self.read_delta(&frame, delta, events),
+                (Some(delta), _) => events.push(Event::Pass(self.read_delta(&frame, delta))),
                 (None, None) => events.push(Event::Pass(frame)),
                 (None, Some(_)) => self.read(with_delta(&frame, "{}".into(), true), events),
             };
         };
+        if calls.is_empty() && self.call.tool_calls.is_empty() {
+            // With no call there is no further turn, so the finish need not be kept apart from the text.
+            let last = self.read_delta(&frame, delta);
+            return self.finish_call(last, finish, events);
+        }
         let says =
             |member: Member| !member.key.is("tool_calls") && !member.value.is_null() && member.value.bytes() != b"\"\"";
         let says_more = delta.members().any(says);
@@ -210,9 +222,7 @@ impl Stream for Chunks {
             self.read_call(part(concat([br#"{"tool_calls":["#, call.bytes(), b"]}"]), false), call, events);
         }
         if finish.is_some() {
-            self.call.summary.cut_short = is_cut_short(finish);
-            self.call.ending.push(part("{}".into(), true));
-            self.close_all(events);
+            self.finish_call(part("{}".into(), true), finish, events);
         }
     }
 
@@ -254,13 +264,23 @@ impl Stream for Chunks {
     }
 
     fn finish(&mut self, joined: &Joined, _request: &Request, out: &mut Rope) {
-        for frame in &self.call.ending {
+        let is_ours = |frame: &&Frame| {
             let [choices, usage] = frame.data().pick(["choices", "usage"]);
-            if self.shows_usage {
-                self.relay(frame, openai::join_usage(usage, joined, SIDES), out);
-            } else if usage.is_none() || choices.elements().next().is_some() {
-                self.relay(frame, Vec::new(), out);
+            !self.shows_usage && usage.is_some() && choices.elements().next().is_none()
+        };
+        let (hidden, shown): (Vec<&Frame>, Vec<&Frame>) = self.call.ending.iter().partition(is_ours);
+        // Some servers put fields of their own on the last chunk, which is now the one that we asked for.
+        let mut moved: Vec<Member> = hidden.iter().flat_map(|frame| frame.data().members()).collect();
+        for frame in shown {
+            let mut frame = frame.clone();
+            let is_missing =
+                |member: &Member| !member.key.is("usage") && frame.data().members().all(|own| own.key != member.key);
+            moved.retain(is_missing);
+            for Member { key, value } in moved.drain(..) {
+                frame = patched(&frame, edit(frame.data(), vec![set(&key.text().unwrap_or_default(), copy(value))]));
             }
+            let usage = frame.data().get("usage").filter(|_| self.shows_usage);
+            self.relay(&frame, openai::join_usage(usage, joined, SIDES), out);
         }
     }
 

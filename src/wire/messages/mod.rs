@@ -11,7 +11,7 @@ use super::outline::{Id, Kind, Message, Outline, Part, Piece, Role, is_blank, li
 use super::prompt::{Fields, Prompt};
 use super::reply::{Joined, Stream, Summary};
 use super::request::{Options, Request};
-use super::splice::{Patch, Rope, apply, array, concat, edited, set};
+use super::splice::{Patch, Rope, apply, array, concat, copy, edited, set};
 use super::tools::{Class, ToolFacts};
 use super::{Api, Dialect, Reveal, ToolChange, Vocabulary};
 use crate::ledger::model::Features;
@@ -224,6 +224,11 @@ impl Dialect for Messages {
     }
 
     fn continue_from(&self, request: &Request, fields: &mut Fields, id: &str) -> bool {
+        // A token is good for one body alone.
+        fields.remove("fallback_credit_token");
+        if let Some(resumption) = request.field("resumption") {
+            fields.set(request, &["resumption"], edited(&copy(resumption), vec![("token", None)]));
+        }
         if request.options.stores {
             fields.set_text(request, &["thread", "type"], "continue");
             fields.set_text(request, &["thread", "previous_message_id"], id);

@@ -176,7 +176,7 @@ impl Dialect for Responses {
     }
 
     fn call_to_loaded(&self, call: Json, name: &str) -> Vec<Patch> {
-        edit(call, vec![set("namespace", quote(name))])
+        if call.get("namespace").is_some() { Vec::new() } else { edit(call, vec![set("namespace", quote(name))]) }
     }
 
     fn set_automatic(&self, request: &Request, fields: &mut Fields, lifetime: Option<Lifetime>) {
