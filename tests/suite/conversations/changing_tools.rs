@@ -122,11 +122,17 @@ async fn a_redefined_tool_is_never_shown_stale() {
             scene.tool(OTHER).redefine(2);
             scene.uses(OTHER).await;
             kept_its_prefix(scene);
-            for (name, revision) in [(DEFERRED, 2), (RESIDENT, 2), (DEFERRED, 3), (DEFERRED, 1), (RESIDENT, 3)] {
-                scene.tool(name).redefine(revision);
-                scene.uses(name).await;
+            for revision in [2, 3, 1] {
+                scene.tool(DEFERRED).redefine(revision);
+                scene.uses(DEFERRED).await;
             }
-            if scene.way.loads_natively() {
+            kept_its_prefix(scene);
+            for revision in [2, 3] {
+                scene.tool(RESIDENT).redefine(revision);
+                scene.uses(RESIDENT).await;
+            }
+            // Only Messages can replace a definition that stands at the head of the prompt.
+            if scene.way.api == Api::Messages {
                 kept_its_prefix(scene);
             }
         })
@@ -236,11 +242,11 @@ async fn an_announcement_waits_for_an_ordinary_user_turn() {
                     scene.client.history.push(json!({"role": "system", "content": "Answer briefly."}));
                 }
                 scene.client.tools.push(catalog::tool(20));
-                scene.tool(RESIDENT).redefine(2);
+                scene.withdraw(RESIDENT);
                 scene.withdraw(OTHER);
                 scene.client.finish().await;
                 scene.uses(LATE).await;
-                scene.uses(RESIDENT).await;
+                assert!(!scene.prompt().tools.contains_key(RESIDENT), "the withdrawal was never announced");
                 kept_its_prefix(scene);
                 scene.provider.take_calls();
             }

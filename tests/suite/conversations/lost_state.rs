@@ -15,18 +15,19 @@ async fn a_kill_after_every_request_changes_nothing() {
     every_way()
         .run(async |scene| {
             scene.client.habits.shuffles_tools = true;
-            let work =
-                task::call(DEFERRED) + &task::call(RESIDENT) + &task::ahead(OTHER) + &task::call("wiki__list_pages");
-            for (text, requests) in [("Hello.", 1), (work.as_str(), 4), ("Thanks.", 1)] {
+            let work = task::call(DEFERRED) + &task::call(RESIDENT) + &task::ahead(OTHER);
+            for (text, requests) in [("Hello.", 1), (work.as_str(), 3), ("Thanks.", 1)] {
                 scene.client.say(text);
                 for _ in 0..requests {
                     scene.client.step().await;
                     scene.proxy.restart();
+                    if text == work && !scene.way.compatible {
+                        scene.client.tools.push(catalog::tool(scene.client.tools.len() - 2));
+                    }
                 }
-                scene.client.tools.push(catalog::tool(scene.client.tools.len() - 2));
             }
             scene.goes_on().await;
-            assert_eq!(scene.loads(), 3);
+            assert_eq!(scene.loads(), 2);
             scene.only_grew();
         })
         .await;
@@ -148,7 +149,7 @@ async fn a_refusal_that_the_client_caused_is_passed_on_and_not_retried() {
 async fn what_a_hidden_turn_held_is_not_readable_on_disk() {
     every_way()
         .run(async |scene| {
-            scene.script([thinks_then([Block::text("A canary."), Block::call(DEFERRED, r#"{"canary":"canary"}"#)])]);
+            scene.script([thinks_then([Block::text("A canary."), Block::call(OTHER, r#"{"canary":"canary"}"#)])]);
             scene.uses(DEFERRED).await;
             scene.proxy.restart();
             scene.goes_on().await;

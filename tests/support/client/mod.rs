@@ -273,6 +273,7 @@ impl Outcome {
 impl std::fmt::Display for Failure {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Response { status, cut, .. } = &self.response;
-        write!(formatter, "status {status}, cut {cut:?}: {}", self.response.text())
+        let last_event = self.response.events().pop().map(|(_, data)| data);
+        write!(formatter, "status {status}, cut {cut:?}: {}", last_event.unwrap_or_else(|| self.response.text()))
     }
 }

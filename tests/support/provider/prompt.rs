@@ -128,8 +128,8 @@ impl Prompt {
     pub fn divergence_from(&self, earlier: &Prompt) -> Option<String> {
         let differs = |(index, old): &(usize, &Segment)| self.segments.get(*index).is_none_or(|new| new.key != old.key);
         let (index, old) = earlier.segments.iter().enumerate().find(differs)?;
-        let new = self.segments.get(index).map(|new| (new.kind, &new.text));
-        Some(format!("segment {index} was {:?} and is now {new:?}", (old.kind, &old.text)))
+        let opening = |segment: &Segment| format!("{}: {:.120}", segment.kind, segment.text);
+        Some(format!("segment {index} was {} and is now {:?}", opening(old), self.segments.get(index).map(opening)))
     }
 
     pub(super) fn new(body: &Value) -> Checked<Prompt> {

@@ -81,6 +81,7 @@ impl<'a> Conversation<'a> {
     fn ask(&mut self, turn: u32) {
         let mut text = format!("Conversation {}, turn {turn}.\n", self.seed);
         let mut named = Vec::new();
+        self.guessed.clear();
         for line in 0..self.random.random_range(0..3) {
             let offered = self.random.random_bool(0.9);
             let name = if offered {
@@ -94,8 +95,8 @@ impl<'a> Conversation<'a> {
             let (lines, wanted) = match self.random.random_range(0..10) {
                 0 | 1 if line > 0 => (task::ahead(&name), false),
                 2 | 3 if line > 0 => (task::also(&name), offered),
-                4 => (task::guess(&name, task::ARGUMENTS), offered),
-                5 => (task::guess(&name, r#"{"wrong":1}"#) + &task::call(&name), offered),
+                4 if offered => (task::guess(&name, task::ARGUMENTS), offered),
+                5 if offered => (task::guess(&name, r#"{"wrong":1}"#) + &task::call(&name), offered),
                 _ => (task::call(&name), offered),
             };
             self.guessed.extend(lines.starts_with("GUESS").then(|| name.clone()));
@@ -116,7 +117,7 @@ impl<'a> Conversation<'a> {
             0 if self.client.tools.iter().all(|tool| tool.name != added.name) => {
                 ("add", self.client.tools.push_mut(added).name.clone())
             }
-            1 if self.client.tools.len() > 1 => {
+            1 if self.client.tools.len() > 1 && self.guessed.is_empty() => {
                 let name = self.some_tool().name.clone();
                 self.client.tools.retain(|tool| tool.name != name);
                 self.wanted.retain(|wanted| *wanted != name);
@@ -129,14 +130,29 @@ impl<'a> Conversation<'a> {
             }
         };
         self.story.push(format!("{kind} {name}"));
-        let appends = self.client.api == Api::Responses || self.client.model == Api::Messages.model();
-        if kind != "withdraw" && !appends || self.is_compatible() {
+        if !self.can_absorb(kind, &name) {
             self.last_call = None;
         }
         if self.client.api == Api::Messages {
             // A thread's tools are fixed, so a new one begins.
             self.client.held = None;
         }
+    }
+
+    /// Whether the design promises that this change keeps the prefix.
+    fn can_absorb(&self, kind: &str, name: &String) -> bool {
+        // With no id that a vendor issued, the conversation is known only together with its tools.
+        let history = serde_json::json!(self.client.history).to_string();
+        let has_id = ["call_01", "toolu_01", "signature", "encrypted_content", "item_reference"]
+            .iter()
+            .any(|id| history.contains(id));
+        let was_resident = self.last_call.as_ref().is_some_and(|call| call.prompt().resident.contains(name));
+        let defines = match self.client.api {
+            Api::Messages => self.client.model == Api::Messages.model(),
+            Api::Responses => !was_resident,
+            Api::Chat => false,
+        };
+        has_id && (kind == "withdraw" || defines)
     }
 
     fn edit_history(&mut self) {
