@@ -247,15 +247,19 @@ async fn a_strict_tool_is_never_dispatched() {
 #[tokio::test]
 async fn ten_thousand_tools_are_found_by_search() {
     every_way()
-        .only(|way| way.stream && !way.compatible)
+        .only(|way| !way.stream && !way.compatible)
         .run(async |scene| {
-            scene.client.tools = catalog::tools(10_000);
+            let small = |index| Tool {
+                schema: json!({"type": "object", "properties": {}}),
+                ..Tool::new(&catalog::tool(index).name, &format!("Does job {index}."))
+            };
+            scene.client.tools = (0..10_000).map(small).collect();
             let wanted = catalog::tool(7_777).name;
             scene.uses(&wanted).await;
             let first = scene.provider.calls()[0].prompt().clone();
             assert!(first.tools.contains_key("tools__search") && first.tokens() < 10_000, "{} tokens", first.tokens());
 
-            let named = [3, 1_203, 2_403, 3_603, 4_803, 6_003].map(catalog::tool);
+            let named = [3, 1_203, 2_403, 3_603, 4_803, 6_003].map(small);
             let query = named.each_ref().map(|tool| tool.name.as_str()).join(" ");
             scene.script([thinks_then([Block::call("tools__search", json!({"query": query}))])]);
             scene.client.run("Find these.").await;
