@@ -10,7 +10,7 @@ use super::body::Body;
 use crate::ledger::row::Outcome;
 use crate::wire::Api;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("warmfront: {message}")]
 pub struct Failure {
     pub status: StatusCode,
@@ -28,6 +28,10 @@ impl Failure {
 
     pub fn busy(limit: &str) -> Self {
         Self::refused(StatusCode::SERVICE_UNAVAILABLE, format!("{limit} is reached; try again shortly"))
+    }
+
+    pub fn too_slow() -> Self {
+        Self::refused(StatusCode::REQUEST_TIMEOUT, "the body came more slowly than limits.body_timeout allows")
     }
 
     pub fn cancelled() -> Self {

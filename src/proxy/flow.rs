@@ -106,6 +106,9 @@ async fn converse(mut job: Box<Job>) -> Response<Body> {
             response.headers_mut().extend(labels);
             return response;
         }
+        if status.is_success() && job.exchange.context.purpose != Purpose::CountTokens {
+            job.accepted();
+        }
         let response = match collect(response, &config.limits, &mut job.tally.buffered).await {
             Ok(response) => response,
             Err(failure) => break job.tally.refuse(&failure, api),
@@ -133,7 +136,6 @@ async fn converse(mut job: Box<Job>) -> Response<Body> {
 
 /// `None` where the model must be called again.
 async fn take_whole(job: &mut Job, response: Response<Bytes>) -> Result<Option<Response<Body>>, Failure> {
-    job.accepted();
     match job.exchange.take_whole(response.body(), crate::time::Time::now()) {
         Some(Next::Again) => Ok(None),
         Some(Next::Fail(reason)) => Err(Failure::failed(StatusCode::BAD_GATEWAY, reason)),

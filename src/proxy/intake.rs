@@ -103,9 +103,7 @@ pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Re
         return Err(too_large());
     }
     let (mut buffer, mut deadline) = (Buffer::expecting(expected), Instant::now() + limits.body_timeout);
-    let too_slow =
-        |_| Failure::refused(StatusCode::REQUEST_TIMEOUT, "the body came more slowly than limits.body_timeout allows");
-    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
+    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| Failure::too_slow())? {
         let Ok(chunk) = frame.map_err(|_| Failure::cancelled())?.into_data() else { continue };
         let (before, after) = (buffer.len(), buffer.len() + chunk.len());
         if after > limits.body {

@@ -1,7 +1,7 @@
 //! Requests and replies that we do not read, streamed through as they are.
 
 use bytes::Bytes;
-use futures_util::stream::unfold;
+use futures_util::stream::{empty, unfold};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
@@ -45,8 +45,11 @@ pub async fn send(
     }
     let patience = limits.body_timeout;
     let frames = unfold(body, move |mut body| async move {
-        let frame = timeout(patience, body.frame()).await.transpose()?;
-        Some((frame.map_err(Into::into).and_then(|frame| frame.map_err(Into::into)), body))
+        let frame = match timeout(patience, body.frame()).await {
+            Ok(frame) => frame?.map_err(|_| Failure::cancelled()),
+            Err(_) => Err(Failure::too_slow()),
+        };
+        Some((frame.map_err(Into::into), body))
     });
     outbound.send(Body::live(frames)).await
 }
@@ -57,7 +60,9 @@ pub fn relay(mut tally: Tally, response: Response<Download>) -> Response<Body> {
     let outcome = outcome_of(response.status());
     if response.body().incoming.is_end_stream() {
         tally.row.outcome = outcome;
-        return response.map(|_| Bytes::new().into());
+        // hyper leaves out the length of a reply to HEAD if it knows that the body is empty.
+        let states_length = response.headers().contains_key(http::header::CONTENT_LENGTH);
+        return response.map(|_| if states_length { Body::live(empty()) } else { Bytes::new().into() });
     }
     response.map(|download| {
         Body::live(unfold((download, tally), move |(mut download, mut tally)| async move {

@@ -124,6 +124,10 @@ impl Outbound {
                 }
                 Err(error) => error,
             };
+            // The client's body failed, which is no fault of the upstream's.
+            if let Some(failure) = causes(&error).find_map(|cause| cause.downcast_ref::<Failure>()) {
+                return Err(failure.clone());
+            }
             let refused = |cause: &h2::Error| {
                 cause.is_remote()
                     && (cause.reason() == Some(h2::Reason::REFUSED_STREAM)
