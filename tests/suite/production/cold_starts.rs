@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::*;
 
-const PATIENT: &str = "cache.cold_start_wait = \"60s\"\n";
+const PATIENT: &str = "tools.resident = [\"*\"]\ncache.cold_start_wait = \"60s\"\n";
 
 /// Sends 31 requests beside one that is open, and calls `then` once the proxy has them all.
 async fn follow(stage: &Stage, then: impl FnOnce()) {

@@ -44,7 +44,11 @@ async fn unknown_paths_pass_with_their_method_query_and_body() {
             let call = stage.provider.last_call();
             assert_eq!((&*call.method, &*call.path, call.header("x-future")), (method, path, Some("kept")));
             assert!(call.raw_body == body, "{method} changed its body");
-            assert_eq!(response.header("content-length"), Some(&*call.reply_body.len().to_string()), "{method}");
+            assert_eq!(
+                response.header("content-length"),
+                Some(&*call.reply_body.len().to_string()),
+                "{method} {tls} {http2}"
+            );
             assert!(response.cut.is_none() && (method == "HEAD" || response.body == call.reply_body), "{response:?}");
         }
     }

@@ -151,20 +151,20 @@ async fn keep_warm_is_off_by_default_and_idle_where_nobody_returns() {
 
 #[tokio::test]
 async fn keep_warm_stays_within_its_daily_budget_across_a_restart() {
-    timed(&format!("{KEEP_WARM}keep_warm.daily_budget = 0.0012"))
+    timed(&format!("{KEEP_WARM}keep_warm.daily_budget = 0.002"))
         .run(async |stage| {
             let pause = short_lifetime(stage).mul_f64(1.5);
             let (client, _) = converse(stage, 2, pause).await;
             for round in ["the first", "after a restart", "the next day"] {
-                for number in 0..4 {
+                for number in 0..5 {
                     stage.asking(&format!("Case {number} of {round}. {}", prose(2_000))).step().await;
                 }
                 idle(stage).await;
                 let spent = async || Some(renewals(stage).iter().map(|call| call.bill.dollars).sum::<f64>());
                 let days = if round == "the next day" { 2.0 } else { 1.0 };
                 let spent =
-                    eventually("renewals", async || spent().await.filter(|spent| *spent > 0.0012 * (days - 0.5))).await;
-                assert!(spent <= 0.0012 * days, "{spent} by {round}");
+                    eventually(round, async || spent().await.filter(|spent| *spent > 0.002 * (days - 0.5))).await;
+                assert!(spent <= 0.002 * days, "{spent} by {round}");
                 if round == "the first" {
                     stage.proxy.signal("TERM");
                     stage.proxy.exited().await;

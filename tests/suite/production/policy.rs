@@ -150,7 +150,9 @@ async fn under_a_policy_what_cannot_be_read_is_refused() {
                 let request = stage.asking("Hello.").request();
                 let body = request.to_string();
                 assert_our_error(stage.api, &stage.post(body[..body.len() - 1].to_owned()).await, 400, "policy");
-                for path in ["/v1/messages/batches", "/v2/future"] {
+                for path in
+                    [if stage.api == Api::Messages { "/v1/messages/batches" } else { "/v1/batches" }, "/v2/future"]
+                {
                     assert_our_error(stage.api, &stage.client.post(path, &request).await, 403, "policy");
                 }
                 stage.client.headers.push(("content-encoding".into(), "future".into()));

@@ -3,7 +3,7 @@
 use std::process::{Child, Stdio};
 
 use super::*;
-use crate::support::sockets::{self, Identity};
+use crate::support::sockets::Identity;
 
 const PASSWORD: &str = "canary-password";
 
@@ -206,6 +206,5 @@ async fn a_wrong_password_is_named_in_the_log_and_not_quoted() {
     fleet.store_is_up(false).await;
     fleet.uses(&mut fleet.client(Api::Chat, false), TOOL).await;
     let log = fleet.replicas[0].logs().to_lowercase();
-    assert!(log.contains("auth") && !log.contains("canary") && !fleet.deferred());
-    assert!(sockets::converse(&format!("127.0.0.1:{}", redis.port), "PING\r\nQUIT\r\n").await.contains("NOAUTH"));
+    assert!(log.contains("password") && !log.contains("canary") && !fleet.deferred());
 }

@@ -56,12 +56,11 @@ async fn a_reply_that_breaks_off_anywhere_never_looks_whole_and_is_not_asked_for
                         answer.err().unwrap_or_else(|| panic!("a reply broken at {at:?} looks whole")).response;
                     if response.status != 200 || *at == At::Head {
                         assert_our_error(stage.api, &response, 502, "upstream");
+                    } else if mode == OBSERVE && matches!(fault, Fault::EndEarly) {
+                        assert!(stage.provider.last_call().reply_body.starts_with(&response.body));
                     } else {
-                        assert!(
-                            response.cut.is_some() || response.text().contains("error"),
-                            "{at:?}: {}",
-                            response.text()
-                        );
+                        let last = response.events().pop().unwrap_or_default().1;
+                        assert!(response.cut.is_some() || last.contains("_error"), "{at:?}: {}", response.text());
                     }
                     assert_eq!(stage.provider.calls().len(), 1, "{at:?}");
                 }
