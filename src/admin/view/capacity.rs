@@ -51,11 +51,11 @@ pub fn tile(plan: &Plan) -> (&'static str, Cell) {
     let figure = tightest.map_or_else(
         || cell(NONE).detail("no reply named a limit"),
         |(model, usage)| {
-            let detail = format!("of {} a minute, on {}", resource(usage), name(&model.model));
+            let detail = format!("of {} a minute at the peak, on {}", resource(usage), name(&model.model));
             Cell::share(usage.headroom.map(|headroom| 1.0 - headroom)).tone(tone(usage)).detail(detail)
         },
     );
-    (if plan.growth == Growth::NONE { "Tightest limit, at its peak" } else { "Tightest limit, after growth" }, figure)
+    (if plan.growth == Growth::NONE { "Tightest limit" } else { "Tightest limit, grown" }, figure)
 }
 
 pub fn findings(plan: &Plan) -> impl Iterator<Item = Item> {

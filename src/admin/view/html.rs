@@ -132,7 +132,7 @@ fn table(out: &mut String, table: &Table) -> fmt::Result {
     out.push_str("<tbody>");
     for row in &table.rows {
         out.push_str(if row[0].text.is_empty() { "<tr class=continued>" } else { "<tr>" });
-        row.iter().try_for_each(|cell| write!(out, "<td>{cell}"))?;
+        row.iter().zip(table.columns).try_for_each(|(cell, column)| write!(out, "<td data-name='{column}'>{cell}"))?;
     }
     out.write_str("</table></div>")
 }

@@ -39,10 +39,12 @@ fn tiles(report: &Report) -> [(&'static str, Cell); 3] {
         _ => Tone::Plain,
     };
     let tokens = compact(totals.tokens.0.prompt() as f64);
-    let read =
-        Cell::share(read).tone(health).detail(format!("of {tokens} tokens in {}", counted(totals.requests, "request")));
+    let read = Cell::share(read)
+        .tone(health)
+        .detail(format!("of {tokens} prompt tokens, in {}", counted(totals.requests, "request")));
 
-    let against = format!("{} billed, against {} direct", dollars(totals.dollars), dollars(totals.direct_dollars));
+    let against =
+        format!("{} billed, against an estimated {} direct", dollars(totals.dollars), dollars(totals.direct_dollars));
     let saved =
         saving(totals).detail(if totals.is_unpriced() { "no model in use has a price".to_owned() } else { against });
 
@@ -53,7 +55,7 @@ fn tiles(report: &Report) -> [(&'static str, Cell); 3] {
     let wasted = cell(if waste.requests == 0 { dollars(0.0) } else { words::loss(&waste) })
         .detail(format!("{}{of_bill}", counted(waste.requests, "miss")))
         .tone(if share > Some(0.1) { Tone::Warning } else { Tone::Plain });
-    [("Read from the cache", read), ("Net savings, estimated", saved), ("Avoidable misses", wasted)]
+    [("Cache reads", read), ("Net savings", saved), ("Avoidable misses", wasted)]
 }
 
 fn misses(report: &Report) -> Section {
@@ -87,7 +89,10 @@ fn cause(report: &Report, lines: &[&MissLine]) -> Item {
         let place = if miss.place.is_empty() { String::new() } else { format!(" at `{}`", miss.place) };
         let (price, misses) = (words::loss(&miss.loss), counted(miss.loss.requests, "miss"));
         let (agent, model) = (tools::agent(report, &miss.source), name(&miss.source.model));
-        (format!("{price} in {misses}{place} · {agent} on {model}"), Some(miss.example.clone()))
+        (
+            format!("{price} in {misses}{place} · {agent} on {model} · tenant {}", name(&miss.source.tenant)),
+            Some(miss.example.clone()),
+        )
     };
     let advice = lines[0].advice;
     Item { cases: lines.iter().take(3).map(case).collect(), ..item(Tone::Warning, advice.cause, advice.fix) }

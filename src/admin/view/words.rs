@@ -17,7 +17,8 @@ pub fn dollars(amount: f64) -> String {
     match size {
         ..0.000_000_5 => "$0.00".to_owned(),
         ..0.001 => format!("{sign}${size:.6}"),
-        ..0.1 => format!("{sign}${size:.4}"),
+        ..0.01 => format!("{sign}${size:.4}"),
+        ..0.1 => format!("{sign}${size:.3}"),
         ..999.995 => format!("{sign}${size:.2}"),
         _ => format!("{sign}${}", count(size.round() as u64)),
     }

@@ -4,10 +4,12 @@ import json
 import re
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,10 @@ class Rig:
     def __init__(self, stack: ExitStack, folder: Path, warmfront: Path, simulator: Path) -> None:
         self.stack, self.folder = stack, folder
         self.provider = announced(self.spawn([simulator]), "listening on")
-        local = announced(self.spawn([simulator, "--compatible"]), "listening on")
+        lenient = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Lenient))
+        threading.Thread(target=lenient.serve_forever, daemon=True).start()
+        stack.callback(lenient.shutdown)
+        local = f"http://127.0.0.1:{lenient.server_port}"
         self.admin = f"127.0.0.1:{free_port()}"
         config = folder / "warmfront.toml"
         config.write_text(f"""
@@ -86,6 +91,21 @@ class Rig:
         sent = (key or {"authorization": "Bearer made-up"}) | {"content-type": "application/json", "x-tenant": tenant}
         reply: Json = json.loads(fetch(self.url + path, json.dumps(body), sent | (headers or {})))
         return reply
+
+
+class Lenient(BaseHTTPRequestHandler):
+    """A self-hosted server that takes any name for a model or a tool, which the simulated provider does not."""
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["content-length"]))
+        choice = {"index": 0, "message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
+        body = json.dumps({"id": "1", "choices": [choice], "usage": {"prompt_tokens": 2000, "completion_tokens": 2}})
+        self.send_response_only(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(body.encode())
 
 
 def fetch(url: str, body: str | None = None, headers: dict[str, str] | None = None) -> str:
