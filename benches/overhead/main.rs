@@ -30,6 +30,9 @@ struct Options {
     /// Measurements of each figure, taken in turn with nginx's; the median counts
     #[arg(long, default_value_t = 3)]
     rounds: usize,
+    /// How many times a limit a ratio may be, on a noisy machine
+    #[arg(long, default_value_t = 1.0)]
+    margin: f64,
     /// Only the requests whose name has this in it
     #[arg(long, default_value = "")]
     only: String,
@@ -103,7 +106,7 @@ fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
             costs[0].nginx,
             costs.iter().chain(&others).map(|cost| format!(" {cost} |")).collect::<String>()
         );
-        holds &= costs.iter().all(|cost| check(scenario.name, cost.ratio, most));
+        holds &= costs.iter().all(|cost| check(scenario.name, cost.ratio, most * options.margin));
         holds &= scenario.name != Scenario::MEDIUM.name || check("CPU for 120 KB, µs", costs[0].micros, 500.0);
         let others = peers.iter().zip(&others).map(|(peer, cost)| (peer.name, cost.ratio));
         bars.push((scenario.name, [("nginx", 1.0), ("warmfront", costs[0].ratio)].into_iter().chain(others).collect()));

@@ -190,7 +190,7 @@ impl Default for Limits {
             buffered: 1024 * MB,
             connections: 10_000,
             requests: 10_000,
-            header_timeout: Duration::from_secs(30),
+            header_timeout: Duration::from_secs(75),
             body_timeout: Duration::from_secs(60),
             connect_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_mins(65),

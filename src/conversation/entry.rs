@@ -28,6 +28,8 @@ pub struct Key {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
     pub course: Course,
+    /// Whether it was stored before the client had the reply, and so has outlived any crash.
+    pub durable: bool,
     /// What we put after the client's last message.
     pub notices: Vec<Notice>,
     /// One for each model turn. All but the last are hidden.

@@ -10,7 +10,7 @@ use super::gate::{Gate, Scene, Verdict};
 use super::outlook::{self, World};
 use super::plan::Plan;
 pub use super::recorder::Filing;
-use super::recorder::Recorder;
+use super::recorder::{Need, Recorder};
 use super::restore::dress;
 use super::start::Draft;
 use crate::config::Mode;
@@ -83,10 +83,14 @@ impl Exchange {
         entry.course.visit = account.visit();
         let decided = entry.course.standing == Standing::Optimized || context.caller.observes;
         let counts_calls = context.caller.policy().is_some_and(|policy| policy.max_calls.is_some());
-        let needed = (decided && context.history.latest.is_none()) || draft.replanned || counts_calls;
+        let need = match () {
+            () if (decided && context.history.latest.is_none()) || draft.replanned || counts_calls => Need::Yes,
+            () if decided && !context.history.anchored && !context.is_continuation() => Need::IfUnguessable,
+            () => Need::No,
+        };
         Self {
             gate: Gate::new(entry.course.calls),
-            recorder: Recorder::new(entry, needed),
+            recorder: Recorder::new(entry, need),
             context,
             account,
             draft,
@@ -288,7 +292,7 @@ impl Exchange {
         } else if self.charges.len() > config.tools.max_hidden_calls {
             Next::Fail("the model kept asking for tools and gave no reply within tools.max_hidden_calls")
         } else {
-            self.hide_turn(&summary.id, now);
+            self.hide_turn(summary, now);
             Next::Again
         }
     }
@@ -345,7 +349,7 @@ impl Exchange {
     }
 
     /// Answers the round's calls, and makes the prompt that of the next.
-    fn hide_turn(&mut self, reply: &str, now: Time) {
+    fn hide_turn(&mut self, reply: &Summary, now: Time) {
         let (context, Draft { prompt, scribe, .. }) = (&self.context, &mut self.draft);
         if context.request.api.words().merges_turns {
             // Fields that we cannot tell apart once the client has merged them are kept with the turn.

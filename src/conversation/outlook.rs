@@ -11,7 +11,8 @@ use crate::ledger::shape::{Shape, Shared, Side};
 use crate::planner::breakpoints::{self, Wishes};
 use crate::planner::layout::Planner;
 use crate::planner::statistics::Statistics;
-use crate::wire::prompt::{MarkEdit, Place, Prompt};
+use crate::wire::endpoint::Purpose;
+use crate::wire::prompt::Prompt;
 
 /// Prompts that we send, that the client would have, and that we would have, each fill a cache of their own.
 #[derive(Clone, Copy)]
@@ -59,9 +60,7 @@ pub fn open_account(context: &Context, statistics: &Statistics, draft: &mut Draf
                 loaded.push(tool.identity);
             }
         }
-        let tools = prompt.tools.insert(context.memory.shelf.list(plan, &context.catalog, &View::default()));
-        let moved = tools.ends.len().checked_sub(1).zip(request.toolset.merged_marker());
-        prompt.marks.extend(moved.map(|(last, lifetime)| MarkEdit::Add(Place::Tool(last), lifetime)));
+        prompt.set_tools(context.memory.shelf.list(plan, &context.catalog, &View::default()), request);
         if let Some((text, side)) = plan.loader.as_ref().and_then(|loader| loader.preface.as_ref()) {
             request.api.dialect().preface(&mut prompt, text, *side);
         }
@@ -104,7 +103,7 @@ impl Marking<'_> {
         let (context, scale) = (self.context, &self.planner.scale);
         let (books, options) = (&context.memory.books, &context.request.options);
         let mut shape = shape(context, prompt, world, side);
-        let marks = marks && context.caller.allows_markers;
+        let marks = marks && context.caller.allows_markers && context.purpose == Purpose::Generate;
         if marks && is_unmarked_thread(context) {
             breakpoints::mark_tail(&mut shape, &mut prompt.marks, &self.wishes());
         // A marker on a thread's first request counts against every later one.

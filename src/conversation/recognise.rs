@@ -37,6 +37,8 @@ pub struct History {
     pub resumed: Option<Arc<Entry>>,
     /// Ids that the client was given, by path, with the upstream's id for the same reply's last call.
     pub aliases: Vec<(&'static [&'static str], String)>,
+    /// Whether a call in the history leads to the plan, whatever else the client changes.
+    pub anchored: bool,
     /// The hash of the prompt up to the client's last message.
     pub lead: Digest,
 }
@@ -90,7 +92,10 @@ impl History {
             request.messages[reply.messages.clone()].iter().flat_map(Message::parts).collect::<Vec<_>>()
         };
         for reply in &mut history.replies {
-            reply.claim(&run(reply), |id| finder.get(keys.bare(id)?));
+            let parts = run(reply);
+            reply.claim(&parts, |id| finder.get(keys.bare(id)?));
+            let has_call = parts.iter().any(|part| part.kind.is_client_call());
+            history.anchored |= has_call && reply.entries.iter().any(|(_, entry)| entry.durable);
         }
         finder.finish()?;
         let scope = history.newest().map_or(request.toolset.id, |entry| entry.course.scope);
@@ -112,7 +117,7 @@ impl History {
 
     /// Treats every reply as unknown, for when the plan that they belong to is gone.
     pub fn forget(&mut self, request: &Request) {
-        (self.continued, self.resumed) = (None, None);
+        (self.continued, self.resumed, self.anchored) = (None, None, false);
         self.replies.iter_mut().for_each(|reply| reply.entries.clear());
         self.settle(request);
     }

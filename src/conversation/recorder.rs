@@ -15,8 +15,16 @@ pub struct Recorder {
     keys: Vec<Key>,
     /// How many of the keys have been handed out for storing.
     stored: usize,
-    /// Whether the next request depends on this entry even if it holds no edit.
-    needed: bool,
+    need: Need,
+}
+
+/// Whether a later request depends on an entry that holds no edit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    No,
+    /// The plan can so far be found only by keys that a new credential or a change of tools would lose.
+    IfUnguessable,
+    Yes,
 }
 
 /// An entry to store.
@@ -29,9 +37,9 @@ pub struct Filing {
 
 impl Recorder {
     /// The entry's rounds so far are ours alone.
-    pub fn new(entry: Entry, needed: bool) -> Self {
+    pub fn new(entry: Entry, need: Need) -> Self {
         let shown = entry.rounds.iter().map(|round| vec![None; round.slots.len()]).collect();
-        let mut recorder = Self { entry, shown, keys: Vec::new(), stored: 0, needed };
+        let mut recorder = Self { entry, shown, keys: Vec::new(), stored: 0, need };
         recorder.next_round();
         recorder
     }
@@ -107,7 +115,7 @@ impl Recorder {
             return None;
         }
         let keys = self.keys[std::mem::replace(&mut self.stored, self.keys.len())..].to_vec();
-        Some(Filing { keys, entry: Arc::new(self.entry.clone()), urgent: true })
+        Some(self.filing(keys))
     }
 
     /// The entry of the finished reply.
@@ -130,11 +138,7 @@ impl Recorder {
             false => self.keys.len() - 1,
         };
         self.stored = self.keys.len();
-        Filing {
-            keys: self.keys[first..].iter().map(|key| key.finished()).collect(),
-            entry: Arc::new(self.entry.clone()),
-            urgent: self.is_needed(),
-        }
+        self.filing(self.keys[first..].iter().map(|key| key.finished()).collect())
     }
 
     /// The entry under the id that the client knows the reply by.
@@ -157,8 +161,14 @@ impl Recorder {
         Filing { keys, entry: Arc::new(Entry { replay, ..self.entry.clone() }), urgent: true }
     }
 
+    fn filing(&self, keys: Vec<Key>) -> Filing {
+        let urgent = self.is_needed();
+        Filing { keys, entry: Arc::new(Entry { durable: urgent, ..self.entry.clone() }), urgent }
+    }
+
     fn is_needed(&self) -> bool {
-        self.needed || self.entry.is_edited()
+        let anchors = self.need == Need::IfUnguessable && self.keys.iter().any(|key| !key.shared);
+        self.need == Need::Yes || anchors || self.entry.is_edited()
     }
 
     /// The texts as they were sent, and as a client may have joined them.

@@ -18,7 +18,7 @@ use crate::planner::statistics::Statistics;
 use crate::wire::Api;
 use crate::wire::call::Call;
 use crate::wire::outline::{Kind, Role};
-use crate::wire::prompt::{MarkEdit, Place, Prompt};
+use crate::wire::prompt::Prompt;
 
 /// A request as we are about to send it, but for our breakpoints.
 pub struct Draft {
@@ -64,8 +64,7 @@ impl Draft {
                 (draft.prompt.messages, draft.scribe) =
                     restore(context, &draft.entry.course, None, Some(draft.entry.course.epoch));
                 let allowed = context.allowed.as_ref().filter(|_| request.has_tools_field());
-                draft.prompt.tools = allowed.map(|allowed| allowed.list.clone());
-                draft.move_tool_marker(context);
+                allowed.into_iter().for_each(|allowed| draft.prompt.set_tools(allowed.list.clone(), request));
                 draft.repeat(context);
             }
         }
@@ -112,8 +111,7 @@ impl Draft {
             self.prompt.follow_tail(theirs);
         }
         if !(context.is_continuation() && request.api.words().holds_tools) {
-            self.prompt.tools = Some(context.memory.shelf.list(&plan, &context.catalog, &self.scribe.view));
-            self.move_tool_marker(context);
+            self.prompt.set_tools(context.memory.shelf.list(&plan, &context.catalog, &self.scribe.view), request);
         }
         if context.can_hide() {
             request.api.dialect().prepare(request, &mut self.prompt.fields);
@@ -223,12 +221,6 @@ impl Draft {
         self.scribe.turn(&mut self.prompt.messages, &pieces.collect::<Vec<_>>());
         self.scribe.answer(&mut self.prompt.messages, round.answers(), true, &[]);
         self.entry.rounds.push(round);
-    }
-
-    fn move_tool_marker(&mut self, context: &Context) {
-        let last = self.prompt.tools.as_ref().and_then(|tools| tools.ends.len().checked_sub(1));
-        let moved = last.zip(context.request.toolset.merged_marker());
-        self.prompt.marks.extend(moved.map(|(last, lifetime)| MarkEdit::Add(Place::Tool(last), lifetime)));
     }
 }
 

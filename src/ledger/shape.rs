@@ -139,7 +139,7 @@ impl Shape {
                 weight: end.weight,
                 position: at as u32,
                 place: Place::Tool(at),
-                markable: self.marks_tools,
+                markable: self.marks_tools && end.markable,
             },
             None => self.parts[at - self.tools.ends.len()],
         }

@@ -71,20 +71,17 @@ fn add(shape: &mut Shape, at: usize, scale: &Scale) {
     }
 }
 
-/// No marker may outlive one before it.
+/// No marker may outlive one before it, or one on the same block.
 fn choose_lifetimes(shape: &mut Shape, wishes: &Wishes) {
     let (short, implicit, head) = (shape.caching.short, shape.caching.style == Style::Implicit, shape.head);
     let is_free = |mark: &Mark| !(mark.named || implicit && mark.origin == Origin::Automatic);
-    let mut ceiling = Lifetime::HalfDay;
-    for mark in &mut shape.marks {
+    let named: Vec<Mark> = shape.marks.iter().copied().filter(|mark| mark.named).collect();
+    for mark in shape.marks.iter_mut().filter(|mark| is_free(mark)) {
         let covers =
             |part: &usize| shape.shared[*part].is_some_and(|end| mark.at == end || (mark.at < end && end < head));
         let wish = (0..Shared::ALL.len()).find(covers).and_then(|part| wishes.shared[part]);
-        if is_free(mark) {
-            mark.lifetime = wish.max(wishes.tail).unwrap_or(short).min(ceiling);
-        } else if mark.named {
-            ceiling = ceiling.min(mark.lifetime);
-        }
+        let ceilings = named.iter().filter(|other| other.at <= mark.at).map(|other| other.lifetime);
+        mark.lifetime = ceilings.fold(wish.max(wishes.tail).unwrap_or(short), Lifetime::min);
     }
     let mut floor = short;
     for mark in shape.marks.iter_mut().rev() {

@@ -143,8 +143,8 @@ pub trait Dialect: Sync {
     }
     /// Gives the provider's own breakpoint at the end of the prompt a lifetime, or turns it off.
     fn set_automatic(&self, request: &Request, fields: &mut Fields, lifetime: Option<Lifetime>);
-    /// Makes a request the one after the reply with this id. Says whether the server holds all the messages so far.
-    fn continue_from(&self, _request: &Request, _fields: &mut Fields, _id: &str) -> bool {
+    /// Makes a request the one after a hidden turn. Says whether the server holds all the messages so far.
+    fn continue_from(&self, _request: &Request, _fields: &mut Fields, _reply: &Summary) -> bool {
         false
     }
     /// Has the upstream drop reasoning that no longer fits, where it can.

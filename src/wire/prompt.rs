@@ -63,6 +63,14 @@ impl Prompt {
         }
     }
 
+    /// The client's markers on tools become one on the last of these: the longest-lived, which may precede any other.
+    pub fn set_tools(&mut self, tools: Arc<ToolList>, request: &Request) {
+        let lifetime = request.toolset.markers.iter().map(|(_, lifetime)| *lifetime).max();
+        let last = tools.ends.iter().rposition(|end| end.markable);
+        self.marks.extend(last.zip(lifetime).map(|(last, lifetime)| MarkEdit::Add(Place::Tool(last), lifetime)));
+        self.tools = Some(tools);
+    }
+
     /// How many of the first messages are part of the system prompt.
     pub fn leading_instructions(&self) -> usize {
         self.messages.iter().take_while(|message| message.role() == Role::System).count()

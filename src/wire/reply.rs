@@ -68,6 +68,8 @@ pub struct Summary {
     pub usage: Option<Usage>,
     /// Whether the model was stopped, by a limit or a refusal, rather than done.
     pub cut_short: bool,
+    /// The sandbox that server tools ran in, which the next call must use too.
+    pub container: Option<String>,
     /// Tokens that let the client send this request again.
     pub tokens: Vec<Id>,
 }

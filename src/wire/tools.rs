@@ -123,17 +123,10 @@ impl Toolset {
         Self::new(tools, markers)
     }
 
-    /// The tools that `keep` accepts. A marker moves to the last of them.
+    /// The tools that `keep` accepts, with no markers.
     #[must_use]
     pub fn only(&self, keep: impl Fn(&Tool) -> bool) -> Self {
-        let mut kept = Self::new(self.tools.iter().filter(|tool| keep(tool)).cloned().collect(), Vec::new());
-        kept.markers.extend(kept.list.ends.len().checked_sub(1).zip(self.merged_marker()));
-        kept
-    }
-
-    /// The one marker that stands for all of the client's: the longest-lived, which may precede any other.
-    pub fn merged_marker(&self) -> Option<Option<Lifetime>> {
-        self.markers.iter().map(|(_, lifetime)| *lifetime).max()
+        Self::new(self.tools.iter().filter(|tool| keep(tool)).cloned().collect(), Vec::new())
     }
 
     fn new(tools: Vec<Tool>, markers: Vec<(usize, Option<Lifetime>)>) -> Self {
@@ -168,6 +161,8 @@ pub struct ToolEnd {
     pub span: Range<usize>,
     pub key: Digest,
     pub weight: u64,
+    /// A set of tools that defers its members cannot carry a marker.
+    pub markable: bool,
 }
 
 impl ToolList {
@@ -180,7 +175,9 @@ impl ToolList {
         for tool in &tools {
             if tool.class != Class::Deferred {
                 (key, weight) = (key.then(tool.spelling), weight + u64::from(tool.weight));
-                ends.push(ToolEnd { span: at..at + tool.json.len(), key, weight });
+                let markable =
+                    tool.class == Class::Function || memchr::memmem::find(&tool.json, b"defer_loading").is_none();
+                ends.push(ToolEnd { span: at..at + tool.json.len(), key, weight, markable });
             }
             at += tool.json.len() + 1;
         }

@@ -5,6 +5,7 @@ mod support;
 
 mod cli;
 mod conversations;
+mod fuzzed;
 mod lint;
 mod operations;
 mod production;

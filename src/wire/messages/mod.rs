@@ -223,7 +223,11 @@ impl Dialect for Messages {
         lifetime.into_iter().for_each(|lifetime| fields.set_text(request, &["cache_control", "ttl"], lifetime.name()));
     }
 
-    fn continue_from(&self, request: &Request, fields: &mut Fields, id: &str) -> bool {
+    fn continue_from(&self, request: &Request, fields: &mut Fields, reply: &Summary) -> bool {
+        if let Some(container) = &reply.container {
+            let has_settings = request.field("container").is_some_and(Json::is_object);
+            fields.set_text(request, if has_settings { &["container", "id"] } else { &["container"] }, container);
+        }
         // A token is good for one body alone.
         fields.remove("fallback_credit_token");
         if let Some(resumption) = request.field("resumption") {
@@ -231,7 +235,7 @@ impl Dialect for Messages {
         }
         if request.options.stores {
             fields.set_text(request, &["thread", "type"], "continue");
-            fields.set_text(request, &["thread", "previous_message_id"], id);
+            fields.set_text(request, &["thread", "previous_message_id"], &reply.id);
             fields.remove("system");
             fields.remove("tools");
         }

@@ -208,6 +208,7 @@ fn summarise(summary: &mut Summary, message: Json) {
     if let Some(reported) = reported {
         usage::update(summary.usage.get_or_insert_default(), reported);
     }
+    summary.container = message.get("container").get("id").string().or(summary.container.take());
     summary.cut_short |= !matches!(stop.word(), "" | "tool_use" | "end_turn" | "pause_turn");
     let tokens = [details.get("fallback_credit_token"), details.get("resumption").get("token")];
     summary.tokens.extend(tokens.into_iter().filter_map(Id::of));

@@ -194,6 +194,6 @@ fn summarise(response: Json) -> Summary {
         model: model.string().unwrap_or_default(),
         usage,
         cut_short: matches!(status.word(), "incomplete" | "failed" | "cancelled"),
-        tokens: Vec::new(),
+        ..Summary::default()
     }
 }

@@ -1,6 +1,7 @@
 """Runs real SDKs and agents through the proxy, against the simulated provider.
 
     python3 tests/checks/clients WARMFRONT SIMULATOR [--only TEXT]
+    python3 tests/checks/clients --install
 
 It needs Linux, root (for `unshare -n`), iproute2, Node.js and npm. The first run installs the pinned clients under
 ~/.cache/warmfront-checks. Each case then runs in a network namespace of its own that has only loopback, with a clean
@@ -28,6 +29,8 @@ SECONDS_A_CASE = 240
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--install"]:
+        return install()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("warmfront", type=Path)
     parser.add_argument("simulator", type=Path, help="the built example of that name")
