@@ -16,6 +16,8 @@ pub struct Conversation<'a> {
     exchanges: u32,
     /// The last upstream call, unless the client has since done something that would change the prefix directly too.
     last_call: Option<Arc<Call>>,
+    /// Whether the prefix was once given up while the server held the history, after which tools go as they are.
+    follows_client: bool,
     /// The tools that this turn must still call, and those that it calls without having seen them.
     wanted: Vec<String>,
     guessed: Vec<String>,
@@ -55,8 +57,20 @@ impl<'a> Conversation<'a> {
             client.model, client.stream, client.habits
         )];
         let provider = if compatible { &world.compatible } else { &world.vendor };
-        let (last_call, wanted, guessed) = Default::default();
-        Conversation { world, provider, seed, random, client, exchanges: 0, last_call, wanted, guessed, story }
+        let (last_call, follows_client, wanted, guessed) = Default::default();
+        Conversation {
+            world,
+            provider,
+            seed,
+            random,
+            client,
+            exchanges: 0,
+            last_call,
+            follows_client,
+            wanted,
+            guessed,
+            story,
+        }
     }
 
     pub fn story(&self) -> String {
@@ -132,10 +146,11 @@ impl<'a> Conversation<'a> {
         self.story.push(format!("{kind} {name}"));
         if !self.can_absorb(kind, &name) {
             self.last_call = None;
+            self.follows_client |= self.client.habits.server_state && self.client.api == Api::Responses;
         }
         if self.client.api == Api::Messages {
             // A thread's tools are fixed, so a new one begins.
-            self.client.held = None;
+            self.leave_thread();
         }
     }
 
@@ -152,7 +167,7 @@ impl<'a> Conversation<'a> {
             Api::Responses => !was_resident,
             Api::Chat => false,
         };
-        has_id && (kind == "withdraw" || defines)
+        has_id && !self.follows_client && (kind == "withdraw" || defines)
     }
 
     fn edit_history(&mut self) {
@@ -208,7 +223,9 @@ impl<'a> Conversation<'a> {
             }
             Err(_) => {
                 // The broken request may have used the thread up, and then the SDKs send everything again.
-                self.client.held.take_if(|_| !resendable);
+                if !resendable {
+                    self.leave_thread();
+                }
                 false
             }
         }
@@ -280,6 +297,13 @@ impl<'a> Conversation<'a> {
         if calls == 1 && self.client.api == Api::Messages && answer.calls.is_empty() {
             assert_eq!(answer.response.body, last_call.reply_body, "a plain reply lost its bytes");
         }
+    }
+
+    /// The history that the client then sends may be spelled otherwise than the one that the server held.
+    fn leave_thread(&mut self) {
+        let Habits { server_state, respells_arguments, .. } = self.client.habits;
+        self.last_call.take_if(|_| server_state && respells_arguments);
+        self.client.held = None;
     }
 
     fn some_tool(&mut self) -> &mut Tool {
