@@ -14,6 +14,8 @@ pub struct Conversation<'a> {
     random: StdRng,
     client: Client,
     exchanges: u32,
+    /// Requests since the last reply that was kept.
+    sends: u32,
     /// The last upstream call, unless the client has since done something that would change the prefix directly too.
     last_call: Option<Arc<Call>>,
     /// Whether the prefix was once given up while the server held the history, after which tools go as they are.
@@ -65,6 +67,7 @@ impl<'a> Conversation<'a> {
             random,
             client,
             exchanges: 0,
+            sends: 0,
             last_call,
             follows_client,
             wanted,
@@ -156,18 +159,13 @@ impl<'a> Conversation<'a> {
 
     /// Whether the design promises that this change keeps the prefix.
     fn can_absorb(&self, kind: &str, name: &String) -> bool {
-        // With no id that a vendor issued, the conversation is known only together with its tools.
-        let history = serde_json::json!(self.client.history).to_string();
-        let has_id = ["call_01", "toolu_01", "signature", "encrypted_content", "item_reference"]
-            .iter()
-            .any(|id| history.contains(id));
         let was_resident = self.last_call.as_ref().is_some_and(|call| call.prompt().resident.contains(name));
         let defines = match self.client.api {
             Api::Messages => self.client.model == Api::Messages.model(),
             Api::Responses => !was_resident,
             Api::Chat => false,
         };
-        has_id && !self.follows_client && (kind == "withdraw" || defines)
+        self.holds_an_id() && !self.follows_client && (kind == "withdraw" || defines)
     }
 
     fn edit_history(&mut self) {
@@ -210,7 +208,8 @@ impl<'a> Conversation<'a> {
                 self.client.keep(&answer);
                 self.client.give_results(&answer.calls);
                 self.wanted.retain(|name| answer.calls.iter().all(|call| call.name != *name));
-                self.last_call = Some(last_call).filter(|_| !self.client.habits.strips_thinking);
+                let ambiguous = std::mem::take(&mut self.sends) > 1 && !self.holds_an_id();
+                self.last_call = Some(last_call).filter(|_| !self.client.habits.strips_thinking && !ambiguous);
                 answer.calls.is_empty()
             }
             Err(partial) if self.client.stream && !self.client.habits.server_state && self.random.random() => {
@@ -238,6 +237,7 @@ impl<'a> Conversation<'a> {
             self.world.kills.update(|kills| kills + 1);
         }
         self.exchanges += 1;
+        self.sends += 1;
         let (label, kills) = (format!("{}.{}", self.seed, self.exchanges), self.world.kills.get());
         self.client.headers = vec![("x-exchange".into(), label.clone())];
         let path = format!("{}{}", if self.is_compatible() { "/local" } else { "" }, self.client.api.path());
@@ -304,6 +304,14 @@ impl<'a> Conversation<'a> {
         let Habits { server_state, respells_arguments, .. } = self.client.habits;
         self.last_call.take_if(|_| server_state && respells_arguments);
         self.client.held = None;
+    }
+
+    /// With no id that a vendor issued, a reply is known only by its request and tools, and the first such reply wins.
+    fn holds_an_id(&self) -> bool {
+        let history = serde_json::json!(self.client.history).to_string();
+        ["call_01", "toolu_01", "signature", "encrypted_content", "item_reference"]
+            .iter()
+            .any(|id| history.contains(id))
     }
 
     fn some_tool(&mut self) -> &mut Tool {

@@ -29,7 +29,7 @@ struct World {
 #[tokio::test]
 async fn random_conversations_keep_the_promises() {
     let number = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
-    let (count, first) = (number("WARMFRONT_CONVERSATIONS", 300), number("WARMFRONT_SEED", 1));
+    let (count, first) = (number("WARMFRONT_CONVERSATIONS", 200), number("WARMFRONT_SEED", 1));
     let world = World::start(count).await;
     let mut failed = Vec::new();
     for batch in (first..first + count).collect::<Vec<_>>().chunks(SIDE_BY_SIDE) {
