@@ -44,7 +44,7 @@ impl Index {
 
     pub fn search(&self, catalog: &Catalog, query: &str, limit: usize) -> Vec<(usize, f32)> {
         let mut scores = vec![0.0; catalog.tools.len()];
-        let mut asked: Vec<String> = words(query).take(MOST_WORDS).map(stem).collect();
+        let mut asked: Vec<String> = words(query).take(MOST_WORDS).filter(|word| !is_filler(word)).map(stem).collect();
         asked.sort_unstable();
         asked.dedup();
         for (at, weight) in asked.iter().filter_map(|word| self.postings.get(word)).flatten() {
@@ -87,6 +87,13 @@ pub fn words(text: &str) -> impl Iterator<Item = String> {
         }
         Some(word)
     })
+}
+
+/// Words that are common in requests and rare in descriptions, and so would count for too much.
+fn is_filler(word: &str) -> bool {
+    const FILLER: &str = "a also an and are as at be by can for from i in into is it like me my need of on or please \
+        that the their them then this to using want what which with would you";
+    word.len() <= 6 && FILLER.split(' ').any(|filler| filler == word)
 }
 
 /// Just enough for a plural to find its singular.

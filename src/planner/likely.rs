@@ -13,7 +13,7 @@ use crate::digest::Digest;
 /// How well guesses have turned out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Odds {
-    /// By the rank of a match with the user's words: uses, and the uses expected without that match.
+    /// By the rank of a match with the user's words: uses, and the summed weights of the tools that matched.
     ranks: [(f32, f32); RANKS.len()],
     /// Uses that were the first of their server in a conversation, and uses that were not.
     siblings: (f32, f32),
@@ -69,15 +69,18 @@ impl Planner<'_> {
     /// Weighs the tools that match what the user wrote. `unseen` accepts those that could be loaded.
     pub fn forecast(&self, text: &str, unseen: impl Fn(usize) -> bool) -> Forecast {
         let (costs, mut forecast) = (self.costs(), Forecast::default());
-        let (chances, mut gain) = (self.chances(), 0.0);
+        let (chances, mut gain, ranks) = (self.chances(), 0.0, &self.statistics.odds.ranks);
+        // A match counts for more with a tool that is used often, but less than in proportion.
+        let weight = |at: usize| chances[at].powf(POPULARITY);
+        let usual = chances.iter().sum::<f64>() / chances.len() as f64;
+        let has_paid = ranks.iter().map(|(uses, _)| uses).sum::<f32>() >= FIRST_HITS;
         for (place, (at, _)) in self.catalog.search(text, RANKS[RANKS.len() - 1]).into_iter().enumerate() {
             let Some(rank) = RANKS.iter().position(|end| place < *end) else { break };
-            let (uses, expected) = self.statistics.odds.ranks[rank];
-            let lift = (f64::from(uses) + 0.5) / (f64::from(expected) + 0.5);
+            let lift = f64::from(ranks[rank].0) / (f64::from(ranks[rank].1) + usual.powf(POPULARITY) * GUESS_DOUBT);
             forecast
                 .guesses
-                .push((Guess { tool: tag(&self.catalog.tools[at].name), rank: rank as u8 }, chances[at] as f32));
-            let worth = self.worth(at, 1.0 - (-chances[at] * lift).exp(), &costs);
+                .push((Guess { tool: tag(&self.catalog.tools[at].name), rank: rank as u8 }, weight(at) as f32));
+            let worth = if has_paid { self.worth(at, (weight(at) * lift).min(0.9), &costs) } else { 0.0 };
             if unseen(at) && worth > 0.0 {
                 forecast.load.push(at);
                 gain += worth;
@@ -145,5 +148,10 @@ const SPARED: f64 = 0.8;
 /// The call and the result that carry a load which the model did not ask for.
 const CALL_TOKENS: f64 = 40.0;
 
+/// Nothing is guessed before this many matches have gone on to be used.
+const FIRST_HITS: f32 = 3.0;
+
+const POPULARITY: f64 = 0.5;
+const GUESS_DOUBT: f64 = 3.0;
 const PRIOR_WEIGHT: f64 = 2.0;
 const MOST_COMPANIONS: usize = 8;

@@ -82,7 +82,7 @@ pub struct Observation {
     pub context: u64,
     pub hidden: (u32, u64),
     pub uses: Vec<Use>,
-    /// The rank of each guess that was made, and its tool's chance before the guess.
+    /// The rank of each guess that was made, and its tool's weight.
     pub guesses: Vec<(u8, f32)>,
     pub spent: Option<(f64, f64)>,
     pub sample: Option<Sample>,
