@@ -22,6 +22,8 @@ pub struct Catalog {
     /// The same for any spelling.
     pub id: Digest,
     pub spelling: Digest,
+    /// As `spelling`, but one that nobody can forge with other tools, and so fit to share across tenants.
+    pub key: Digest,
     pub tools: Vec<Tool>,
     /// The tools that could be deferred, by server.
     pub groups: Vec<Group>,
@@ -54,6 +56,7 @@ impl Catalog {
             api,
             id: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.identity)),
             spelling: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.spelling)),
+            key: Digest::of(tools.iter().flat_map(|tool| tool.spelling.0).chain([api as u8]).collect::<Vec<_>>()),
             groups: servers.into_iter().map(group).collect(),
             tools,
             index: OnceLock::new(),

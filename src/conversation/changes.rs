@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::entry::Notice;
 use super::plan::Plan;
+use super::recognise::mark;
 use super::view::{Change, Presence, View};
 use super::wording;
 use crate::catalog::{can_be_listed, names};
@@ -166,10 +167,10 @@ pub fn ends_in_ordinary_turn(messages: &[Message], pending_on_server: bool) -> b
         .skip_while(|message| message.role() != Role::Assistant)
         .take_while(|message| message.role() == Role::Assistant);
     let parts = || last_turn.clone().flat_map(Message::parts);
-    let is_answered = |id| parts().any(|part| part.kind == Kind::ServerResult && part.id == id);
+    let answered: foldhash::HashSet<_> = parts().filter(|part| part.kind == Kind::ServerResult).map(mark).collect();
     !pending_on_server
         && messages.last().is_some_and(|last| matches!(last.role(), Role::User | Role::Tool))
-        && parts().filter(|part| part.kind == Kind::ServerCall).all(|call| is_answered(call.id))
+        && parts().filter(|part| part.kind == Kind::ServerCall).all(|call| answered.contains(&mark(call)))
 }
 
 const MOST_DEFINED: usize = 16;

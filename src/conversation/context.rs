@@ -96,14 +96,14 @@ impl Context {
         let request = &self.request;
         let declared = request.messages.iter().flat_map(|message| message.outline.declares.iter().cloned());
         let mut nested = request.toolset.tools.iter().flat_map(|tool| tool.members()).chain(declared).peekable();
-        let has_tools = !request.toolset.tools.is_empty() || nested.peek().is_some();
+        let has_tools = !request.toolset.tools.is_empty() || nested.peek().is_some() || self.is_continuation();
         if request.toolset.repeats_a_name {
             Some("two of its tools have the same name")
         } else if nested.any(|name| !name.is_empty() && !self.caller.allows(&name)) {
             Some("it declares a denied tool in a namespace or in its history")
         } else if self.caller.signed && has_tools {
             Some("a signature covers its body")
-        } else if request.options.single_call && (has_tools || request.options.unseen_tools) {
+        } else if request.options.unseen_tools || (request.options.single_call && has_tools) {
             Some("it asks for several choices, runs in the background, or uses tools that are not in `tools`")
         } else {
             None
@@ -132,8 +132,13 @@ impl Context {
         self.history.continued.as_ref()?.held.as_deref()
     }
 
+    pub fn list_rates(&self) -> Rates {
+        Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price)
+    }
+
+    /// Those of the rates that are ours to choose among.
     pub fn rates(&self) -> Rates {
-        let rates = Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price);
+        let rates = self.list_rates();
         let is_open = self.caller.config.cache.lifetimes && self.request.options.lifetime.is_none();
         Rates { long: rates.long.filter(|_| is_open), ..rates }
     }

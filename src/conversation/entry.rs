@@ -49,7 +49,7 @@ pub struct Course {
     pub plan: Option<Digest>,
     /// Counts its plans. Definitions and notices hold only under the plan that they were given in.
     pub epoch: u32,
-    /// The tools of its first request, which keys that are not unguessable cover.
+    /// The tenant and the tools of its first request, which keys that are not unguessable cover.
     pub scope: Digest,
     /// The provider's account, whose cache it fills.
     pub account: Digest,

@@ -39,7 +39,7 @@ pub struct Exchange {
     tokens: Vec<Id>,
     repairs: usize,
     unwrapped: bool,
-    over_budget: bool,
+    breaks_policy: bool,
     /// The blocks that the client gets, once the reply is whole and if they differ from the only call's.
     joined: Option<Vec<Piece>>,
 }
@@ -100,7 +100,7 @@ impl Exchange {
             tokens: Vec::new(),
             repairs: 0,
             unwrapped: false,
-            over_budget: false,
+            breaks_policy: false,
             joined: None,
         }
     }
@@ -181,7 +181,7 @@ impl Exchange {
                 Kind::Call => {
                     behind_held || self.scene().must_hold(&Call::read(self.context.request.api, piece.value()).name)
                 }
-                Kind::TypedCall => behind_held || self.scene().budget().is_some(),
+                Kind::TypedCall => behind_held || self.context.caller.policy().is_some(),
                 _ => false,
             };
         if !held && matches!(piece.kind, Kind::Call | Kind::TypedCall | Kind::ServerCall) {
@@ -204,8 +204,8 @@ impl Exchange {
         };
         let verdict = match piece.kind {
             Kind::Call => self.gate.judge(scene, &piece, held),
-            Kind::TypedCall if !self.gate.admit_typed(scene) && held => {
-                self.over_budget = true;
+            Kind::TypedCall if !self.gate.admit_typed(scene, &piece) && held => {
+                self.breaks_policy = true;
                 return Shown::Nothing;
             }
             _ => Verdict::Pass,
@@ -233,7 +233,7 @@ impl Exchange {
 
     /// Takes a reply that was not streamed. `None` if it cannot be read.
     pub fn take_whole(&mut self, body: &Bytes, now: Time) -> Option<Next> {
-        let (summary, pieces) = self.context.request.api.dialect().read_reply(body)?;
+        let (summary, pieces) = self.context.request.api.dialect().read_reply(body, &self.context.request.toolset)?;
         if self.context.purpose != Purpose::Generate {
             self.charge(&summary);
             return Some(Next::Done);
@@ -252,6 +252,7 @@ impl Exchange {
             _ if self.is_transparent() => body.into(),
             Purpose::Generate => request.api.dialect().join_reply(&body, &self.joined(), request),
             _ => stored::Hidden {
+                toolset: &request.toolset,
                 ours: &self.fingerprints(),
                 dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()),
             }
@@ -278,8 +279,8 @@ impl Exchange {
         let config = &self.context.caller.config;
         self.repairs += usize::from(std::mem::take(&mut self.gate.repairing));
         let waits_for_client = self.recorder.shown_now().any(|(_, piece)| piece.kind.is_client_call());
-        if self.over_budget {
-            Next::Fail("the conversation has used up its budget of tool calls")
+        if self.breaks_policy {
+            Next::Fail("the model made a call that the tenant's policy or its budget of calls does not allow")
         } else if waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none() {
             let differs =
                 self.charges.len() > 1 || self.unwrapped || self.recorder.entry.hides_turns() || self.depends_on_us();
@@ -306,13 +307,13 @@ impl Exchange {
         self.recorder.due()
     }
 
-    /// What must be stored for the finished reply. `toolset` names the client's tools in the store.
-    pub fn filings(&mut self, streamed: bool, toolset: Option<crate::digest::Digest>) -> Vec<Filing> {
-        let mut filings = vec![self.recorder.finish(&self.context)];
+    /// What must be stored when a call has ended, and the reply with it if `whole`. `toolset` names the client's tools in the store.
+    pub fn filings(&mut self, whole: bool, streamed: bool, toolset: Option<crate::digest::Digest>) -> Vec<Filing> {
+        let mut filings = Vec::from_iter(whole.then(|| self.recorder.finish(&self.context)));
         let (request, keys) = (&self.context.request, self.context.history.keys);
         let shown_id = if streamed { self.replies.first() } else { self.replies.last() }.filter(|id| !id.is_empty());
         let renamed = streamed && self.replies.len() > 1 && !request.api.words().merges_turns;
-        if let Some(id) = shown_id.filter(|_| request.options.stores || renamed) {
+        if let Some(id) = shown_id.filter(|_| request.options.stores || (renamed && whole)) {
             let mut held = Held { replies: self.replies.clone(), ..Held::default() };
             if request.options.stores {
                 held = Held {

@@ -78,10 +78,12 @@ impl Gate {
         }
     }
 
-    /// Counts a call that is no function's. We cannot answer one, so past the budget the request must fail.
-    pub fn admit_typed(&mut self, scene: Scene) -> bool {
+    /// Counts a call that is no function's. We cannot answer one, so against the policy the request must fail.
+    pub fn admit_typed(&mut self, scene: Scene, piece: &Piece) -> bool {
         self.calls += 1;
+        let name = Call::read(scene.context.request.api, piece.value()).name;
         scene.budget().is_none_or(|budget| self.calls <= budget)
+            && (name.is_empty() || scene.context.caller.allows(&name))
     }
 
     /// The tools that the conversation had called before this request, and those that it has first called in it.
@@ -192,7 +194,6 @@ impl<'a> Scene<'a> {
     fn refuses(&self, name: &str) -> bool {
         let context = self.context;
         let exposed = |plan: &Plan| plan.resident(name).is_some() || plan.defers(name) || self.view.get(name).is_some();
-        let has_loader = self.plan.is_some_and(|plan| plan.loader.is_some());
         let lists_all = context.toolset.is_some() && !context.request.manages_tools();
         // The model may remember a loader that this request does not have.
         let had_loader = context.toolset.is_none() || self.plan.is_some();
@@ -200,7 +201,7 @@ impl<'a> Scene<'a> {
             || (had_loader && is_loader(name))
             || self.loading().is_some_and(|loading| loading.loader.is_ours(name))
             || self.plan.is_some_and(exposed)
-            || (lists_all && (has_loader || context.enforces()))
+            || (lists_all && (self.plan.is_some() || context.enforces()))
     }
 
     fn is_unseen(&self, name: &str) -> bool {

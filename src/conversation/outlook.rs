@@ -52,12 +52,11 @@ pub fn open_account(context: &Context, statistics: &Statistics, draft: &mut Draf
     if let Some(plan) = draft.pinned.as_ref().filter(|_| !optimizes && !context.is_continuation()) {
         let mut prompt = Prompt::of(request);
         // Each deferred tool would have been loaded where it was first called.
-        let mut loaded = Vec::new();
+        let mut loaded = foldhash::HashSet::default();
         for message in &mut prompt.messages {
             let called = message.outline.parts.iter().filter_map(|part| context.catalog.get(part.tool.as_ref()?));
             for tool in called.filter(|tool| plan.loader.is_some() && plan.resident(&tool.name).is_none()) {
-                message.expansion += if loaded.contains(&tool.identity) { 0 } else { tool.weight };
-                loaded.push(tool.identity);
+                message.expansion += if loaded.insert(tool.identity) { tool.weight } else { 0 };
             }
         }
         prompt.set_tools(context.memory.shelf.list(plan, &context.catalog, &View::default()), request);
@@ -107,7 +106,7 @@ impl Marking<'_> {
         if marks && is_unmarked_thread(context) {
             breakpoints::mark_tail(&mut shape, &mut prompt.marks, &self.wishes());
         // A marker on a thread's first request counts against every later one.
-        } else if marks && !options.markers_bind && !context.is_continuation() {
+        } else if marks && !options.markers_bind && !options.unseen_history && !context.is_continuation() {
             let live = books.cache.forecast(&shape, scale, context.caller.now).live;
             breakpoints::place(&mut shape, &mut prompt.marks, &self.wishes(), live, scale);
         }

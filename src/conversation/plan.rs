@@ -100,7 +100,7 @@ impl Plan {
 
     fn sealed(self, catalog: &Catalog) -> Self {
         let ours = self.loader.iter().flat_map(|loader| &loader.tools);
-        let tools = self.resident.iter().chain(ours).fold(catalog.id, |id, tool| id.then(tool.spelling));
+        let tools = self.resident.iter().chain(ours).fold(catalog.key, |id, tool| id.then(tool.spelling));
         let preface = self.loader.as_ref().and_then(|loader| loader.preface.as_ref());
         let flags = [catalog.api as u8, self.follows.into(), preface.map_or(0, |(_, side)| *side as u8)];
         Self { id: Digest::of_all([&tools.0[..], &flags, preface.map_or(&[], |(text, _)| text)]), ..self }

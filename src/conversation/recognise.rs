@@ -63,9 +63,14 @@ impl Keys {
         (self.trusted && id.long).then(|| Key { material: self.api.then(id.digest), shared: false })
     }
 
-    /// A key that also covers the tenant, the tools, and the request that led to the reply.
+    /// What a conversation's guessable keys cover for life, so that a refreshed credential does not lose them.
+    pub fn scope(&self, request: &Request) -> Digest {
+        self.api.then(self.tenant).then(request.toolset.id)
+    }
+
+    /// A key that also covers a scope, and the request that led to the reply.
     pub fn scoped(&self, mark: Digest, scope: Digest, lead: Digest) -> Key {
-        Key { material: self.api.then(self.tenant).then(scope).then(lead).then(mark), shared: true }
+        Key { material: scope.then(lead).then(mark), shared: true }
     }
 
     /// The key of a reply's own id, or of a token, which come with no history.
@@ -98,7 +103,7 @@ impl History {
             history.anchored |= has_call && reply.entries.iter().any(|(_, entry)| entry.durable);
         }
         finder.finish()?;
-        let scope = history.newest().map_or(request.toolset.id, |entry| entry.course.scope);
+        let scope = history.newest().map_or(keys.scope(request), |entry| entry.course.scope);
         for reply in history.replies.iter_mut().filter(|reply| reply.entries.is_empty()) {
             let (parts, lead) = (run(reply), reply.lead);
             reply.claim(&parts, |id| {

@@ -209,14 +209,20 @@ impl Restorer<'_> {
         }
     }
 
-    /// The outline stays that of the client's message: dressing changes every request in the same way.
+    /// Dressing changes every request in the same way, so the outline can stay where no marker needs its spans.
     fn keep(&mut self, message: &Message) {
         let calls = message.parts().iter().filter_map(|part| Some((message.span(&part.span), part.tool.as_deref()?)));
         let patches: Vec<_> = calls.flat_map(|(call, name)| dress(self.scribe.api, self.plan, call, name)).collect();
         if patches.is_empty() {
             return self.messages.push(message.clone());
         }
-        self.messages.push(Message { raw: apply(&message.raw, patches).into_bytes(), source: None, ..message.clone() });
+        let raw = apply(&message.raw, patches).into_bytes();
+        let has_markers = message.parts().iter().any(|part| !part.markers.is_empty() || part.markable.is_some());
+        self.messages.push(if has_markers {
+            Message::new(self.scribe.api, raw)
+        } else {
+            Message { raw, source: None, ..message.clone() }
+        });
     }
 
     fn dressed(&self, block: &Block) -> Piece {

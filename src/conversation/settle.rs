@@ -93,7 +93,7 @@ impl Exchange {
         Some(Renewal {
             body: prompt.write(request)?.into_bytes(),
             stores: if account.hidden.is_empty() { &account.sent.forecast.stores } else { &account.hidden }.clone(),
-            write: self.context.rates().write(Some(lifetime)),
+            write: self.context.list_rates().write(Some(lifetime)),
             tokens: self
                 .charges
                 .last()?

@@ -33,7 +33,7 @@ impl Default for Shelf {
 
 impl Shelf {
     pub fn flat(&self, catalog: &Catalog) -> Arc<Plan> {
-        self.plans.get_with(name(catalog), || Arc::new(Plan::flat(catalog, true)))
+        self.plans.get_with(catalog.key, || Arc::new(Plan::flat(catalog, true)))
     }
 
     pub fn plan(&self, catalog: &Catalog, layout: &Layout, native: bool) -> Arc<Plan> {
@@ -43,7 +43,7 @@ impl Shelf {
             .chain(&layout.common)
             .chain([&layout.searches, &native])
             .map(|choice| u8::from(*choice));
-        let key = name(catalog).named(choices.chain([layout.side as u8]).collect::<Vec<_>>());
+        let key = catalog.key.named(choices.chain([layout.side as u8]).collect::<Vec<_>>());
         self.plans.get_with(key, || Arc::new(Plan::new(catalog, layout, native)))
     }
 
@@ -55,7 +55,7 @@ impl Shelf {
             pinned.filter(|(name, json)| catalog.get(name).is_none_or(|tool| tool.json != **json)).collect();
         let inline: Vec<_> =
             view.iter().filter(|(_, known)| known.inline && known.declared.is_none()).map(|(name, _)| name).collect();
-        let key = pinned.iter().fold(name(catalog).then(plan.id), |key, (_, json)| key.named(json));
+        let key = pinned.iter().fold(catalog.key.then(plan.id), |key, (_, json)| key.named(json));
         self.lists.get_with(inline.iter().fold(key, |key, name| key.named(&***name)), || {
             let dialect = catalog.api.dialect();
             let unplanned = catalog.tools.iter().filter(|tool| plan.resident(&tool.name).is_none());
@@ -80,7 +80,7 @@ impl Shelf {
 
     /// The tools as reports show them. With no plan, all are resident that the client did not defer.
     pub fn offer(&self, plan: Option<&Plan>, catalog: &Catalog) -> Arc<Offer> {
-        let id = name(catalog).then(plan.map(|plan| plan.id).unwrap_or_default());
+        let id = catalog.key.then(plan.map(|plan| plan.id).unwrap_or_default());
         self.offers.get_with(id, || {
             let tools = catalog.tools.iter().map(|tool| OfferedTool {
                 name: tool.name.clone(),
@@ -92,8 +92,4 @@ impl Shelf {
             Arc::new(Offer { id, tools: tools.collect() })
         })
     }
-}
-
-fn name(catalog: &Catalog) -> Digest {
-    catalog.spelling.named([catalog.api as u8])
 }

@@ -9,6 +9,7 @@ use super::entry::{Course, Entry, Notice, Recovery, Round, Slot, Standing};
 use super::gate::Scene;
 use super::plan::Plan;
 use super::restore::{Scribe, restore};
+use super::wording;
 use crate::catalog::can_be_listed;
 use crate::config::{Mode, UpstreamKind};
 use crate::digest::Digest;
@@ -120,25 +121,40 @@ impl Draft {
 
     /// Restores the history under the pinned plan, and finds what to tell the model about its tools.
     fn reconcile(&mut self, context: &Context, plan: Arc<Plan>) -> Result<(Arc<Plan>, Vec<Notice>), NeedsNewPlan> {
-        let forces_loaded = context
-            .request
-            .options
-            .forced
-            .iter()
-            .any(|name| plan.resident(name).is_none() && context.catalog.get(name).is_some_and(can_be_listed));
-        if forces_loaded && !(plan.loads_natively() && context.model.features.has(Features::FORCED_LOADS)) {
-            return Err(NeedsNewPlan);
-        }
         (self.prompt.messages, self.scribe) =
             restore(context, &self.entry.course, Some(&plan), Some(self.entry.course.epoch));
         if context.history.resumed.is_some() {
             return Ok((plan, Vec::new()));
         }
         let differences = Differences::find(context, &plan, &self.scribe.view);
-        let notices = differences.announce(context, &plan, &self.scribe.view, can_speak(context, &self.prompt))?;
+        let mut notices = differences.announce(context, &plan, &self.scribe.view, can_speak(context, &self.prompt))?;
         self.tools_changed = !notices.is_empty();
         self.added = differences.added.iter().filter(|_| self.tools_changed).map(|tool| tool.name.clone()).collect();
+        notices.extend(self.force(context, &plan)?);
         Ok((plan, notices))
+    }
+
+    /// Sees to it that a deferred tool can be forced. Where it must be loaded first, `preload` does that.
+    fn force(&mut self, context: &Context, plan: &Plan) -> Result<Option<Notice>, NeedsNewPlan> {
+        let (request, dialect) = (&context.request, context.request.api.dialect());
+        let is_deferred =
+            |name: &&String| plan.resident(name).is_none() && context.catalog.get(name).is_some_and(can_be_listed);
+        let deferred: Vec<&String> = request.options.forced.iter().filter(is_deferred).collect();
+        let loaded = deferred.iter().filter(|name| self.scribe.view.shown(name).is_some()).count();
+        let is_declared =
+            request.api.words().holds_tools || loaded == deferred.len() || can_speak(context, &self.prompt);
+        if deferred.is_empty()
+            || (plan.loads_natively() && context.model.features.has(Features::FORCED_LOADS) && is_declared)
+        {
+            return Ok(None);
+        }
+        if !(plan.loads_natively() && context.is_continuation() && loaded > 0) {
+            return Err(NeedsNewPlan);
+        }
+        // The server holds the load, and this model refuses to force that tool wherever it is declared.
+        dialect.force_any_tool(request, &mut self.prompt.fields);
+        let message = dialect.notice(&wording::call_now(&request.options.forced.join(" or ")));
+        Ok(Some(Notice { message, needs: Features::NONE, changes: Vec::new() }))
     }
 
     fn choose_plan(&mut self, context: &Context, planner: &Planner) -> Arc<Plan> {
@@ -256,19 +272,16 @@ fn course(context: &Context, statistics: &Statistics, recovery: Option<Recovery>
         }
         () if caller.observes || caller.config.mode == Mode::Observe => Standing::Observed,
         () if begun_without_us || own_layout || request.messages.is_empty() => Standing::Passed,
-        () if chance < caller.config.cache.holdout => Standing::Holdout,
         // More tools than the API takes cannot go as they are, whatever that costs.
-        () if statistics.workload(agent).left_alone
-            && context.catalog.tools.len() <= request.api.words().most_tools =>
-        {
-            Standing::LeftAlone
-        }
+        () if context.catalog.tools.len() > request.api.words().most_tools => Standing::Optimized,
+        () if chance < caller.config.cache.holdout => Standing::Holdout,
+        () if statistics.workload(agent).left_alone => Standing::LeftAlone,
         () => Standing::Optimized,
     };
     Course {
         conversation: caller.random,
         standing,
-        scope: request.toolset.id,
+        scope: context.history.keys.scope(request),
         account: caller.account,
         agent,
         calls,

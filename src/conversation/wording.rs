@@ -60,6 +60,10 @@ pub fn redefined(definitions: &str) -> String {
     format!("[These definitions replace the earlier ones:\n{definitions}\n]")
 }
 
+pub fn call_now(names: &str) -> String {
+    format!("[Call {names} now.]")
+}
+
 pub fn loaded() -> &'static str {
     "Loaded."
 }

@@ -16,7 +16,8 @@ pub struct Wishes {
 
 /// Changes the shape's marks, and the edits to the prompt to match. `live` counts the segments in the cache.
 pub fn place(shape: &mut Shape, edits: &mut Vec<MarkEdit>, wishes: &Wishes, live: usize, scale: &Scale) {
-    let Some(end) = shape.last_markable().filter(|_| shape.caching.style != Style::Automatic) else { return };
+    let has_choices = shape.caching.style != Style::Automatic && shape.marks.len() <= MOST_MARKS;
+    let Some(end) = shape.last_markable().filter(|_| has_choices) else { return };
     let (short, implicit) = (shape.caching.short, shape.caching.style == Style::Implicit);
     if wishes.may_add {
         let wasted = implicit && wishes.tail.is_none() && scale.total(shape) >= u64::from(shape.caching.minimum);

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use http::header::{AUTHORIZATION, HeaderMap};
 
+use super::failure::Failure;
 use super::headers::{self, text};
-use crate::config::{Config, Upstream};
+use crate::config::{Config, Upstream, UpstreamKind};
 use crate::conversation::context::Caller;
 use crate::digest::Digest;
 use crate::ledger::account::label;
@@ -18,15 +20,18 @@ pub fn identify(
     upstream: Arc<Upstream>,
     secret: &Secret,
     now: Time,
-) -> Caller {
+) -> Result<Caller, Failure> {
     let authorization = text(headers, AUTHORIZATION);
     let (scheme, token) = authorization.split_once(' ').unwrap_or(("", authorization));
     let aws = scheme.starts_with("AWS4");
     // Of an AWS signature, only the key's id stays the same from one request to the next.
     let token = if aws { token.split('/').next().unwrap_or(token) } else { token };
-    let credential = [text(headers, "x-api-key"), text(headers, "api-key"), token, text(headers, "x-goog-api-key")]
-        .into_iter()
-        .find(|key| !key.is_empty());
+    let mut credentials =
+        [token, text(headers, "api-key"), text(headers, "x-api-key"), text(headers, "x-goog-api-key")];
+    if upstream.kind == UpstreamKind::Anthropic {
+        credentials.swap(0, 2);
+    }
+    let credential = credentials.into_iter().find(|key| !key.is_empty());
     let named = config
         .tenant_header
         .as_ref()
@@ -42,7 +47,7 @@ pub fn identify(
     };
     let covers_body =
         ["content-md5", "content-digest", "repr-digest", "digest"].into_iter().any(|name| headers.contains_key(name));
-    Caller {
+    let caller = Caller {
         tenant,
         tenant_name,
         account: tenant.named(text(headers, "anthropic-workspace-id")).named(text(headers, "openai-organization")),
@@ -56,5 +61,18 @@ pub fn identify(
         random: Digest(rand::random()),
         config,
         upstream,
+    };
+    // A policy that names a tenant by its key must not be escaped by a second key, or by a hash under another secret.
+    if named.is_none() && !caller.config.policies.is_empty() {
+        if credentials.iter().any(|other| !other.is_empty() && Some(*other) != credential) {
+            return Err(Failure::refused(
+                StatusCode::BAD_REQUEST,
+                "the request has two different keys, so its tool policy is not known",
+            ));
+        }
+        if !secret.is_agreed() && caller.policy().is_none() {
+            return Err(Failure::store_is_down());
+        }
     }
+    Ok(caller)
 }

@@ -51,10 +51,7 @@ impl Failure {
     }
 
     pub fn store_is_down() -> Self {
-        Self::failed(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the store that holds this conversation's history is down; try again shortly",
-        )
+        Self::failed(StatusCode::SERVICE_UNAVAILABLE, "the store, which this request needs, is down; try again shortly")
     }
 
     #[must_use]

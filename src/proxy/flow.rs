@@ -79,7 +79,7 @@ fn admit(
         (upstream.name.clone(), upstream.kind != UpstreamKind::Anthropic);
     admitted.then_some(()).ok_or_else(|| Failure::busy("limits.connections"))?;
     tally.take_slot()?;
-    let caller = caller::identify(&head.headers, settings.config.clone(), upstream, &tally.proxy.secret, tally.row.at);
+    let caller = caller::identify(&head.headers, settings.config.clone(), upstream, &tally.proxy.secret, tally.row.at)?;
     headers::for_upstream(&mut head.headers);
     Ok((caller, Outbound { pool, method: head.method, target, headers: head.headers }))
 }
@@ -140,7 +140,7 @@ async fn take_whole(job: &mut Job, response: Response<Bytes>) -> Result<Option<R
         Some(Next::Again) => Ok(None),
         Some(Next::Fail(reason)) => Err(Failure::failed(StatusCode::BAD_GATEWAY, reason)),
         Some(Next::Done) => {
-            job.file_reply(false).await;
+            job.file_reply(true, false).await;
             Ok(Some(response.map(|body| job.exchange.join_whole(body).into())))
         }
         None if job.exchange.context.enforces() && job.exchange.context.purpose == Purpose::Generate => {

@@ -122,7 +122,8 @@ impl Job {
         }
     }
 
-    pub async fn file_reply(&mut self, streamed: bool) {
+    /// A stream that is not `whole` yet has an id already, under which the server's copy can be fetched.
+    pub async fn file_reply(&mut self, whole: bool, streamed: bool) {
         let context = self.exchange.context.clone();
         if context.purpose == Purpose::Generate {
             let toolset = context.toolset.as_ref().filter(|_| context.request.options.stores);
@@ -130,7 +131,7 @@ impl Job {
                 .map(|toolset| self.tally.proxy.journal.keep_toolset(toolset, context.request.api, context.caller.now))
                 .unzip();
             self.records.extend(record.flatten());
-            let filings = self.exchange.filings(streamed, id);
+            let filings = self.exchange.filings(whole, streamed, id);
             self.file(filings).await;
         }
     }

@@ -126,12 +126,13 @@ impl Relay {
     async fn end_call(&mut self, progress: Progress, mut chunks: Chunks) {
         match progress {
             Progress::Ended(Next::Again) => {
+                self.job.file_reply(false, true).await;
                 self.job.joiner.iter_mut().for_each(|joiner| joiner.next_call(&self.job.exchange));
                 (self.source, self.fresh) = (Source::Calling(self.job.call(true).boxed()), true);
             }
             Progress::Ended(Next::Fail(reason)) => return self.fail(Failure::failed(StatusCode::BAD_GATEWAY, reason)),
             Progress::Ended(Next::Done) => {
-                self.job.file_reply(true).await;
+                self.job.file_reply(true, true).await;
                 self.job.joiner.iter_mut().for_each(|joiner| joiner.finish(&self.job.exchange, &mut self.out));
                 self.settle(Outcome::Ok);
             }

@@ -51,25 +51,16 @@ pub async fn serve(
     }
     tally.heard(&head);
     tally.row.outcome = outcome_of(head.status());
-    let hidden = Hidden { ours: &held.ours, dispatcher: held.dispatcher.as_deref() };
+    let toolset =
+        proxy.journal.toolset(held.toolset.unwrap_or_default(), api).await.map_err(|_| Failure::store_is_down())?;
+    let hidden =
+        Hidden { ours: &held.ours, toolset: &toolset.unwrap_or_default(), dispatcher: held.dispatcher.as_deref() };
     let last = bodies.last().cloned().unwrap_or_default();
     let shown = match action {
         _ if !head.status().is_success() => None,
         Action::Delete => None,
         Action::ListInput => Some(hidden.filter(&last)),
-        Action::Fetch => {
-            let toolset = proxy
-                .journal
-                .toolset(held.toolset.unwrap_or_default(), api)
-                .await
-                .map_err(|_| Failure::store_is_down())?;
-            hidden.join(
-                &bodies,
-                id,
-                toolset.map_or("[]".into(), |toolset| toolset.list.json.clone()),
-                held.previous.clone(),
-            )
-        }
+        Action::Fetch => hidden.join(&bodies, id, held.previous.clone()),
     };
     Ok(Some(head.map(|()| shown.map_or(last.into(), Body::from))))
 }

@@ -149,7 +149,7 @@ impl Idle {
         let Ok(response) = collect(response, &config.limits, &mut tally.buffered).await else { return };
         tally.heard(&response);
         tally.row.outcome = outcome_of(response.status());
-        let summary = self.api.dialect().read_reply(response.body()).map(|(summary, _)| summary);
+        let summary = self.api.dialect().read_reply(response.body(), &Default::default()).map(|(summary, _)| summary);
         let Some(charge) = summary
             .and_then(|summary| Charge::of(&summary, &self.model, |name| self.outbound.pool.upstream.model(name)))
         else {

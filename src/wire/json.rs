@@ -154,9 +154,9 @@ pub trait Maybe<'a>: Copy {
         self.json()?.string()
     }
 
-    /// A string that needs no unescaping, such as a type's name. Empty for anything else.
-    fn word(self) -> &'a str {
-        self.json().and_then(Json::escaped).and_then(|inner| std::str::from_utf8(inner).ok()).unwrap_or_default()
+    /// A short string, such as a type's name. Empty for anything else.
+    fn word(self) -> Cow<'a, str> {
+        self.json().and_then(Json::text).unwrap_or_default()
     }
 
     fn count(self) -> Option<u64> {

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_128;
 
 use super::Api;
 use super::json::{Cursor, Error, Json};
-use super::outline::Outline;
+use super::outline::{MOST_PARTS, Outline};
 use super::tools::Toolset;
 use crate::digest::Digest;
 
@@ -49,7 +49,7 @@ impl Memo {
             secret,
             toolsets: lru(32 << 20, |set: &Arc<Toolset>| set.list.json.len() * 2 + set.tools.len() * 200),
             lengths: lru(1 << 20, |_| 64),
-            histories: lru(24 << 20, |messages: &Arc<[Outlined]>| messages.len() * 96),
+            histories: lru(24 << 20, |messages: &Arc<[Outlined]>| count_parts(messages) * 96),
         }
     }
 
@@ -107,15 +107,17 @@ impl Reader<'_> {
                 cursor.next(b']')?
             }
         };
+        let mut parts = count_parts(&messages);
         while more {
-            if messages.len() >= MOST_MESSAGES {
-                return Ok(None);
-            }
             let message = cursor.value(self.depth.saturating_sub(1))?;
             if !message.is_object() {
                 return Err(Error::Malformed);
             }
             messages.push((message.span_in(rest), Arc::new(self.api.dialect().outline(message))));
+            parts += count_parts(&messages[messages.len() - 1..]);
+            if parts >= MOST_PARTS {
+                return Ok(None);
+            }
             more = cursor.next(b']')?;
         }
         self.remember(&keys, &messages, known.len(), cursor.at - start);
@@ -139,6 +141,10 @@ impl Reader<'_> {
     }
 }
 
+fn count_parts(messages: &[Outlined]) -> usize {
+    messages.iter().map(|(_, outline)| 1 + outline.parts.len() + outline.declares.len()).sum()
+}
+
 /// The history of a request that sent it as one string.
 pub(super) fn lone_message(text: Json) -> bytes::Bytes {
     super::splice::concat([br#"{"role":"user","content":"#, text.bytes(), b"}"])
@@ -147,6 +153,3 @@ pub(super) fn lone_message(text: Json) -> bytes::Bytes {
 const OPENING: usize = 256;
 const CHUNK: usize = 8192;
 const ENTRY_OVERHEAD: usize = 200;
-
-/// Twice what the providers accept.
-pub const MOST_MESSAGES: usize = 200_000;

@@ -27,7 +27,7 @@ use self::reply::{Joined, Stream, Summary};
 use self::request::{Options, Request};
 pub use self::responses::stored;
 use self::splice::Rope;
-use self::tools::ToolFacts;
+use self::tools::{ToolFacts, Toolset};
 use crate::ledger::model::Features;
 use crate::ledger::shape::Side;
 use crate::ledger::tokens::Lifetime;
@@ -85,6 +85,8 @@ pub struct Vocabulary {
     pub loads: bool,
     /// Whether a reply is one message of fields, in which the blocks of several model calls run together.
     pub merges_turns: bool,
+    /// Fields of a tool that hold credentials.
+    secrets: &'static [&'static str],
     call_id: &'static str,
     /// The field of a tool or a call that holds its name, if it does not hold the name itself.
     function: Option<&'static str>,
@@ -147,6 +149,8 @@ pub trait Dialect: Sync {
     fn continue_from(&self, _request: &Request, _fields: &mut Fields, _reply: &Summary) -> bool {
         false
     }
+    /// Asks for some tool to be called, in place of one by name.
+    fn force_any_tool(&self, _request: &Request, _fields: &mut Fields) {}
     /// Has the upstream drop reasoning that no longer fits, where it can.
     fn drop_unbound_reasoning(&self, _request: &Request, _fields: &mut Fields) -> bool {
         false
@@ -158,7 +162,7 @@ pub trait Dialect: Sync {
 
     // Replies.
     fn stream(&self, request: &Request) -> Box<dyn Stream>;
-    fn read_reply(&self, body: &Bytes) -> Option<(Summary, Vec<Piece>)>;
+    fn read_reply(&self, body: &Bytes, toolset: &Toolset) -> Option<(Summary, Vec<Piece>)>;
     /// The last call's body, made the reply to the client's request.
     fn join_reply(&self, body: &Bytes, joined: &Joined, request: &Request) -> Rope;
     fn error(&self, status: StatusCode, message: &str) -> Bytes;
@@ -199,9 +203,17 @@ impl Complaint {
         if ["latest assistant message cannot be modified", "was provided without its required"].into_iter().any(says) {
             return Some(Self::Unpaired);
         }
-        ["defer_loading", "tool_reference", "additional_tools", "stream_options", "cache_control", "prompt_cache_"]
-            .into_iter()
-            .find(|field| says(field))
-            .map(Self::Unsupported)
+        [
+            "defer_loading",
+            "tool_reference",
+            "additional_tools",
+            "stream_options",
+            "cache_control",
+            "prompt_cache_breakpoint",
+            "prompt_cache_options",
+        ]
+        .into_iter()
+        .find(|field| says(field))
+        .map(Self::Unsupported)
     }
 }

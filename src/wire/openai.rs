@@ -5,7 +5,7 @@ use http::StatusCode;
 
 use super::Vocabulary;
 use super::json::{Json, Maybe, quote};
-use super::outline::{Kind as PartKind, Part, lifetime_of};
+use super::outline::{Kind as PartKind, MOST_PARTS, Part, lifetime_of};
 use super::prompt::Fields;
 use super::reply::{Joined, Usage};
 use super::request::{Options, Request};
@@ -37,7 +37,7 @@ pub fn client_parts(kind: PartKind, content: Option<Json>, message: Json, words:
     let part = |block: Json| Part::new(kind, block, message, words).markable(Some(block), message);
     match content {
         Some(text) if text.is_string() => vec![part(text)],
-        _ => content.elements().map(part).collect(),
+        _ => content.elements().take(MOST_PARTS).map(part).collect(),
     }
 }
 

@@ -174,7 +174,7 @@ pub fn prose_digest(text: Json) -> Digest {
 }
 
 pub(super) fn lifetime_of(marker: Json) -> Option<Lifetime> {
-    Lifetime::named(marker.get("ttl").word())
+    Lifetime::named(&marker.get("ttl").word())
 }
 
 impl Part {
@@ -261,6 +261,9 @@ pub(super) fn is_blank(text: Json) -> bool {
         Some(_) => text.text().is_some_and(|text| text.trim().is_empty()),
     })
 }
+
+/// A request's messages and blocks together must be fewer. Providers take 100,000 messages.
+pub const MOST_PARTS: usize = 400_000;
 
 /// How far down blocks hold other blocks.
 const MOST_LEVELS: u8 = 6;

@@ -135,10 +135,20 @@ impl Prompt {
                 }
                 _ => Vec::new(),
             });
-            let patches: Vec<_> = patches.collect();
+            let mut patches: Vec<_> = patches.collect();
+            for (identity, span) in tools.typed.iter().filter(|_| !request.toolset.secrets.is_empty()) {
+                let secrets = request.toolset.secrets.iter().filter(|(tool, ..)| tool == identity);
+                patches.extend(edit(
+                    Json::known(&tools.json[span.clone()]),
+                    secrets.map(|(_, key, value)| set(key, value.clone())).collect(),
+                ));
+            }
             if tools.ends.len() + tools.deferred == 0 {
                 changes.extend(
-                    [("tools", None), ("tool_choice", None)].into_iter().filter(|_| !request.toolset.tools.is_empty()),
+                    ["tools", "tool_choice", "parallel_tool_calls"]
+                        .map(|key| (key, None))
+                        .into_iter()
+                        .filter(|_| !request.toolset.tools.is_empty()),
                 );
             } else if !patches.is_empty() || request.field("tools").map(Json::bytes) != Some(&tools.json) {
                 changes.push(set("tools", splice::apply(&tools.json, patches)));

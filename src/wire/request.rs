@@ -7,8 +7,8 @@ use bytes::Bytes;
 
 use super::Api;
 use super::json::{self, Cursor, Json, Maybe, Member};
-use super::memo::{MOST_MESSAGES, Memo, lone_message};
-use super::outline::{Id, Message, Role};
+use super::memo::{Memo, lone_message};
+use super::outline::{Id, MOST_PARTS, Message, Role};
 use super::tools::Toolset;
 use crate::digest::Digest;
 use crate::ledger::tokens::Lifetime;
@@ -35,6 +35,8 @@ pub struct Options {
     pub single_call: bool,
     /// Whether it may bring tools that are not in `tools`.
     pub unseen_tools: bool,
+    /// Whether the server puts messages before those in the request.
+    pub unseen_history: bool,
     /// Whether it asks for no output, only for the cache to be written.
     pub only_warms: bool,
     /// Whether the model may not be handed a turn that it did not write.
@@ -70,7 +72,7 @@ pub enum Unreadable {
     TooDeep,
     #[error("the request has more tools than limits.tools allows")]
     TooManyTools,
-    #[error("the request has more than {MOST_MESSAGES} messages")]
+    #[error("the request has more than {MOST_PARTS} messages and blocks")]
     TooManyMessages,
 }
 
@@ -130,6 +132,9 @@ impl Request {
         request.stream = request.field("stream").is_true();
         let system = words.system.and_then(|key| request.field(key));
         request.system = system.map(|system| Message::system(api, request.body.slice_ref(system.bytes())));
+        if request.system.as_ref().is_some_and(|system| system.parts().len() >= MOST_PARTS) {
+            return Err(Unreadable::TooManyMessages);
+        }
         request.options = api.dialect().options(&request);
         Ok(request)
     }

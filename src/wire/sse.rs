@@ -18,9 +18,7 @@ pub struct Frame {
 impl Frame {
     pub fn new(name: Option<&str>, data: &[u8]) -> Self {
         let head = name.map_or_else(|| "data: ".to_owned(), |name| format!("event: {name}\ndata: "));
-        // In JSON a line break can only be white space, and here it would end the field.
-        let line = data.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte });
-        let raw: Vec<u8> = head.bytes().chain(line).chain(*b"\n\n").collect();
+        let raw = [head.as_bytes(), &one_line(Bytes::copy_from_slice(data)), b"\n\n"].concat();
         Self { data: head.len()..raw.len() - 2, raw: raw.into() }
     }
 
@@ -30,6 +28,14 @@ impl Frame {
 
     pub fn write(&self, patches: Vec<Patch>, out: &mut Rope) {
         if patches.is_empty() { out.share(&self.raw, &self.raw) } else { out.patched(&self.raw, &self.raw, patches) }
+    }
+}
+
+/// In JSON a line break can only be white space, and in a frame it would end the field.
+pub fn one_line(json: Bytes) -> Bytes {
+    match memchr2(b'\n', b'\r', &json) {
+        None => json,
+        Some(_) => json.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Lists of tools: the one that a client sent, and the one that we send.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Api;
 use super::json::{Json, Maybe};
 use super::outline::lifetime_of;
-use super::splice::{array, edited};
+use super::splice::{array, copy, edited};
 use crate::catalog::identity::identity_of;
 use crate::digest::Digest;
 use crate::ledger::tokens::Lifetime;
@@ -41,7 +41,7 @@ pub struct Tool {
     pub identity: Digest,
     /// The hash of `json`.
     pub spelling: Digest,
-    /// Without its marker.
+    /// Without its marker and its credentials.
     pub json: Bytes,
     pub weight: u32,
     pub class: Class,
@@ -98,10 +98,13 @@ pub struct Toolset {
     pub spelling: Digest,
     /// Each marker's index among the visible tools, and its lifetime.
     pub markers: Vec<(usize, Option<Lifetime>)>,
+    /// The credentials that tools hold, by the tool's identity. They are never stored.
+    pub(super) secrets: Vec<(Digest, &'static str, Bytes)>,
     pub list: Arc<ToolList>,
     /// Whether the client defers tools by itself.
     pub self_managed: bool,
     pub repeats_a_name: bool,
+    content: OnceLock<Digest>,
 }
 
 impl Toolset {
@@ -109,6 +112,7 @@ impl Toolset {
     pub fn read(api: Api, list: Json) -> Self {
         let owner = Bytes::copy_from_slice(list.bytes());
         let (mut tools, mut markers, mut visible) = (Vec::new(), Vec::new(), 0);
+        let mut secrets = Vec::new();
         for element in Json::known(&owner).elements() {
             let mut json = owner.slice_ref(element.bytes());
             let marker = api.words().rich_tools.then(|| element.get(api.words().marker)).flatten();
@@ -116,17 +120,28 @@ impl Toolset {
                 markers.push((visible, lifetime_of(marker)));
                 json = edited(&json, vec![(api.words().marker, None)]);
             }
+            let held = api.words().secrets.iter().filter_map(|key| Some((*key, element.get(key)?)));
+            let held: Vec<_> = held.collect();
+            if !held.is_empty() {
+                json = edited(&json, held.iter().map(|(key, _)| (*key, None)).collect());
+            }
             let tool = Tool::new(api, json);
+            secrets.extend(held.into_iter().map(|(key, value)| (tool.identity, key, copy(value))));
             visible += usize::from(tool.class != Class::Deferred);
             tools.push(tool);
         }
-        Self::new(tools, markers)
+        Self { secrets, ..Self::new(tools, markers) }
     }
 
     /// The tools that `keep` accepts, with no markers.
     #[must_use]
     pub fn only(&self, keep: impl Fn(&Tool) -> bool) -> Self {
         Self::new(self.tools.iter().filter(|tool| keep(tool)).cloned().collect(), Vec::new())
+    }
+
+    /// The hash of these definitions in this order.
+    pub fn content(&self) -> Digest {
+        *self.content.get_or_init(|| Digest::of(&self.list.json))
     }
 
     fn new(tools: Vec<Tool>, markers: Vec<(usize, Option<Lifetime>)>) -> Self {
@@ -136,6 +151,8 @@ impl Toolset {
             id: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.identity)),
             spelling: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.spelling)),
             markers,
+            secrets: Vec::new(),
+            content: OnceLock::new(),
             list: Arc::new(ToolList::new(&tools, 0, &[])),
             self_managed: tools.iter().any(|tool| matches!(tool.class, Class::Search | Class::Deferred)),
             repeats_a_name: names.windows(2).any(|pair| pair[0] == pair[1]),
@@ -150,6 +167,8 @@ pub struct ToolList {
     pub json: Bytes,
     /// One for each tool that the model sees.
     pub ends: Vec<ToolEnd>,
+    /// The tools that are no plain functions, by identity.
+    pub(super) typed: Vec<(Digest, Range<usize>)>,
     /// How many of the first tools are our own.
     pub ours: usize,
     pub deferred: usize,
@@ -171,8 +190,9 @@ impl ToolList {
         let flagged = deferred.len() + tools.iter().filter(|tool| tool.class == Class::Deferred).count();
         // The first deferred tool adds a preamble of the provider's own.
         let (mut key, mut weight, mut at) = (Digest::default().named([u8::from(flagged > 0)]), 0, 1);
-        let mut ends = Vec::new();
+        let (mut ends, mut typed) = (Vec::new(), Vec::new());
         for tool in &tools {
+            typed.extend((tool.class != Class::Function).then(|| (tool.identity, at..at + tool.json.len())));
             if tool.class != Class::Deferred {
                 (key, weight) = (key.then(tool.spelling), weight + u64::from(tool.weight));
                 let markable =
@@ -181,6 +201,6 @@ impl ToolList {
             }
             at += tool.json.len() + 1;
         }
-        Self { json: array(tools.iter().map(|tool| &tool.json).chain(deferred)), ends, ours, deferred: flagged }
+        Self { json: array(tools.iter().map(|tool| &tool.json).chain(deferred)), ends, typed, ours, deferred: flagged }
     }
 }

@@ -87,7 +87,7 @@ pub fn exchange(input: &[u8]) {
                 _ => break joiner.abandon(&mut exchange),
             }
         }
-        for filing in exchange.filings(true, None) {
+        for filing in exchange.filings(true, true, None) {
             journal.extend(filing.keys.iter().map(|key| (*key, filing.entry.clone())));
         }
         plan = exchange.pinned_plan().cloned();

@@ -89,8 +89,7 @@ impl Journal {
     }
 
     pub fn keep_toolset(&self, toolset: &Arc<Toolset>, api: Api, now: Time) -> (Digest, Option<Record>) {
-        let order = toolset.list.ends.last().map(|end| end.key).unwrap_or_default();
-        let id = toolset.spelling.then(order).named(api.words().name);
+        let id = toolset.content().named(api.words().name);
         let json = if toolset.tools.is_empty() { "[]".into() } else { toolset.list.json.clone() };
         (id, self.keep(&self.toolsets, id, toolset, now, || encode(&json)))
     }

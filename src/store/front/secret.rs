@@ -1,6 +1,7 @@
 //! The key under which credentials are hashed into tenants. It lives in the store, so that all replicas agree.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -11,12 +12,13 @@ use crate::store::{Record, Store, Write};
 pub struct Secret {
     store: Arc<dyn Store>,
     key: ArcSwap<[u8; 32]>,
+    agreed: AtomicBool,
 }
 
 impl Secret {
     /// While the store is down, a key of this process alone serves.
     pub async fn open(store: Arc<dyn Store>) -> Self {
-        let secret = Self { store, key: ArcSwap::from_pointee(rand::random()) };
+        let secret = Self { store, key: ArcSwap::from_pointee(rand::random()), agreed: AtomicBool::new(false) };
         secret.agree().await;
         secret
     }
@@ -35,7 +37,12 @@ impl Secret {
             held.into_iter().flatten().flatten().find_map(|held| <[u8; 32]>::try_from(&held.value[..]).ok())
         {
             self.key.store(Arc::new(key));
+            self.agreed.store(true, Ordering::Release);
         }
+    }
+
+    pub fn is_agreed(&self) -> bool {
+        self.agreed.load(Ordering::Acquire)
     }
 
     pub fn hash(&self, bytes: &[u8]) -> Digest {

@@ -10,12 +10,12 @@ use http::StatusCode;
 
 use super::call::function;
 use super::json::{Json, Maybe, Member, quote};
-use super::outline::{Id, Kind, Message, Outline, Part, Piece, Role, is_blank};
+use super::outline::{Id, Kind, MOST_PARTS, Message, Outline, Part, Piece, Role, is_blank};
 use super::prompt::{Fields, Prompt};
 use super::reply::{Joined, Pieces, Stream, Summary};
 use super::request::{Options, Request};
 use super::splice::{Patch, Rope, apply, array, concat, copy, edited, set};
-use super::tools::{Class, ToolFacts};
+use super::tools::{Class, ToolFacts, Toolset};
 use super::{Api, Dialect, Vocabulary, openai};
 use crate::ledger::shape::Side;
 use crate::ledger::tokens::Lifetime;
@@ -36,6 +36,7 @@ pub static WORDS: Vocabulary = Vocabulary {
     holds_tools: false,
     loads: false,
     merges_turns: true,
+    secrets: &["authorization", "headers"],
     call_id: "id",
     function: Some("function"),
     arguments: "arguments",
@@ -50,8 +51,9 @@ pub struct Chat;
 impl Dialect for Chat {
     fn options(&self, request: &Request) -> Options {
         let several = request.field("n").count().is_some_and(|choices| choices > 1);
-        let unseen_tools = request.field("functions").is_some();
-        Options { single_call: several || unseen_tools, unseen_tools, ..openai::options(request) }
+        let functions = request.field("functions").is_some();
+        let unseen_tools = functions || request.field("web_search_options").is_some();
+        Options { single_call: several || functions, unseen_tools, ..openai::options(request) }
     }
 
     fn tool<'a>(&self, definition: Json<'a>) -> ToolFacts<'a> {
@@ -69,7 +71,7 @@ impl Dialect for Chat {
 
     fn outline(&self, message: Json) -> Outline {
         let [role, content, answers, tools] = message.pick(["role", "content", "tool_call_id", "tools"]);
-        let (role, kind) = match role.word() {
+        let (role, kind) = match &*role.word() {
             "assistant" => return outline_assistant(message),
             "system" | "developer" => (Role::System, Kind::Text),
             "tool" | "function" => (Role::Tool, Kind::Result),
@@ -77,7 +79,7 @@ impl Dialect for Chat {
         };
         let parts =
             openai::client_parts(kind, content, message, &WORDS).into_iter().map(|part| part.identified(answers));
-        let declares = tools.elements().map(|tool| self.tool(tool).name.string().unwrap_or_default());
+        let declares = tools.elements().take(MOST_PARTS).map(|tool| self.tool(tool).name.string().unwrap_or_default());
         Outline { role, parts: parts.collect(), declares: declares.collect() }
     }
 
@@ -163,7 +165,7 @@ impl Dialect for Chat {
         Box::new(reply::Chunks::new(request))
     }
 
-    fn read_reply(&self, body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
+    fn read_reply(&self, body: &Bytes, _toolset: &Toolset) -> Option<(Summary, Vec<Piece>)> {
         reply::read(body)
     }
 
@@ -183,7 +185,7 @@ fn split(message: Json<'_>) -> Vec<(Kind, &'static str, Json<'_>)> {
     let prose = PROSE.into_iter().filter_map(|(key, kind)| Some((kind, key, field(key)?)));
     let prose = prose.filter(|(kind, _, value)| !value.is_string() || *kind == Kind::Thought || !is_blank(*value));
     let other = members.iter().any(is_other).then_some((Kind::Other, "", message));
-    let calls = field("tool_calls").elements().map(|call| (call_kind(call), "", call));
+    let calls = field("tool_calls").elements().take(MOST_PARTS).map(|call| (call_kind(call), "", call));
     prose.chain(other).chain(calls).collect()
 }
 

@@ -38,10 +38,15 @@ pub fn join(body: &Bytes, joined: &Joined) -> Rope {
     let mut patches = openai::join_usage(usage, joined, SIDES);
     if let Some((message, pieces)) = choices.elements().next().get("message").zip(joined.pieces) {
         let whole = assemble(pieces);
-        let keys =
-            PROSE.map(|(key, _)| key).into_iter().filter_map(|key| Some(set(key, copy(Json::known(&whole).get(key)?))));
+        let keys = PROSE
+            .map(|(key, _)| key)
+            .into_iter()
+            .filter(|_| joined.calls > 1)
+            .filter_map(|key| Some(set(key, copy(Json::known(&whole).get(key)?))));
         let calls = ("tool_calls", Json::known(&whole).get("tool_calls").map(|calls| copy(calls).into()));
-        patches.extend(edit(message, keys.chain([calls]).collect()));
+        let had_calls = message.get("tool_calls").elements().next().is_some();
+        let calls = Some(calls).filter(|(_, calls)| had_calls || calls.is_some());
+        patches.extend(edit(message, keys.chain(calls).collect()));
     }
     apply(body, patches)
 }
@@ -321,5 +326,5 @@ fn summarise(summary: &mut Summary, completion: Json) {
 }
 
 fn is_cut_short(finish: Option<Json>) -> bool {
-    !matches!(finish.word(), "tool_calls" | "stop" | "function_call" | "")
+    !matches!(&*finish.word(), "tool_calls" | "stop" | "function_call" | "")
 }

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use http::StatusCode;
 
 use super::json::{Json, Maybe, quote};
-use super::outline::{Id, Kind, Message, Outline, Part, Piece, Role, is_blank, lifetime_of};
+use super::outline::{Id, Kind, MOST_PARTS, Message, Outline, Part, Piece, Role, is_blank, lifetime_of};
 use super::prompt::{Fields, Prompt};
 use super::reply::{Joined, Stream, Summary};
 use super::request::{Options, Request};
 use super::splice::{Patch, Rope, apply, array, concat, copy, edited, set};
-use super::tools::{Class, ToolFacts};
+use super::tools::{Class, ToolFacts, Toolset};
 use super::{Api, Dialect, Reveal, ToolChange, Vocabulary};
 use crate::ledger::model::Features;
 use crate::ledger::shape::Side;
@@ -34,6 +34,7 @@ pub static WORDS: Vocabulary = Vocabulary {
     holds_tools: true,
     loads: true,
     merges_turns: false,
+    secrets: &[],
     call_id: "id",
     function: None,
     arguments: "input",
@@ -45,11 +46,17 @@ impl Dialect for Messages {
     fn options(&self, request: &Request) -> Options {
         let credit = request.field("fallback_credit_token");
         let thread = request.field("thread").is_some();
+        let is_named = |name: String| {
+            request.toolset.tools.iter().any(|tool| tool.name.strip_prefix("mcp_toolset:") == Some(&name))
+        };
+        let has_toolset =
+            |server: Json| request.continues().is_some() || server.get("name").string().is_some_and(is_named);
         Options {
             forced: Vec::from_iter(request.at(&["tool_choice", "name"]).string()),
             // With a fixed budget, a turn that calls a tool must open with the model's own thinking.
             own_turns_only: request.at(&["thinking", "type"]).is("enabled"),
             only_warms: request.field("max_tokens").count() == Some(0),
+            unseen_tools: request.field("mcp_servers").elements().any(|server| !has_toolset(server)),
             stores: thread,
             markers_bind: thread,
             token: Id::of(request.at(&["resumption", "token"]).or(credit.get("token")).or(credit)),
@@ -90,7 +97,7 @@ impl Dialect for Messages {
 
     fn outline(&self, message: Json) -> Outline {
         let [role, content, cleared] = message.pick(["role", "content", "clear_at"]);
-        let role = match role.word() {
+        let role = match &*role.word() {
             "assistant" => Role::Assistant,
             "system" => Role::System,
             _ => Role::User,
@@ -244,7 +251,7 @@ impl Dialect for Messages {
 
     fn drop_unbound_reasoning(&self, request: &Request, fields: &mut Fields) -> bool {
         let mode = request.at(&["thinking", "type"]);
-        let possible = matches!(mode.word(), "" | "adaptive" | "enabled");
+        let possible = matches!(&*mode.word(), "" | "adaptive" | "enabled");
         if possible && !request.options.chose_binding {
             mode.is_none().then(|| fields.set_text(request, &["thinking", "type"], "adaptive"));
             fields.set(request, &["thinking", "block_binding"], r#"{"prefix_mismatch_behavior":"drop_block"}"#);
@@ -255,7 +262,7 @@ impl Dialect for Messages {
     fn prewarm(&self, request: &Request, fields: &mut Fields) -> bool {
         fields.set(request, &["max_tokens"], "0");
         ["stream", "diagnostics", "resumption", "fallback_credit_token"].into_iter().for_each(|key| fields.remove(key));
-        let forces = matches!(request.at(&["tool_choice", "type"]).word(), "any" | "tool");
+        let forces = matches!(&*request.at(&["tool_choice", "type"]).word(), "any" | "tool");
         !(forces
             || request.options.own_turns_only
             || request.options.stores
@@ -266,7 +273,7 @@ impl Dialect for Messages {
         Box::<reply::Events>::default()
     }
 
-    fn read_reply(&self, body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
+    fn read_reply(&self, body: &Bytes, _toolset: &Toolset) -> Option<(Summary, Vec<Piece>)> {
         reply::read(body)
     }
 
@@ -307,13 +314,13 @@ fn outline_content(role: Role, content: Option<Json>, message: Json) -> Outline 
                 declares.extend(
                     tool.map(|tool| tool.get("definition").unwrap_or(tool).get("name").string().unwrap_or_default()),
                 );
-                part.markable(matches!(kind.word(), "image" | "document" | "search_result").then_some(block), message)
+                part.markable(matches!(&*kind.word(), "image" | "document" | "search_result").then_some(block), message)
             }
         }
     };
     let parts = match content {
         Some(text) if text.is_string() => vec![part(text)],
-        _ => content.elements().map(part).collect(),
+        _ => content.elements().take(MOST_PARTS).map(part).collect(),
     };
     Outline { role, parts, declares }
 }
@@ -322,7 +329,7 @@ fn outline_content(role: Role, content: Option<Json>, message: Json) -> Outline 
 fn classify(block: Json<'_>) -> (Kind, Option<Json<'_>>) {
     let [kind, id, answers, signature, data, toolset] =
         block.pick(["type", "id", "tool_use_id", "signature", "data", "toolset_name"]);
-    match kind.word() {
+    match &*kind.word() {
         "text" => (Kind::Text, None),
         "thinking" if signature.is_none_or(is_blank) => (Kind::Thought, None),
         "thinking" => (Kind::Reasoning, signature),

@@ -56,7 +56,7 @@ impl Stream for Events {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
         let [kind, index, delta, block] = frame.data().pick(["type", "index", "delta", "content_block"]);
         let at = index.count().and_then(|lane| self.open.iter().position(|block| block.lane == lane));
-        match (kind.word(), at, block.zip(index.count())) {
+        match (&*kind.word(), at, block.zip(index.count())) {
             ("content_block_delta", Some(at), _) => {
                 let block = &mut self.open[at];
                 if delta.is_some_and(|delta| block.add(delta)) || !block.signed.is_empty() {
@@ -209,7 +209,7 @@ fn summarise(summary: &mut Summary, message: Json) {
         usage::update(summary.usage.get_or_insert_default(), reported);
     }
     summary.container = message.get("container").get("id").string().or(summary.container.take());
-    summary.cut_short |= !matches!(stop.word(), "" | "tool_use" | "end_turn" | "pause_turn");
+    summary.cut_short |= !matches!(&*stop.word(), "" | "tool_use" | "end_turn" | "pause_turn");
     let tokens = [details.get("fallback_credit_token"), details.get("resumption").get("token")];
     summary.tokens.extend(tokens.into_iter().filter_map(Id::of));
 }

@@ -8,12 +8,12 @@ use http::StatusCode;
 
 use super::json::{Json, Maybe, quote};
 use super::openai::lone_text;
-use super::outline::{Id, Kind, Message, Outline, Part, Piece, Role};
+use super::outline::{Id, Kind, MOST_PARTS, Message, Outline, Part, Piece, Role};
 use super::prompt::{Fields, Prompt};
 use super::reply::{Joined, Stream, Summary};
 use super::request::{Options, Request};
 use super::splice::{Patch, Rope, array, concat, edit, edited, set};
-use super::tools::{Class, ToolFacts};
+use super::tools::{Class, ToolFacts, Toolset};
 use super::{Api, Dialect, Reveal, ToolChange, Vocabulary, openai};
 use crate::ledger::model::Features;
 use crate::ledger::shape::Side;
@@ -35,6 +35,7 @@ pub static WORDS: Vocabulary = Vocabulary {
     holds_tools: false,
     loads: true,
     merges_turns: false,
+    secrets: &["authorization", "headers"],
     call_id: "call_id",
     function: None,
     arguments: "arguments",
@@ -48,6 +49,7 @@ impl Dialect for Responses {
         let elsewhere = request.field("conversation").or(request.field("prompt")).is_some();
         Options {
             single_call: elsewhere || request.field("background").is_true(),
+            unseen_history: elsewhere,
             unseen_tools: request.field("prompt").is_some(),
             stores: request.field("store").is_none_or(Json::is_true),
             ..openai::options(request)
@@ -64,7 +66,7 @@ impl Dialect for Responses {
             "allowed_callers",
             "strict",
         ]);
-        let class = match kind.word() {
+        let class = match &*kind.word() {
             _ if deferred.is_true() => Class::Deferred,
             "tool_search" | "namespace" => Class::Search,
             "function" if name.is_some() && callers.elements().all(|caller| caller.is("direct")) => Class::Function,
@@ -77,7 +79,7 @@ impl Dialect for Responses {
         let [kind, role, content, output, tools, call_id] =
             item.pick(["type", "role", "content", "output", "tools", "call_id"]);
         let answers = kind.word().ends_with("_output") || kind.is("mcp_approval_response");
-        let role = match role.word() {
+        let role = match &*role.word() {
             "developer" | "system" => Role::System,
             "user" => Role::User,
             _ if answers => Role::Tool,
@@ -102,7 +104,11 @@ impl Dialect for Responses {
         parts.iter_mut().filter(|_| answers).for_each(|part| part.id = Id::of(call_id));
         let declared = tools.filter(|_| role != Role::Assistant).elements();
         let members = declared.flat_map(|tool| std::iter::once(tool).chain(tool.get("tools").elements()));
-        Outline { role, parts, declares: members.map(|tool| tool.get("name").string().unwrap_or_default()).collect() }
+        Outline {
+            role,
+            parts,
+            declares: members.take(MOST_PARTS).map(|tool| tool.get("name").string().unwrap_or_default()).collect(),
+        }
     }
 
     fn outline_system(&self, system: Json) -> Outline {
@@ -183,6 +189,10 @@ impl Dialect for Responses {
         lifetime.is_none().then(|| openai::turn_off_automatic(request, fields));
     }
 
+    fn force_any_tool(&self, request: &Request, fields: &mut Fields) {
+        fields.set_text(request, &["tool_choice"], "required");
+    }
+
     fn prewarm(&self, request: &Request, fields: &mut Fields) -> bool {
         fields.set(request, &["prompt_cache_options", "prewarm"], "true");
         fields.set(request, &["store"], "false");
@@ -190,12 +200,12 @@ impl Dialect for Responses {
         !request.options.single_call
     }
 
-    fn stream(&self, _request: &Request) -> Box<dyn Stream> {
-        Box::<reply::Events>::default()
+    fn stream(&self, request: &Request) -> Box<dyn Stream> {
+        Box::new(reply::Events::new(request.toolset.clone()))
     }
 
-    fn read_reply(&self, body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
-        reply::read(body)
+    fn read_reply(&self, body: &Bytes, toolset: &Toolset) -> Option<(Summary, Vec<Piece>)> {
+        reply::read(body, toolset)
     }
 
     fn join_reply(&self, body: &Bytes, joined: &Joined, request: &Request) -> Rope {
@@ -211,7 +221,7 @@ impl Dialect for Responses {
 fn classify(item: Json<'_>) -> (Kind, Option<Json<'_>>) {
     let [kind, role, id, call_id, sealed, name, namespace] =
         item.pick(["type", "role", "id", "call_id", "encrypted_content", "name", "namespace"]);
-    match kind.word() {
+    match &*kind.word() {
         _ if role.is_some() => (Kind::Text, None),
         "reasoning" => (Kind::Reasoning, sealed.or(id)),
         // A loaded tool's namespace is its own name. Any other is one that the client declared.

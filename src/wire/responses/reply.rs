@@ -1,5 +1,7 @@
 //! OpenAI's Responses API: replies.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::classify;
@@ -9,7 +11,8 @@ use crate::wire::outline::{Kind, Piece};
 use crate::wire::reply::{Event, Joined, Lane, Stream, Summary};
 use crate::wire::request::Request;
 use crate::wire::splice::{Change, Patch, Rope, apply, array, concat, copy, edit, edited, set};
-use crate::wire::sse::Frame;
+use crate::wire::sse::{Frame, one_line};
+use crate::wire::tools::{Class, Toolset};
 
 const SIDES: Sides = ("input", "output");
 
@@ -23,7 +26,7 @@ pub struct Echo {
 
 impl Echo {
     pub fn of(request: &Request) -> Self {
-        let theirs = |key| request.field(key).map(|value| request.body.slice_ref(value.bytes()));
+        let theirs = |key| request.field(key).map(|value| one_line(request.body.slice_ref(value.bytes())));
         Self {
             id: None,
             tools: theirs("tools").unwrap_or_else(|| "[]".into()),
@@ -50,9 +53,9 @@ impl Echo {
     }
 }
 
-pub fn read(body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
+pub fn read(body: &Bytes, toolset: &Toolset) -> Option<(Summary, Vec<Piece>)> {
     let response = Json::parse(body).ok()?;
-    let pieces = response.get("output")?.elements().map(|item| piece(body.slice_ref(item.bytes())));
+    let pieces = response.get("output")?.elements().map(|item| piece(body.slice_ref(item.bytes()), toolset));
     Some((summarise(response), pieces.collect()))
 }
 
@@ -62,6 +65,7 @@ pub fn join(body: &Bytes, joined: &Joined, echo: &Echo) -> Rope {
 
 #[derive(Default)]
 pub struct Events {
+    toolset: Arc<Toolset>,
     summary: Summary,
     /// The id that the client got, once there is a second call.
     first_id: Option<String>,
@@ -74,12 +78,15 @@ impl Stream for Events {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
         let [kind, index, item, response] = frame.data().pick(["type", "output_index", "item", "response"]);
         response.into_iter().for_each(|response| self.summary = summarise(response));
-        match (kind.word(), index.count(), item) {
+        match (&*kind.word(), index.count(), item) {
             ("response.output_item.added", Some(lane), Some(item)) => {
-                events.extend([Event::Open { lane, piece: piece(copy(item)) }, Event::Part { lane, frame }]);
+                events.extend([
+                    Event::Open { lane, piece: piece(copy(item), &self.toolset) },
+                    Event::Part { lane, frame },
+                ]);
             }
             ("response.output_item.done", Some(lane), Some(item)) => {
-                events.push(Event::Close { lane, piece: Some(piece(copy(item))), frames: vec![frame] });
+                events.push(Event::Close { lane, piece: Some(piece(copy(item), &self.toolset)), frames: vec![frame] });
             }
             (_, Some(lane), _) => events.push(Event::Part { lane, frame }),
             ("response.completed" | "response.incomplete", ..) => {
@@ -140,6 +147,10 @@ impl Stream for Events {
 }
 
 impl Events {
+    pub fn new(toolset: Arc<Toolset>) -> Self {
+        Self { toolset, ..Self::default() }
+    }
+
     fn relay(&mut self, frame: &Frame, index: Option<u64>, joined: Option<&Joined>, request: &Request, out: &mut Rope) {
         let [number, lane, item, response] = frame.data().pick(["sequence_number", "output_index", "item", "response"]);
         let next = number.count().map(|theirs| self.next_number(theirs));
@@ -147,7 +158,7 @@ impl Events {
             Some(Patch::replace(old?, new.filter(|_| old.count() != new)?.to_string()))
         };
         let mut patches: Vec<_> = [(number, next), (lane, index)].into_iter().filter_map(renumber).collect();
-        patches.extend(item.into_iter().flat_map(strip_namespace));
+        patches.extend(item.into_iter().flat_map(|item| strip_namespace(item, &self.toolset)));
         if let Some(response) = response {
             let echo = Echo { id: self.first_id.clone(), ..Echo::of(request) };
             // A failed response lists the items so far, hidden ones among them.
@@ -170,14 +181,16 @@ impl Events {
 }
 
 /// An item as a client that declared no namespace expects it.
-pub fn piece(json: Bytes) -> Piece {
+pub fn piece(json: Bytes, toolset: &Toolset) -> Piece {
     let item = Json::known(&json);
-    let (kind, patches) = (classify(item).0, strip_namespace(item));
+    let (kind, patches) = (classify(item).0, strip_namespace(item, toolset));
     Piece { kind, json: if patches.is_empty() { json } else { apply(&json, patches).into_bytes() } }
 }
 
-fn strip_namespace(item: Json) -> Vec<Patch> {
-    let ours = item.get("namespace").is_some() && classify(item).0 == Kind::Call;
+/// A client that defers a tool itself expects its namespace.
+fn strip_namespace(item: Json, toolset: &Toolset) -> Vec<Patch> {
+    let is_plain = |name: Json| toolset.tools.iter().any(|tool| tool.class == Class::Function && name.is(&tool.name));
+    let ours = item.get("namespace").is_some_and(is_plain) && classify(item).0 == Kind::Call;
     if ours { edit(item, vec![("namespace", None)]) } else { Vec::new() }
 }
 
@@ -193,7 +206,7 @@ fn summarise(response: Json) -> Summary {
         id: id.string().unwrap_or_default(),
         model: model.string().unwrap_or_default(),
         usage,
-        cut_short: matches!(status.word(), "incomplete" | "failed" | "cancelled"),
+        cut_short: matches!(&*status.word(), "incomplete" | "failed" | "cancelled"),
         ..Summary::default()
     }
 }

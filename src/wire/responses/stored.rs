@@ -11,11 +11,13 @@ use crate::wire::json::{Json, Maybe};
 use crate::wire::outline::{Id, Kind, Piece};
 use crate::wire::reply::Joined;
 use crate::wire::splice::{Patch, Rope, apply, array};
+use crate::wire::tools::Toolset;
 
 /// What we added to a conversation, and what the client sent instead.
 pub struct Hidden<'a> {
     /// The `fingerprint` of each item that is ours.
     pub ours: &'a [Digest],
+    pub toolset: &'a Toolset,
     pub dispatcher: Option<&'a str>,
 }
 
@@ -29,14 +31,19 @@ pub fn fingerprint(item: &Bytes) -> Digest {
 
 impl Hidden<'_> {
     /// The responses of one request's calls as the one that the client got.
-    pub fn join(&self, bodies: &[Bytes], id: &str, tools: Bytes, previous: Option<String>) -> Option<Rope> {
+    pub fn join(&self, bodies: &[Bytes], id: &str, previous: Option<String>) -> Option<Rope> {
         let (mut pieces, mut total) = (Vec::new(), Tokens::default());
         for body in bodies {
-            let (summary, items) = reply::read(body)?;
+            let (summary, items) = reply::read(body, self.toolset)?;
             total += summary.usage.map(|usage| usage.tokens).unwrap_or_default();
             pieces.extend(items.into_iter().filter_map(|item| self.show(item)));
         }
-        let echo = Echo { id: Some(id.to_owned()), tools, previous, cache_options: None };
+        let echo = Echo {
+            id: Some(id.to_owned()),
+            tools: if self.toolset.tools.is_empty() { "[]".into() } else { self.toolset.list.json.clone() },
+            previous,
+            cache_options: None,
+        };
         Some(reply::join(bodies.last()?, &Joined { pieces: Some(&pieces), calls: bodies.len() as u32, total }, &echo))
     }
 
@@ -45,8 +52,10 @@ impl Hidden<'_> {
         let [data, output, first, last, more] =
             Json::known(body).pick(["data", "output", "first_id", "last_id", "has_more"]);
         let Some(list) = data.or(output) else { return body.clone().into() };
-        let items: Vec<_> =
-            list.elements().filter_map(|item| self.show(reply::piece(body.slice_ref(item.bytes())))).collect();
+        let items: Vec<_> = list
+            .elements()
+            .filter_map(|item| self.show(reply::piece(body.slice_ref(item.bytes()), self.toolset)))
+            .collect();
         let mut patches = vec![Patch::replace(list, array(items.iter().map(|item| &item.json)))];
         // While pages follow, `last_id` is the cursor, and must get past our items too.
         for (bound, item) in [(first, items.first()), (last.filter(|_| !more.is_true()), items.last())] {
