@@ -9,6 +9,7 @@ use crate::ledger::report::period::Minute;
 
 pub struct Grown<'a> {
     history: &'a History,
+    pub samples: Vec<Sample>,
     range: &'a Range<Minute>,
     growth: f64,
     pub sharing: Sharing,
@@ -16,7 +17,7 @@ pub struct Grown<'a> {
 
 impl<'a> Grown<'a> {
     pub fn new(history: &'a History, range: &'a Range<Minute>, growth: f64) -> Self {
-        Self { history, range, growth, sharing: history.cache.sharing(growth) }
+        Self { history, samples: history.samples(), range, growth, sharing: history.cache.sharing(growth) }
     }
 
     /// The use of one of `RESOURCES` in each minute with traffic.
@@ -26,7 +27,7 @@ impl<'a> Grown<'a> {
 
     pub fn total(&self, resource: usize) -> f64 {
         let spared = if self.gains_by_sharing(resource) { self.sharing.spared_tokens } else { 0.0 };
-        self.growth * self.history.samples.iter().map(|sample| sample.used(resource)).sum::<f64>() - spared
+        self.growth * self.samples.iter().map(|sample| sample.used(resource)).sum::<f64>() - spared
     }
 
     /// The most that a minute would use if every cache went cold at its start.
@@ -63,7 +64,7 @@ impl<'a> Grown<'a> {
             sample.used(resource) - rewritten - written + f64::from(extra(sample))
         });
         let rewrites = self.scale(self.sharing.rewrites, Bursts::None, |sample| shared(sample).0);
-        for ((value, rewritten), sample) in values.iter_mut().zip(rewrites).zip(&self.history.samples) {
+        for ((value, rewritten), sample) in values.iter_mut().zip(rewrites).zip(&self.samples) {
             *value += rewritten + shared(sample).2;
         }
         values
@@ -71,7 +72,7 @@ impl<'a> Grown<'a> {
 
     /// Shared tokens have a ceiling, so their level rises by `gain` while their swings do not.
     fn with_shared(&self, mut own: Vec<f64>, shared: fn(&Sample) -> f32, gain: f64) -> (f64, f64) {
-        let shared = self.history.samples.iter().map(|sample| f64::from(shared(sample)));
+        let shared = self.samples.iter().map(|sample| f64::from(shared(sample)));
         let rise = (gain - 1.0) * shared.clone().sum::<f64>() / own.len() as f64;
         own.iter_mut().zip(shared).for_each(|(own, shared)| *own += (shared + rise).max(0.0));
         p95_and_peak(own)
@@ -82,6 +83,6 @@ impl<'a> Grown<'a> {
     }
 
     fn scale(&self, times: f64, bursts: Bursts, value: impl Fn(&Sample) -> f64) -> Vec<f64> {
-        scale(&self.history.samples, self.range, times, bursts, value)
+        scale(&self.samples, self.range, times, bursts, value)
     }
 }

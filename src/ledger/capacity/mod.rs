@@ -133,7 +133,7 @@ impl ModelPlan {
         let mut trend_days = 0;
         let usage = |resource: usize| {
             let (values, limit) = (grown.usage(resource), limits[resource]);
-            let peaks = daily_peaks(&history.samples, &values, range);
+            let peaks = daily_peaks(&grown.samples, &values, range);
             trend_days = peaks.len();
             let (mean, (p95, peak)) = (grown.total(resource) / minutes, p95_and_peak(values));
             let headroom = limit.map(|limit| 1.0 - peak / limit as f64);

@@ -22,8 +22,8 @@ pub(super) struct History {
     /// The last that were seen, with their minute, in the order of `RESOURCES`.
     pub limits: [Option<(Minute, u64)>; 4],
     pub total: Demand,
-    /// The minutes with traffic.
-    pub samples: Vec<Sample>,
+    /// The minutes with traffic, in blocks: a hundred vectors that double side by side would take twice the memory.
+    blocks: Vec<Vec<Sample>>,
     pub cache: Cache,
 }
 
@@ -73,8 +73,8 @@ impl History {
         self.total += load.demand;
         self.cache.advance(minute);
 
-        let mut sample =
-            self.samples.pop_if(|last| last.minute == minute).unwrap_or(Sample { minute, ..Sample::default() });
+        let last = self.blocks.last_mut().and_then(|block| block.pop_if(|last| last.minute == minute));
+        let mut sample = last.unwrap_or(Sample { minute, ..Sample::default() });
         sample.calls += load.demand.calls as f32;
         sample.input_tokens += load.demand.input_tokens as f32;
         sample.output_tokens += load.demand.output_tokens as f32;
@@ -85,7 +85,14 @@ impl History {
             sample.conversations += added.conversations;
         }
         sample.live = self.cache.live();
-        self.samples.push(sample);
+        match self.blocks.last_mut().filter(|block| block.len() < BLOCK) {
+            Some(block) => block.push(sample),
+            None => self.blocks.push(vec![sample]),
+        }
+    }
+
+    pub fn samples(&self) -> Vec<Sample> {
+        self.blocks.concat()
     }
 }
 
@@ -97,4 +104,5 @@ impl Sample {
     }
 }
 
+const BLOCK: usize = 128;
 const MOST_MODELS: usize = 256;

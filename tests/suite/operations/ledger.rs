@@ -14,7 +14,7 @@ use warmfront::time::Time;
 
 use super::traffic::{DAY, HOUR, MINUTE, call, offer, row, simulate};
 use super::{Desk, assert_near, days_ago};
-use crate::support::eventually;
+use crate::support::{Api, Client, Launch, Provider, catalog, eventually, task};
 
 #[tokio::test]
 async fn any_range_sums_exactly_its_rows_whether_rolled_up_or_not() {
@@ -207,4 +207,19 @@ async fn a_ledger_that_cannot_be_written_loses_only_rows_counts_them_and_recover
     let metrics = desk.file([row(Time::now().0, [1, 0, 0, 1])]).metrics().await;
     assert_eq!([metrics.sum("ledger_rows_total", &[("result", "written")]), metrics.sum("ledger_up", &[])], [1.0, 1.0]);
     assert!(desk.get("/", &[]).await.1.contains("The ledger lost rows"));
+}
+
+#[tokio::test]
+async fn the_report_of_a_running_proxy_equals_the_providers_bill() {
+    let provider = Provider::start().await;
+    let proxy = Launch::built().upstream(&provider).start();
+    for (api, streamed) in Api::ways() {
+        let mut client = Client::new(api, proxy.address()).streamed(streamed).with_tools(catalog::tools(30));
+        client.run(&task::call("crm__list_contacts")).await;
+    }
+    proxy.metrics_when("the last row", |metrics| metrics.sum("requests_total", &[]) == 12.0).await;
+    let report = proxy.admin("/report.json").await.json();
+    assert_near(&report["totals"]["dollars"], provider.bill().dollars, 1e-6);
+    assert_eq!([&report["totals"]["conversations"], &report["totals"]["tool_calls"]], [6, 6]);
+    assert_eq!(report["workloads"][0]["tools"][0]["name"], "crm__list_contacts");
 }
