@@ -49,6 +49,10 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
 pub fn for_upstream(headers: &mut HeaderMap) {
     strip_hop_by_hop(headers);
     [header::HOST, header::EXPECT, MODE, BREAKPOINTS].into_iter().for_each(|name| drop(headers.remove(name)));
+    // Each value is a slice of the connection's read buffer, and would keep all of it for as long as a stream lasts.
+    for value in headers.values_mut() {
+        *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+    }
 }
 
 /// Compression would hide a reply's usage from us, and may hold its events back.

@@ -55,7 +55,7 @@ impl Drop for Claim {
     }
 }
 
-/// A body as it arrives. One that comes in a single chunk is not copied.
+/// A body as it arrives. A large one that comes in a single chunk is not copied.
 #[derive(Default)]
 pub struct Buffer {
     first: Bytes,
@@ -77,7 +77,7 @@ impl Buffer {
             return Err(Failure::busy("limits.buffered"));
         }
         if self.len() == 0 {
-            self.first = chunk;
+            self.first = detached(chunk);
         } else {
             self.all.reserve(self.expected.saturating_sub(self.all.len()));
             self.all.extend_from_slice(&std::mem::take(&mut self.first));
@@ -89,6 +89,11 @@ impl Buffer {
     pub fn finish(self) -> Bytes {
         if self.all.is_empty() { self.first } else { self.all.into() }
     }
+}
+
+/// A small chunk that is kept would keep the whole of the connection's read buffer with it, so it is copied.
+pub fn detached(chunk: Bytes) -> Bytes {
+    if chunk.len() <= SMALL { Bytes::copy_from_slice(&chunk) } else { chunk }
 }
 
 pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Result<Bytes, Failure> {
@@ -153,5 +158,6 @@ pub fn linger(mut body: Incoming) {
     }
 }
 
+const SMALL: usize = 6 << 10;
 const STEP: u64 = 1 << 20;
 const LINGER: Duration = Duration::from_secs(5);
