@@ -154,6 +154,7 @@ async fn keep_warm_stays_within_its_daily_budget_across_a_restart() {
     timed(&format!("{KEEP_WARM}keep_warm.daily_budget = 0.002"))
         .run(async |stage| {
             let pause = short_lifetime(stage).mul_f64(1.5);
+            stage.client.habits.marks = true;
             let (client, _) = converse(stage, 2, pause).await;
             for round in ["the first", "after a restart", "the next day"] {
                 for number in 0..5 {

@@ -128,8 +128,11 @@ async fn any_replica_continues_any_conversation_and_all_send_one_prefix() {
             }
             assert!(prefixes.iter().all(|prefix| *prefix == prefixes[0]), "{api:?}");
             fleet.replicas[api as usize].restart();
+            fleet.store_is_up(true).await;
         }
-        assert!(fleet.replicas.iter().all(|replica| !replica.logs().contains(PASSWORD)));
+        for replica in &fleet.replicas {
+            assert!(!replica.logs().contains(PASSWORD) && replica.state().join("ledger.db").exists());
+        }
     }
 }
 

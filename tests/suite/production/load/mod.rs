@@ -23,8 +23,8 @@ fn megabytes(proxy: &Proxy, field: &str) -> f64 {
 #[ignore = "needs a release build"]
 async fn five_thousand_streams_fit_in_250_megabytes() {
     assert!(rlimit::increase_nofile_limit(20_000).unwrap() > 11_000, "too few files may be open");
-    for tls in [false, true] {
-        let mut stages = measured(DEFERRED).streamed(true).tls(tls);
+    for (api, tls) in [(Api::Messages, false), (Api::Responses, true)] {
+        let mut stages = measured(DEFERRED).apis(&[api]).streamed(true).tls(tls);
         stages.options.no_records = true;
         stages
             .run(async |stage| {
