@@ -36,7 +36,9 @@ impl<'a> Conversation<'a> {
         let first_tool = random.random_range(0..4) * 7;
         let tools = (first_tool..first_tool + random.random_range(1..9)).map(catalog::tool).collect();
         let mut client = Client::new(api, world.proxy.borrow().address()).streamed(random.random()).with_tools(tools);
-        (client.http, client.key) = (world.http.clone(), format!("sk-tenant-{}", random.random_range(0..3)));
+        // Tenants come and go, since a workload whose pinned deferral never pays is in time left alone.
+        (client.http, client.key) =
+            (world.http.clone(), format!("sk-tenant-{}-{}", seed / 300, random.random_range(0..3)));
         let mut sometimes = || random.random_bool(0.25);
         let stores = !compatible && api != Api::Chat && sometimes();
         let item_references = stores && api == Api::Responses && sometimes();
@@ -209,7 +211,7 @@ impl<'a> Conversation<'a> {
                 self.client.give_results(&answer.calls);
                 self.wanted.retain(|name| answer.calls.iter().all(|call| call.name != *name));
                 let ambiguous = std::mem::take(&mut self.sends) > 1 && !self.holds_an_id();
-                self.last_call = Some(last_call).filter(|_| !self.client.habits.strips_thinking && !ambiguous);
+                self.last_call = last_call.filter(|_| !self.client.habits.strips_thinking && !ambiguous);
                 answer.calls.is_empty()
             }
             Err(partial) if self.client.stream && !self.client.habits.server_state && self.random.random() => {
@@ -231,7 +233,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Sends the next request. A broken reply gives the part of it that arrived.
-    async fn exchange(&mut self) -> Result<(Answer, Arc<Call>), serde_json::Value> {
+    async fn exchange(&mut self) -> Result<(Answer, Option<Arc<Call>>), serde_json::Value> {
         if self.random.random_bool(self.world.kill_chance) {
             self.world.proxy.borrow_mut().restart();
             self.world.kills.update(|kills| kills + 1);
@@ -243,7 +245,7 @@ impl<'a> Conversation<'a> {
         let path = format!("{}{}", if self.is_compatible() { "/local" } else { "" }, self.client.api.path());
         let request = self.client.request();
         let body = request.to_string().replacen('{', &format!("{{{ODD},"), 1);
-        let response = Response::read(self.client.open(&path, body).await).await;
+        let response = Response::read(self.client.open(&path, body.clone()).await).await;
         let calls = self.provider.take_calls_with("x-exchange", &label);
         let killed = self.world.kills.get() > kills;
         self.story.push(format!("{} calls{}", calls.len(), if killed { ", killed" } else { "" }));
@@ -252,7 +254,8 @@ impl<'a> Conversation<'a> {
             Ok(answer) => {
                 let last_call = calls.last().expect("an upstream call").clone();
                 self.check_answer(&answer, &last_call, calls.len());
-                Ok((answer, last_call))
+                // A conversation that is left alone changes its prefix as it would directly.
+                Ok((answer, Some(last_call).filter(|call| call.body != body)))
             }
             Err(failure) => {
                 assert!(killed || failure.response.text().contains("Overloaded"), "{failure}");
