@@ -100,7 +100,13 @@ async fn a_reply_keeps_its_bytes_and_its_usage_however_it_is_spelled_and_split()
                     for size in [if index < 2 { 1 } else { 61 }, usize::MAX] {
                         stage.provider.script([stage.raw(edit(reply.clone())).in_chunks_of(size)]);
                         let response = stage.post(stage.asking("Hello.").request().to_string()).await;
-                        assert_eq!((response.text(), response.cut), (edit(reply.clone()), None), "{name}, by {size}");
+                        // Unless it only observes, the proxy adds pings while an event is slow to arrive.
+                        let pings = ["event: ping\ndata: {\"type\":\"ping\"}\n\n", ": ping\n\n"]
+                            .into_iter()
+                            .filter(|_| mode != OBSERVE);
+                        let [got, wanted] = [response.text(), edit(reply.clone())]
+                            .map(|text| pings.clone().fold(text, |text, ping| text.replace(ping, "")));
+                        assert_eq!((got, response.cut), (wanted, None), "{name}, by {size}");
                         sent += 1;
                         stage.counts("tokens_total", &[("kind", "output")], output * sent).await;
                     }
