@@ -160,9 +160,14 @@ fn snapshot(path: &Path) -> Result<Connection, Error> {
 }
 
 fn add_summaries(connection: &Connection, range: &Range<Minute>, summary: &mut Summary) -> Result<(), Error> {
+    let mut merged = 0;
     each_period(connection, "summary", range, DAY, |start, bytes| {
         summary.merge(stored_summary(connection, start, bytes)?);
-        summary.trim(4);
+        merged += 1;
+        // Trimming sorts every table, which costs more than several merges.
+        if merged % 8 == 0 {
+            summary.trim(4);
+        }
         Ok(())
     })
 }
