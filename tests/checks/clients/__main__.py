@@ -2,6 +2,7 @@
 
     python3 tests/checks/clients WARMFRONT SIMULATOR [--only TEXT]
     python3 tests/checks/clients --install
+    python3 tests/checks/clients --install
 
 It needs Linux, root (for `unshare -n`), iproute2, Node.js and npm. The first run installs the pinned clients under
 ~/.cache/warmfront-checks. Each case then runs in a network namespace of its own that has only loopback, with a clean
@@ -32,10 +33,16 @@ def main() -> None:
     if sys.argv[1:] == ["--install"]:
         return install()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("warmfront", type=Path)
-    parser.add_argument("simulator", type=Path, help="the built example of that name")
+    parser.add_argument("warmfront", type=Path, nargs="?")
+    parser.add_argument("simulator", type=Path, nargs="?", help="the built example of that name")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose name contains this")
+    parser.add_argument("--install", action="store_true", help="only install the clients")
     arguments = parser.parse_args()
+    if arguments.install:
+        install()
+        return
+    if not arguments.simulator:
+        parser.error("give the paths of warmfront and of the simulator")
     names = [name for name in CASES if arguments.only in name]
     if not names:
         parser.error(f"no case is named like that. The cases are: {', '.join(CASES)}")

@@ -49,6 +49,7 @@ def main(name: str, warmfront: str, simulator: str) -> None:
         wait_for(f"the proxy to count the {billed} tokens billed", lambda: total(admin, "tokens_total") == billed)
         require(total(admin, "recovered_requests_total") == 0, "the proxy lost the conversation")
         read = counts["tokens"].get("cache_read", 0) / billed
+        require(read > 0, "the provider read nothing from its cache")
         print(f"{counts['calls']} model calls, {loads} hidden loads, {read:.0%} of {billed} tokens from the cache")
 
 

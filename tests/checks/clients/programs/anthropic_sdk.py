@@ -13,7 +13,7 @@ def loop(messages: list[Any]) -> Any:
     tools = [
         {"name": tool["name"], "description": tool["description"], "input_schema": tool["schema"]} for tool in TOOLS
     ]
-    request = SETTINGS | {"tools": tools, "messages": messages}
+    request: dict[str, Any] = SETTINGS | {"tools": tools, "messages": messages}
     while True:
         if STREAMS:
             with client.messages.stream(**request) as stream:
@@ -31,8 +31,12 @@ def loop(messages: list[Any]) -> Any:
 
 
 def runner(messages: list[Any]) -> Any:
-    request = SETTINGS | {"tools": list(map(runnable, TOOLS)), "messages": list(messages), "stream": STREAMS}
-    turns = client.beta.messages.tool_runner(**request)
+    request: dict[str, Any] = SETTINGS | {
+        "tools": list(map(runnable, TOOLS)),
+        "messages": list(messages),
+        "stream": STREAMS,
+    }
+    turns: Any = client.beta.messages.tool_runner(**request)
     for turn in turns:
         reply = turn.get_final_message() if STREAMS else turn
         messages.append({"role": "assistant", "content": reply.content})
