@@ -29,6 +29,14 @@ async fn converse(stage: &mut Stage, conversations: usize, pause: Duration) -> (
     last.unwrap()
 }
 
+/// The client asks for a breakpoint at the tail, with the short lifetime.
+fn name_short_lifetime(stage: &mut Stage) {
+    stage.client.extra = match stage.api {
+        Api::Messages => json!({"cache_control": {"type": "ephemeral", "ttl": "5m"}}),
+        _ => json!({"prompt_cache_options": {"ttl": "30m"}}),
+    };
+}
+
 fn long_writes(bill: &provider::Bill) -> u64 {
     bill.of("cache_write_1h") + bill.of("cache_write_12h")
 }
@@ -104,10 +112,7 @@ async fn a_lifetime_that_the_client_or_the_settings_fix_stays() {
             converse(stage, 3, pause).await;
             assert_eq!(long_writes(&stage.provider.bill()), 0);
             stage.reload(RESIDENT).await;
-            stage.client.extra = match stage.api {
-                Api::Messages => json!({"cache_control": {"type": "ephemeral", "ttl": "5m"}}),
-                _ => json!({"prompt_cache_options": {"ttl": "30m"}}),
-            };
+            name_short_lifetime(stage);
             let (_, bill) = converse(stage, 1, pause).await;
             assert!(bill.written() - long_writes(&bill) > 5 * 2_000, "{bill:?}");
         })
@@ -154,7 +159,7 @@ async fn keep_warm_stays_within_its_daily_budget_across_a_restart() {
     timed(&format!("{KEEP_WARM}keep_warm.daily_budget = 0.002"))
         .run(async |stage| {
             let pause = short_lifetime(stage).mul_f64(1.5);
-            stage.client.habits.marks = true;
+            name_short_lifetime(stage);
             let (client, _) = converse(stage, 2, pause).await;
             for round in ["the first", "after a restart", "the next day"] {
                 for number in 0..5 {
