@@ -27,7 +27,7 @@ use warmfront::wire::sse::Framer;
 pub fn json(input: &[u8]) {
     let Ok(mut expected) = serde_json::from_slice::<Value>(input) else {
         Json::known(input).members().for_each(drop);
-        return drop(identity(input));
+        return assert_eq!(identity(input).is_some(), Json::parse(input).is_ok());
     };
     let value = Json::parse(input).expect("well-formed JSON is accepted");
     let read = |json: Json| serde_json::from_slice::<Value>(json.bytes()).expect("a span is a whole value");

@@ -3,6 +3,7 @@
 mod accounting;
 mod breakpoints;
 mod cold_starts;
+mod corners;
 mod gate;
 mod lifecycle;
 mod limits;
