@@ -52,12 +52,24 @@ pub struct Framer {
     in_line: bool,
     /// Whether the last byte was a carriage return, whose line feed may be still to come.
     after_return: bool,
+    /// Whether lines have ended in both, so that a frame is not whole before its last line feed.
+    uses_both: bool,
+    /// Whether only that line feed is missing.
+    is_closing: bool,
     limit: usize,
 }
 
 impl Framer {
     pub fn new(limit: usize) -> Self {
-        Self { chunk: Bytes::new(), open: BytesMut::new(), in_line: false, after_return: false, limit }
+        Self {
+            chunk: Bytes::new(),
+            open: BytesMut::new(),
+            in_line: false,
+            after_return: false,
+            uses_both: false,
+            is_closing: false,
+            limit,
+        }
     }
 
     /// Takes the next chunk, once `frame` has returned `None`.
@@ -89,16 +101,23 @@ impl Framer {
 
     fn find_end(&mut self) -> Option<usize> {
         let bytes = &self.chunk[..];
-        let mut at = usize::from(!bytes.is_empty() && std::mem::take(&mut self.after_return) && bytes[0] == b'\n');
+        let ends_line = (*bytes.first()? == b'\n') & std::mem::take(&mut self.after_return);
+        let mut at = usize::from(ends_line);
+        self.uses_both |= ends_line;
+        if std::mem::take(&mut self.is_closing) {
+            return Some(at);
+        }
         while let Some(length) = memchr2(b'\n', b'\r', &bytes[at..]) {
             let blank = length == 0 && !self.in_line;
             self.in_line = false;
             at += length + 1;
             if bytes[at - 1] == b'\r' {
                 self.after_return = at == bytes.len();
-                at += usize::from(bytes.get(at) == Some(&b'\n'));
+                let both = bytes.get(at) == Some(&b'\n');
+                (at, self.uses_both) = (at + usize::from(both), self.uses_both | both);
+                self.is_closing = blank && self.after_return && self.uses_both;
             }
-            if blank {
+            if blank && !self.is_closing {
                 return Some(at);
             }
         }
