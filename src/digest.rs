@@ -43,7 +43,7 @@ impl Digest {
 
     /// Twelve hex digits, for people.
     pub fn short(self) -> String {
-        format!("{:012x}", u128::from_be_bytes(self.0) >> 80)
+        format!("{:012x}", (u128::from_be_bytes(self.0) >> 80) as u64)
     }
 }
 

@@ -65,7 +65,7 @@ impl Rig {
         Running { name: "the upstream", port: self.plain, tls: None, processes: Vec::new() }
     }
 
-    /// As one would set it up for this traffic: kept connections, no log, no temporary files, and live streams.
+    /// As one would set it up for this traffic: kept connections, no log, and both bodies streamed through.
     pub fn nginx(&self, tls: bool) -> Result<Running> {
         let (port, folder) = (free_port()?, self.folder.path().display());
         let (scheme, upstream, ssl) = if tls { ("https", self.secure, "ssl") } else { ("http", self.plain, "") };
@@ -74,11 +74,11 @@ impl Rig {
             .join(" ");
         let config = format!(
             "daemon off; master_process off; pid {folder}/{port}.pid; events {{}}
-             http {{ access_log off; {temporary} client_max_body_size 128m; client_body_buffer_size 64m; keepalive_requests 1000000;
+             http {{ access_log off; {temporary} client_max_body_size 128m; client_body_buffer_size 256k; keepalive_requests 1000000;
                ssl_certificate {folder}/cert.pem; ssl_certificate_key {folder}/key.pem;
                upstream provider {{ server 127.0.0.1:{upstream}; keepalive 32; keepalive_requests 1000000; }}
                server {{ listen 127.0.0.1:{port} {ssl};
-                 location / {{ proxy_pass {scheme}://provider; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_buffering off; }} }} }}"
+                 location / {{ proxy_pass {scheme}://provider; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_buffering off; proxy_request_buffering off; }} }} }}"
         );
         let mut command = Command::new("nginx");
         command.args(["-e", "stderr", "-c"]).arg(self.write(port, &config)?);

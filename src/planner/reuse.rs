@@ -121,8 +121,10 @@ impl Tails {
         if let Some(long) = rates.long.filter(|_| goes_on > 0.5 && outlives(short.lifetime) + f64::from(expiries) > 0.5)
         {
             // Each later request of a conversation is one more chance that the short entry has expired.
-            let rescued =
-                (outlives(short.lifetime) - outlives(long.lifetime) + USUAL_PAUSES * DOUBT) / (returns + DOUBT);
+            let seen = outlives(short.lifetime) - outlives(long.lifetime);
+            let usual = USUAL_PAUSES * Lifetime::FiveMinutes.duration().div_duration_f64(short.lifetime.duration());
+            // A quiet spell says little, as pauses are rare. Many pauses say much.
+            let rescued = ((seen + usual * DOUBT) / (returns + DOUBT)).max(seen / (returns + OWN_DOUBT * 2.0));
             // A user who has paused once is likelier than most to do so again.
             let rescued = rescued.max((f64::from(expiries) + rescued * OWN_DOUBT) / (f64::from(turn) + OWN_DOUBT));
             let lost = outlives(long.lifetime) / (returns + DOUBT);
@@ -154,7 +156,7 @@ const HOPE: f64 = 1.5;
 /// The same, where the cost of a mistake is a new plan rather than one write.
 const PATIENCE: f64 = 20.0;
 
-/// The share of pauses that outlast the short lifetime in recorded agent sessions, and its weight in requests.
+/// The share of pauses that outlast five minutes in recorded agent sessions, and its weight in requests.
 const USUAL_PAUSES: f64 = 0.05;
 const DOUBT: f64 = 200.0;
 

@@ -114,7 +114,7 @@ async fn converse(mut job: Box<Job>) -> Response<Body> {
             Err(failure) => break job.tally.refuse(&failure, api),
         };
         job.tally.row.outcome = outcome_of(status);
-        match job.exchange.remedy(response.body()).filter(|_| may_recover && !hidden && !retried) {
+        match (may_recover && !hidden && !retried).then(|| job.exchange.remedy(response.body())).flatten() {
             Some(Remedy::Retry(recovery)) => {
                 (job.exchange, retried) = (Exchange::begin(job.exchange.context.clone(), Some(recovery)), true)
             }

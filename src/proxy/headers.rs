@@ -27,6 +27,7 @@ pub fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item 
 }
 
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    let named: Vec<&str> = list(headers, header::CONNECTION).collect();
     let is_hop = |name: &&HeaderName| {
         let known = [
             "connection",
@@ -38,8 +39,7 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
             "transfer-encoding",
             "upgrade",
         ];
-        known.contains(&name.as_str())
-            || list(headers, header::CONNECTION).any(|named| named.eq_ignore_ascii_case(name.as_str()))
+        known.contains(&name.as_str()) || named.iter().any(|named| named.eq_ignore_ascii_case(name.as_str()))
     };
     let hops: Vec<HeaderName> = headers.keys().filter(is_hop).cloned().collect();
     hops.into_iter().for_each(|name| drop(headers.remove(name)));
@@ -69,6 +69,9 @@ pub fn forget_body(headers: &mut HeaderMap) {
 
 /// Adds the betas that the client has not named itself.
 pub fn add_betas(headers: &mut HeaderMap, betas: &[&str]) {
+    if betas.is_empty() {
+        return;
+    }
     let theirs: Vec<&str> = list(headers, BETA).filter(|beta| !beta.is_empty()).collect();
     let missing: Vec<&str> = betas.iter().copied().filter(|beta| !theirs.contains(beta)).collect();
     if let Some(Ok(all)) = (!missing.is_empty()).then(|| HeaderValue::try_from([theirs, missing].concat().join(","))) {

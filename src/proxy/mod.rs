@@ -5,6 +5,7 @@
 mod body;
 mod caller;
 mod cold;
+mod connector;
 mod failure;
 mod flow;
 mod gather;
@@ -13,6 +14,7 @@ mod intake;
 mod job;
 mod listener;
 mod pass;
+mod pool;
 mod relay;
 mod route;
 mod server;
@@ -27,8 +29,8 @@ use arc_swap::ArcSwap;
 
 use self::cold::ColdStarts;
 use self::intake::Quota;
+use self::pool::Pool;
 pub use self::server::serve;
-use self::upstream::Pool;
 use self::warm::Warmer;
 use crate::admin::Admin;
 use crate::config::Config;

@@ -58,7 +58,7 @@ pub async fn send(
 pub fn relay(mut tally: Tally, response: Response<Download>) -> Response<Body> {
     tally.heard(&response);
     let outcome = outcome_of(response.status());
-    if response.body().incoming.is_end_stream() {
+    if response.body().is_end_stream() {
         tally.row.outcome = outcome;
         // hyper leaves out the length of a reply to HEAD if it knows that the body is empty.
         let states_length = response.headers().contains_key(http::header::CONTENT_LENGTH);
@@ -66,13 +66,13 @@ pub fn relay(mut tally: Tally, response: Response<Download>) -> Response<Body> {
     }
     response.map(|download| {
         Body::live(unfold((download, tally), move |(mut download, mut tally)| async move {
-            let frame = match timeout(download.idle_timeout, download.incoming.frame()).await {
+            let frame = match timeout(download.idle_timeout(), download.frame()).await {
                 Ok(frame) => frame.map(|frame| frame.map_err(|error| broke_off(&error))),
                 Err(_) => Some(Err(silence())),
             };
             match &frame {
                 Some(Err(failure)) => tally.fail(failure),
-                Some(Ok(_)) if !download.incoming.is_end_stream() => {}
+                Some(Ok(_)) if !download.is_end_stream() => {}
                 _ => {
                     tally.row.outcome = outcome;
                     tally.record();

@@ -116,9 +116,9 @@ impl Relay {
                     }
                 }
             }
-            match if taken < BURST { arrived(&mut chunks).await } else { None } {
-                Some(more) => next = more,
-                None => return self.source = Source::Reading(chunks),
+            match if taken < BURST { arrived(&mut chunks).await } else { Poll::Pending } {
+                Poll::Ready(more) => next = more,
+                Poll::Pending => return self.source = Source::Reading(chunks),
             }
         };
         Box::pin(self.end_call(progress, chunks)).await;
@@ -143,6 +143,9 @@ impl Relay {
             self.source = Source::Reading(chunks);
         } else {
             // A connection goes back to the pool only once its reply has been read to the end.
+            if let Poll::Ready(None) = arrived(&mut chunks).await {
+                return;
+            }
             tokio::spawn(timeout(DRAIN, async move { while let Some(Ok(_)) = chunks.next().await {} }));
         }
     }
@@ -212,19 +215,9 @@ impl Relay {
     }
 }
 
-/// The next chunk if it has already arrived. The upstream's connection is another task, and gets one turn to say.
-async fn arrived(chunks: &mut Chunks) -> Option<Option<std::io::Result<Bytes>>> {
-    let mut had_its_turn = false;
-    std::future::poll_fn(|context| match chunks.poll_next_unpin(context) {
-        Poll::Ready(next) => Poll::Ready(Some(next)),
-        Poll::Pending if std::mem::replace(&mut had_its_turn, true) => Poll::Ready(None),
-        Poll::Pending => {
-            // Unlike `yield_now`, this does not cost a system call.
-            context.waker().wake_by_ref();
-            Poll::Pending
-        }
-    })
-    .await
+/// The next chunk if it has already arrived.
+async fn arrived(chunks: &mut Chunks) -> Poll<Option<std::io::Result<Bytes>>> {
+    std::future::poll_fn(|context| Poll::Ready(chunks.poll_next_unpin(context))).await
 }
 
 const BURST: usize = 64 << 10;

@@ -8,7 +8,7 @@ use http::{Method, StatusCode, header};
 use super::Settings;
 use super::failure::Failure;
 use super::headers::{list, text};
-use super::upstream::Pool;
+use super::pool::Pool;
 use crate::config::UpstreamKind;
 use crate::wire::Api;
 use crate::wire::endpoint::Endpoint;
@@ -39,12 +39,7 @@ pub fn find(settings: &Settings, request: &Parts, api: Api) -> Result<Route, Fai
             "this is a reverse proxy: set the client's base URL to it",
         ));
     }
-    if request
-        .uri
-        .path()
-        .split(['/', '\\'])
-        .any(|segment| matches!(segment.to_ascii_lowercase().replace("%2e", ".").as_str(), "." | ".."))
-    {
+    if request.uri.path().split(['/', '\\']).any(climbs) {
         return Err(Failure::refused(StatusCode::BAD_REQUEST, "the path has a `.` or `..` segment"));
     }
     if list(&request.headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket")) {
@@ -68,4 +63,8 @@ pub fn find(settings: &Settings, request: &Parts, api: Api) -> Result<Route, Fai
         )
     };
     Ok(Route { pool: pool.ok_or_else(unserved)?.clone(), target: target.to_owned() })
+}
+
+fn climbs(segment: &str) -> bool {
+    segment.starts_with(['.', '%']) && matches!(segment.to_ascii_lowercase().replace("%2e", ".").as_str(), "." | "..")
 }

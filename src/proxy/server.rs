@@ -88,8 +88,11 @@ async fn tend(proxy: Arc<Proxy>) {
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
         let is_up = proxy.store.is_up();
-        if is_up && (!was_up || tick % TICKS_PER_AGREEMENT == 0) {
+        if is_up && (!was_up || tick % TICKS_PER_ROUND == 0) {
             proxy.secret.agree().await;
+        }
+        if tick % TICKS_PER_ROUND == 0 {
+            proxy.settings.load().pools.iter().for_each(|pool| pool.sweep());
         }
         was_up = is_up;
         proxy.admin.set_store_up(is_up);
@@ -112,4 +115,4 @@ fn banner(config: &Config, listen: SocketAddr, admin: SocketAddr) -> String {
 }
 
 const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_AGREEMENT: u64 = 20;
+const TICKS_PER_ROUND: u64 = 20;

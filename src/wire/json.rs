@@ -85,9 +85,9 @@ impl<'a> Json<'a> {
     /// `None` unless this is a string of valid Unicode.
     pub fn text(self) -> Option<Cow<'a, str>> {
         let inner = self.escaped()?;
-        match memchr(b'\\', inner) {
-            None => std::str::from_utf8(inner).ok().map(Cow::Borrowed),
-            Some(_) => serde_json::from_slice(self.0).ok().map(Cow::Owned),
+        match inner.contains(&b'\\') {
+            false => std::str::from_utf8(inner).ok().map(Cow::Borrowed),
+            true => serde_json::from_slice(self.0).ok().map(Cow::Owned),
         }
     }
 
@@ -174,12 +174,16 @@ impl<'a> Maybe<'a> for Option<Json<'a>> {
     }
 }
 
+#[inline]
 pub fn pick<'a, const N: usize>(members: impl Iterator<Item = Member<'a>>, keys: [&str; N]) -> [Option<Json<'a>>; N] {
     let mut found = [None; N];
     for Member { key, value } in members {
         let inner = key.escaped().unwrap_or_default();
-        let escaped = inner.contains(&b'\\');
-        if let Some(at) = keys.iter().position(|wanted| wanted.as_bytes() == inner || (escaped && key.is(wanted))) {
+        // Comparing the first byte in line spares nearly every call to `memcmp`.
+        let plain =
+            keys.iter().position(|wanted| wanted.as_bytes().first() == inner.first() && wanted.as_bytes() == inner);
+        let is_escaped = || inner.iter().fold(false, |found, byte| found | (*byte == b'\\'));
+        if let Some(at) = plain.or_else(|| is_escaped().then(|| keys.iter().position(|wanted| key.is(wanted)))?) {
             found[at] = Some(value).filter(|value| !value.is_null());
         }
     }
@@ -203,6 +207,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Steps into an object or array, and says whether it has anything in it.
+    #[inline]
     pub fn enter(&mut self, open: u8, close: u8) -> Result<bool, Error> {
         self.expect(open)?;
         let empty = self.peek() == Some(close);
@@ -211,6 +216,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Steps over a comma and says so, or out of the object or array.
+    #[inline]
     pub fn next(&mut self, close: u8) -> Result<bool, Error> {
         let byte = self.peek();
         self.at += 1;
@@ -222,6 +228,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads a key and its colon.
+    #[inline]
     pub fn key(&mut self) -> Result<Json<'a>, Error> {
         self.expect(b'"')?;
         let start = self.at - 1;
@@ -231,6 +238,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads a value of at most `depth` levels.
+    #[inline]
     pub fn value(&mut self, depth: usize) -> Result<Json<'a>, Error> {
         self.peek();
         let start = self.at;
@@ -262,12 +270,18 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
+    /// Most values are strings, which need no call.
+    #[inline(always)]
     fn skip_value(&mut self, depth: usize) -> Result<(), Error> {
+        if self.peek() != Some(b'"') {
+            return self.skip_other(depth);
+        }
+        self.at += 1;
+        self.skip_string()
+    }
+
+    fn skip_other(&mut self, depth: usize) -> Result<(), Error> {
         match self.peek().ok_or(Error::Malformed)? {
-            b'"' => {
-                self.at += 1;
-                self.skip_string()
-            }
             open @ (b'{' | b'[') => {
                 let depth = depth.checked_sub(1).ok_or(Error::TooDeep)?;
                 let close = if open == b'{' { b'}' } else { b']' };
@@ -286,13 +300,16 @@ impl<'a> Cursor<'a> {
     }
 
     /// From after the opening quote to after the closing one: the first quote behind an even run of backslashes.
-    #[inline]
+    #[inline(always)]
     fn skip_string(&mut self) -> Result<(), Error> {
         loop {
             let rest = &self.bytes[self.at..];
             let quote = find_quote(rest).ok_or(Error::Malformed)?;
             self.at += quote + 1;
-            if rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0 {
+            if quote == 0
+                || rest[quote - 1] != b'\\'
+                || rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0
+            {
                 return Ok(());
             }
         }

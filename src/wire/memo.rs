@@ -3,6 +3,7 @@
 //! Keys are fast hashes under a secret seed that differs by tenant. Values hold tool definitions and outlines, and
 //! no prompt text.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -113,7 +114,7 @@ impl Reader<'_> {
             if !message.is_object() {
                 return Err(Error::Malformed);
             }
-            messages.push((message.span_in(rest), Arc::new(self.api.dialect().outline(message))));
+            messages.push((message.span_in(rest), self.outline(message)));
             parts += count_parts(&messages[messages.len() - 1..]);
             if parts >= MOST_PARTS {
                 return Ok(None);
@@ -122,6 +123,19 @@ impl Reader<'_> {
         }
         self.remember(&keys, &messages, known.len(), cursor.at - start);
         Ok(Some(messages))
+    }
+
+    /// The messages past the last remembered chunk were mostly in the request before, which this thread often served.
+    fn outline(&self, message: Json) -> Arc<Outline> {
+        let key = self.hash(message.bytes());
+        RECENT.with_borrow_mut(|recent| match &mut recent[key as usize % RECENT_SLOTS] {
+            Some((known, outline)) if *known == key => outline.clone(),
+            slot => {
+                let outline = Arc::new(self.api.dialect().outline(message));
+                *slot = (outline.parts.len() + outline.declares.len() <= 8).then(|| (key, outline.clone()));
+                outline
+            }
+        })
     }
 
     /// Remembers up to the first of the last few messages that has a marker, since clients move those.
@@ -150,6 +164,13 @@ pub(super) fn lone_message(text: Json) -> bytes::Bytes {
     super::splice::concat([br#"{"role":"user","content":"#, text.bytes(), b"}"])
 }
 
+type Recent = (u128, Arc<Outline>);
+
+thread_local! {
+    static RECENT: RefCell<Vec<Option<Recent>>> = RefCell::new(vec![None; RECENT_SLOTS]);
+}
+
+const RECENT_SLOTS: usize = 2048;
 const OPENING: usize = 256;
 const CHUNK: usize = 8192;
 const ENTRY_OVERHEAD: usize = 200;

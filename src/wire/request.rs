@@ -177,7 +177,10 @@ impl Request {
     }
 
     pub(super) fn field(&self, key: &str) -> Option<Json<'_>> {
-        let (_, value) = self.members.iter().find(|(at, _)| self.body[at.start + 1..at.end - 1] == *key.as_bytes())?;
+        let (_, value) = self
+            .members
+            .iter()
+            .find(|(at, _)| at.len() == key.len() + 2 && self.body[at.start + 1..at.end - 1] == *key.as_bytes())?;
         Some(Json::known(&self.body[value.clone()])).filter(|value| !value.is_null())
     }
 

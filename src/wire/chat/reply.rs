@@ -195,7 +195,7 @@ impl Stream for Chunks {
             choice.map_or([None; 3], |choice| choice.pick(["delta", "finish_reason", "index"]));
         if error.is_some() {
             return events.push(Event::Failed(frame));
-        } else if index.count().is_some_and(|index| index > 0) || (choice.or(usage).is_none()) {
+        } else if index.count().is_some_and(|index| index > 0) || (choice.or(usage).is_none() && !self.call.finished) {
             return events.push(Event::Pass(frame));
         } else if self.call.finished || choice.is_none() {
             return self.call.ending.push(frame);

@@ -12,14 +12,16 @@ use crate::wire::splice::{Patch, Rope, apply, array, concat, copy, edited, set};
 use crate::wire::sse::Frame;
 
 pub fn read(body: &Bytes) -> Option<(Summary, Vec<Piece>)> {
-    let message = Json::parse(body).ok()?;
     let mut summary = Summary::default();
-    summarise(&mut summary, message);
-    let pieces = message.get("content")?.elements().map(|block| piece(body.slice_ref(block.bytes())));
+    let content = summarise(&mut summary, Json::parse(body).ok()?)?;
+    let pieces = content.elements().map(|block| piece(body.slice_ref(block.bytes())));
     Some((summary, pieces.collect()))
 }
 
 pub fn join(body: &Bytes, joined: &Joined) -> Rope {
+    if joined.pieces.is_none() {
+        return body.clone().into();
+    }
     let [content, reported] = Json::known(body).pick(["content", "usage"]);
     let blocks = joined.pieces.map(|pieces| array(pieces.iter().map(|piece| &piece.json)));
     let mut patches = Vec::from_iter(content.zip(blocks).map(|(content, blocks)| Patch::replace(content, blocks)));
@@ -77,14 +79,16 @@ impl Stream for Events {
                 events.push(Event::Close { lane: block.lane, piece, frames: block.signed });
             }
             ("message_start", ..) => {
-                frame.data().get("message").into_iter().for_each(|message| summarise(&mut self.summary, message));
+                frame.data().get("message").and_then(|message| summarise(&mut self.summary, message));
                 if self.opening.is_none() {
                     self.opening = Some(self.tokens());
                     events.push(Event::Pass(frame));
                 }
             }
             ("message_delta", ..) => {
-                [delta, Some(frame.data())].into_iter().flatten().for_each(|part| summarise(&mut self.summary, part));
+                for part in [delta, Some(frame.data())].into_iter().flatten() {
+                    summarise(&mut self.summary, part);
+                }
                 self.ending.push(frame);
             }
             ("message_stop", ..) => {
@@ -92,6 +96,11 @@ impl Stream for Events {
                 events.push(Event::End);
             }
             ("error", ..) => events.push(Event::Failed(frame)),
+            // What comes while frames are kept back keeps its place among them.
+            _ if !self.ending.is_empty() => self.ending.push(frame),
+            _ if let Some(block) = self.open.last_mut().filter(|block| !block.signed.is_empty()) => {
+                block.signed.push(frame)
+            }
             _ => events.push(match index.count() {
                 Some(lane) => Event::Part { lane, frame },
                 None => Event::Pass(frame),
@@ -200,16 +209,18 @@ fn piece(json: Bytes) -> Piece {
     Piece { kind: classify(Json::known(&json)).0, json }
 }
 
-/// Reads whatever a message, or a delta to it, says about the call.
-fn summarise(summary: &mut Summary, message: Json) {
-    let [id, model, reported, stop, details] = message.pick(["id", "model", "usage", "stop_reason", "stop_details"]);
+/// Reads whatever a message, or a delta to it, says about the call. Returns its content.
+fn summarise<'a>(summary: &mut Summary, message: Json<'a>) -> Option<Json<'a>> {
+    let [id, model, reported, stop, details, container, content] =
+        message.pick(["id", "model", "usage", "stop_reason", "stop_details", "container", "content"]);
     id.string().into_iter().for_each(|id| summary.id = id);
     model.string().into_iter().for_each(|model| summary.model = model);
     if let Some(reported) = reported {
         usage::update(summary.usage.get_or_insert_default(), reported);
     }
-    summary.container = message.get("container").get("id").string().or(summary.container.take());
+    summary.container = container.get("id").string().or(summary.container.take());
     summary.cut_short |= !matches!(&*stop.word(), "" | "tool_use" | "end_turn" | "pause_turn");
     let tokens = [details.get("fallback_credit_token"), details.get("resumption").get("token")];
     summary.tokens.extend(tokens.into_iter().filter_map(Id::of));
+    content
 }

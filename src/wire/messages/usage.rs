@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::ledger::tokens::{Kind, Lifetime, Tokens};
-use crate::wire::json::{Json, Maybe};
+use crate::wire::json::{Json, Maybe, Member, pick};
 use crate::wire::reply::{Joined, Usage};
 use crate::wire::splice::{Change, Patch, edit, set};
 
@@ -14,12 +14,14 @@ const LONG: Kind = Kind::Write(Lifetime::Hour);
 
 /// Counts are cumulative: one that is present replaces the last, and none is ever added.
 pub fn update(usage: &mut Usage, reported: Json) {
-    usage.cache_reported |= update_tokens(&mut usage.tokens, reported);
-    for condition in ["service_tier", "speed", "inference_geo"] {
-        let stated = reported.get(condition).string().map(|value| format!("{condition}={value}"));
+    let members: Vec<Member> = reported.members().collect();
+    usage.cache_reported |= update_tokens(&mut usage.tokens, members.iter().copied());
+    const CONDITIONS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
+    for (condition, value) in CONDITIONS.into_iter().zip(pick(members.iter().copied(), CONDITIONS)) {
+        let stated = value.and_then(Json::text).map(|value| [condition, "=", &value].concat());
         usage.conditions.extend(stated.filter(|stated| !usage.conditions.contains(stated)));
     }
-    let [uses, iterations] = reported.pick(["server_tool_use", "iterations"]);
+    let [uses, iterations] = pick(members.into_iter(), ["server_tool_use", "iterations"]);
     if let Some(uses) = uses {
         usage.uses =
             uses.members().filter_map(|counter| Some((counter.key.string()?, counter.value.number()?))).collect();
@@ -28,7 +30,7 @@ pub fn update(usage: &mut Usage, reported: Json) {
     if iterations.elements().any(|iteration| !iteration.get("type").is("message")) {
         let read = |iteration: Json| {
             let mut tokens = Tokens::default();
-            update_tokens(&mut tokens, iteration);
+            update_tokens(&mut tokens, iteration.members());
             (iteration.get("model").string(), tokens)
         };
         usage.iterations = iterations.elements().map(read).collect();
@@ -57,9 +59,9 @@ pub fn join(reported: Json, last: &Tokens, opening: Option<&Tokens>, joined: &Jo
 }
 
 /// Says whether any cache count was there.
-fn update_tokens(tokens: &mut Tokens, reported: Json) -> bool {
+fn update_tokens<'a>(tokens: &mut Tokens, reported: impl Iterator<Item = Member<'a>>) -> bool {
     let [input, output, read, written, split] =
-        reported.pick(["input_tokens", "output_tokens", READ, WRITTEN, "cache_creation"]);
+        pick(reported, ["input_tokens", "output_tokens", READ, WRITTEN, "cache_creation"]);
     let long = split.get("ephemeral_1h_input_tokens").count();
     let both = split.get("ephemeral_5m_input_tokens").count().map(|short| short.saturating_add(long.unwrap_or(0)));
     // A delta has no split, so writes beyond the opening split are the automatic ones of a server tool's loop.

@@ -21,6 +21,7 @@ pub struct Echo {
     pub id: Option<String>,
     pub tools: Bytes,
     pub previous: Option<String>,
+    pub tool_choice: Option<Bytes>,
     pub cache_options: Option<Bytes>,
 }
 
@@ -31,19 +32,28 @@ impl Echo {
             id: None,
             tools: theirs("tools").unwrap_or_else(|| "[]".into()),
             previous: request.continues(),
+            tool_choice: theirs("tool_choice").filter(|_| !request.options.forced.is_empty()),
             cache_options: theirs("prompt_cache_options"),
         }
     }
 
     fn patches(&self, response: Json, joined: Option<&Joined>) -> Vec<Patch> {
-        let [id, tools, previous, cache, output, usage] =
-            response.pick(["id", "tools", "previous_response_id", "prompt_cache_options", "output", "usage"]);
+        let [id, tools, choice, previous, cache, output, usage] = response.pick([
+            "id",
+            "tools",
+            "tool_choice",
+            "previous_response_id",
+            "prompt_cache_options",
+            "output",
+            "usage",
+        ]);
         let text = |text: &Option<String>| text.as_deref().map(|text| Bytes::from(quote(text)));
         let items = joined.and_then(|joined| joined.pieces).map(|pieces| array(pieces.iter().map(|piece| &piece.json)));
         let mode = self.cache_options.as_deref().map(Json::known).get("mode").map_or("\"implicit\"".into(), copy);
         let replacements = [
             (id, text(&self.id)),
             (tools, Some(self.tools.clone())),
+            (choice, self.tool_choice.clone()),
             (previous, text(&self.previous)),
             (cache.get("mode"), Some(mode)),
             (output, items),

@@ -42,6 +42,7 @@ impl Hidden<'_> {
             id: Some(id.to_owned()),
             tools: if self.toolset.tools.is_empty() { "[]".into() } else { self.toolset.list.json.clone() },
             previous,
+            tool_choice: None,
             cache_options: None,
         };
         Some(reply::join(bodies.last()?, &Joined { pieces: Some(&pieces), calls: bodies.len() as u32, total }, &echo))
