@@ -27,7 +27,7 @@ pub struct Run {
 
 impl Load {
     pub fn new(span: Duration) -> Self {
-        Self { clients: 4, span, rate: None }
+        Self { clients: 16, span, rate: None }
     }
 
     pub fn run(self, proxy: &Running, scenario: &Scenario) -> Result<Run> {

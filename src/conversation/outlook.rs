@@ -119,12 +119,14 @@ impl Marking<'_> {
         let mut shared = workload.shared.each_ref().map(|pauses| pauses.best(rates));
         let opening = Shared::Opening as usize;
         shared[opening] = shared[opening].filter(|_| self.turn == 0 && workload.shared[opening].has_returned());
-        let expiries = self.previous.map_or(0, |visit| visit.expiries_by(context.caller.now, rates.short.lifetime));
+        let has_paused =
+            self.previous.is_some_and(|visit| visit.has_paused_by(context.caller.now, rates.short.lifetime));
         // Lengthening a live entry would write the whole prefix again.
         let live = self.previous.and_then(|visit| {
             visit.lifetime.filter(|lifetime| context.caller.now.since(visit.at) < lifetime.duration())
         });
-        let tail = workload.tails.best(self.turn, expiries, rates).map(|best| live.map_or(best, |live| best.min(live)));
+        let tail =
+            workload.tails.best(self.turn, has_paused, rates).map(|best| live.map_or(best, |live| best.min(live)));
         Wishes {
             shared,
             tail,

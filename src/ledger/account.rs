@@ -24,8 +24,8 @@ pub struct Books {
 }
 
 impl Visit {
-    pub fn expiries_by(&self, now: Time, short: Lifetime) -> u32 {
-        self.expiries + u32::from(now.since(self.at) >= short.duration())
+    pub fn has_paused_by(&self, now: Time, short: Lifetime) -> bool {
+        self.has_paused || now.since(self.at) >= short.duration()
     }
 
     /// How many of a prompt's segments are this visit's prompt, if it begins with that.
@@ -63,8 +63,8 @@ pub struct Visit {
     pub tokens: u32,
     /// The lifetime of the breakpoint at the tail, if there was one.
     pub lifetime: Option<Lifetime>,
-    /// How many of its pauses have outlasted the short lifetime.
-    pub expiries: u32,
+    /// Whether any pause before it outlasted the short lifetime.
+    has_paused: bool,
     pub stores: Vec<Stored>,
     /// How many more tokens the prompt would have had directly.
     pub surplus: i32,
@@ -139,7 +139,7 @@ impl Account {
             tokens: held.map_or(total, |held| u64::from(held.tokens) + total - self.scale.first(shape, shape.head))
                 as u32,
             lifetime: tail_lifetime(shape),
-            expiries: self.previous.as_ref().map_or(0, |visit| visit.expiries_by(self.at, shape.caching.short)),
+            has_paused: self.previous.as_ref().is_some_and(|visit| visit.has_paused_by(self.at, shape.caching.short)),
             stores: self.stores(3),
             surplus: held
                 .filter(|_| shape.tools.ends.is_empty())

@@ -145,7 +145,7 @@ impl Planner<'_> {
         let calls = requests + f64::from(workload.hidden.0) / (f64::from(workload.conversations) + 2.0);
         let context = (f64::from(workload.context) + USUAL_CONTEXT) / (f64::from(workload.requests) + 1.0);
         let written = (f64::from(workload.hidden.1) + 3.0 * USUAL_LOAD_OUTPUT) / (f64::from(workload.hidden.0) + 3.0);
-        let loaded = rates.write(workload.tails.best(1, 0, rates)).price + rates.read * calls * 0.6;
+        let loaded = rates.write(workload.tails.best(1, false, rates)).price + rates.read * calls * 0.6;
         Costs {
             call: context * rates.read + written * (rates.output + loaded) + rates.wait,
             loaded,

@@ -143,7 +143,7 @@ impl Planner<'_> {
 const RANKS: [usize; 5] = [1, 2, 4, 8, 16];
 
 /// The share of a hidden call that a right guess spares, as the call may have been needed for another tool.
-const SPARED: f64 = 0.8;
+const SPARED: f64 = 0.65;
 
 /// The call and the result that carry a load which the model did not ask for.
 const CALL_TOKENS: f64 = 40.0;

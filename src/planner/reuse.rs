@@ -109,27 +109,27 @@ impl Tails {
         counts.for_each(|count| *count /= 2.0);
     }
 
-    /// The lifetime for the end of a prompt at this turn, in a conversation whose pauses have outlasted the short one
-    /// so many times. `None` if a write would more likely be wasted.
-    pub fn best(&self, turn: u32, expiries: u32, rates: &Rates) -> Option<Lifetime> {
+    /// The lifetime for the end of a prompt at this turn, in a conversation that may have outlasted the short one
+    /// already. `None` if a write would more likely be wasted.
+    pub fn best(&self, turn: u32, has_paused: bool, rates: &Rates) -> Option<Lifetime> {
         let (sent, continued) = (f64::from(self.sent[stage(turn)]), f64::from(self.continued[stage(turn)]));
         // Conversations that are still open have not gone on yet, so they get the benefit of the doubt.
         let hope = if turn == 0 { HOPE } else { 4.0 };
         let goes_on = ((continued + hope) / (sent + hope)).min(1.0);
         let (short, returns) = (rates.short, self.pauses.returns());
         let outlives = |lifetime: Lifetime| returns - self.pauses.within(lifetime.duration());
-        if let Some(long) = rates.long.filter(|_| goes_on > 0.5 && outlives(short.lifetime) + f64::from(expiries) > 0.5)
-        {
+        if let Some(long) = rates.long.filter(|_| goes_on > 0.5 && (has_paused || outlives(short.lifetime) > 0.5)) {
             // Each later request of a conversation is one more chance that the short entry has expired.
             let seen = outlives(short.lifetime) - outlives(long.lifetime);
             let usual = USUAL_PAUSES * Lifetime::FiveMinutes.duration().div_duration_f64(short.lifetime.duration());
             // A quiet spell says little, as pauses are rare. Many pauses say much.
-            let rescued = ((seen + usual * DOUBT) / (returns + DOUBT)).max(seen / (returns + OWN_DOUBT * 2.0));
-            // A user who has paused once is likelier than most to do so again.
-            let rescued = rescued.max((f64::from(expiries) + rescued * OWN_DOUBT) / (f64::from(turn) + OWN_DOUBT));
+            let rescued = ((seen + usual * DOUBT) / (returns + DOUBT)).max(seen / (returns + LEAST_DOUBT));
             let lost = outlives(long.lifetime) / (returns + DOUBT);
             let (repeated, new) = (f64::from(self.repeated), f64::from(self.new));
-            if repeated * rescued * (short.price - rates.read) > (new + repeated * lost) * (long.price - short.price) {
+            let habit = if has_paused { 1.0 + repeated / new.max(1.0) / HABIT } else { 1.0 };
+            if repeated * rescued * habit * (short.price - rates.read)
+                > (new + repeated * lost) * (long.price - short.price)
+            {
                 return Some(long.lifetime);
             }
         }
@@ -159,6 +159,8 @@ const PATIENCE: f64 = 20.0;
 /// The share of pauses that outlast five minutes in recorded agent sessions, and its weight in requests.
 const USUAL_PAUSES: f64 = 0.05;
 const DOUBT: f64 = 200.0;
+const LEAST_DOUBT: f64 = 12.0;
 
-/// The weight, in requests, of a workload's pauses against one conversation's.
-const OWN_DOUBT: f64 = 6.0;
+/// A user who has paused once is likelier than most to do so again: twice as likely where a token is sent this often.
+/// Longer sessions differ more from one another.
+const HABIT: f64 = 12.0;

@@ -92,7 +92,7 @@ impl Buffer {
 }
 
 /// A small chunk that is kept would keep the whole of the connection's read buffer with it, so it is copied.
-pub fn detached(chunk: Bytes) -> Bytes {
+fn detached(chunk: Bytes) -> Bytes {
     if chunk.len() <= SMALL { Bytes::copy_from_slice(&chunk) } else { chunk }
 }
 

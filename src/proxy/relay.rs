@@ -13,7 +13,6 @@ use tokio::time::timeout;
 use super::body::{Body, BoxError};
 use super::failure::Failure;
 use super::headers;
-use super::intake::detached;
 use super::job::Job;
 use super::tally::outcome_of;
 use super::upstream::{Chunks, Download, broke_off, collect, silence};
@@ -110,7 +109,7 @@ impl Relay {
                 Some(Ok(chunk)) => {
                     taken += chunk.len();
                     if let progress @ (Progress::Ended(_) | Progress::Failed) =
-                        joiner.feed(exchange, detached(chunk), now, &mut self.out)
+                        joiner.feed(exchange, chunk, now, &mut self.out)
                     {
                         break progress;
                     }

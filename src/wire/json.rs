@@ -64,6 +64,11 @@ impl<'a> Json<'a> {
         })
     }
 
+    /// An array from the start of its first object on. That is enough to read its members, and spares finding its end.
+    pub fn opening_object(self) -> Option<Self> {
+        Some(Self(self.0.strip_prefix(b"[")?.trim_ascii_start())).filter(|first| first.is_object())
+    }
+
     /// The values of several keys, in one pass. Null counts as absent, and the last of a repeated key wins.
     pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Option<Self>; N] {
         pick(self.members(), keys)

@@ -128,20 +128,23 @@ impl Framer {
 
 /// Finds a frame's data. Data on several lines is joined on one, which means the same to any JSON reader.
 fn index(raw: Bytes) -> Frame {
-    let mut fields = lines(&raw).filter_map(|line| line.strip_prefix(b"data:")).map(<[u8]>::trim_ascii);
-    let Some(first) = fields.next() else { return Frame { raw: raw.clone(), data: 0..0 } };
-    let Some(second) = fields.next() else { return Frame { data: Json::known(first).span_in(&raw), raw: raw.clone() } };
+    let fields = || lines(&raw).filter_map(|line| line.strip_prefix(b"data:")).map(<[u8]>::trim_ascii);
+    let (count, last) = fields().fold((0, &raw[..0]), |(count, _), field| (count + 1, field));
+    if count <= 1 {
+        return Frame { data: Json::known(last).span_in(&raw), raw };
+    }
     let name = lines(&raw).find_map(|line| line.strip_prefix(b"event:")).map(String::from_utf8_lossy);
-    let data: Vec<&[u8]> = [first, second].into_iter().chain(fields).collect();
-    Frame::new(name.as_deref().map(str::trim), data.join(&b' ').trim_ascii())
+    Frame::new(name.as_deref().map(str::trim), fields().collect::<Vec<_>>().join(&b' ').trim_ascii())
 }
 
 fn lines(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
+        if matches!(bytes, [] | [b'\n']) {
+            return None;
+        }
         let (line, rest) = bytes.split_at(memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()));
-        let more = !line.is_empty() || rest.len() > 1;
         bytes = rest.get(1..).unwrap_or_default();
-        more.then_some(line)
+        Some(line)
     })
 }
 

@@ -2,7 +2,10 @@
 //!
 //! One chunk may hold text, several calls and the finish. Such a chunk is taken apart, so that each can go its way.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
+use memchr::memmem::FinderRev;
 
 use super::{PROSE, assemble, call_kind, is_other, pieces};
 use crate::wire::json::{Json, Maybe, Member, quote};
@@ -17,6 +20,8 @@ use crate::wire::sse::Frame;
 pub const SEPARATOR: &str = r#""\n\n""#;
 
 const SIDES: Sides = ("prompt", "completion");
+
+static NO_USAGE: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(br#","usage":null"#));
 
 /// A call's lane is its index. The other fields take the last lanes.
 const OTHER_LANE: Lane = Lane::MAX - PROSE.len() as Lane;
@@ -168,6 +173,15 @@ impl Chunks {
     }
 
     fn relay(&self, frame: &Frame, mut patches: Vec<Patch>, out: &mut Rope) {
+        // Nearly every chunk needs only this, and those bytes cannot stand inside a string.
+        if let Some(at) = (!self.shows_usage && self.first_id.is_none() && patches.is_empty())
+            .then(|| NO_USAGE.rfind(&frame.raw))
+            .flatten()
+        {
+            return [&frame.raw[..at], &frame.raw[at + NO_USAGE.needle().len()..]]
+                .into_iter()
+                .for_each(|part| out.share(&frame.raw, part));
+        }
         let mut changes = Vec::from_iter((!self.shows_usage).then_some(("usage", None)));
         changes.extend(
             self.first_id.as_deref().filter(|_| frame.data().get("id").is_some()).map(|id| set("id", quote(id))),
@@ -190,7 +204,7 @@ impl Stream for Chunks {
         if usage.is_some() || self.call.summary.id.is_empty() {
             summarise(&mut self.call.summary, frame.data());
         }
-        let choice = choices.elements().next();
+        let choice = choices.and_then(Json::opening_object);
         let [delta, finish, index] =
             choice.map_or([None; 3], |choice| choice.pick(["delta", "finish_reason", "index"]));
         if error.is_some() {
@@ -200,7 +214,7 @@ impl Stream for Chunks {
         } else if self.call.finished || choice.is_none() {
             return self.call.ending.push(frame);
         }
-        self.call.template.get_or_insert_with(|| frame.clone());
+        self.call.template.get_or_insert_with(|| Frame::new(None, frame.data().bytes()));
         let finish = finish.filter(|finish| finish.bytes() != b"\"\"");
         let calls: Vec<Json> = delta.get("tool_calls").elements().collect();
         let Some(delta) = delta.filter(|_| finish.is_some() || !calls.is_empty()) else {

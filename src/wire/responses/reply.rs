@@ -81,12 +81,17 @@ pub struct Events {
     first_id: Option<String>,
     /// The next sequence number. It starts where the upstream's does.
     sequence: Option<u64>,
+    /// The address, lane and sequence number of the frame that was read last, if it was a delta.
+    last_delta: Option<(usize, Lane, u64)>,
     ending: Option<Frame>,
 }
 
 impl Stream for Events {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
-        let [kind, index, item, response] = frame.data().pick(["type", "output_index", "item", "response"]);
+        let [kind, index, item, response, number] =
+            frame.data().pick(["type", "output_index", "item", "response", "sequence_number"]);
+        let numbers = index.count().zip(number.count()).filter(|_| item.or(response).is_none());
+        self.last_delta = numbers.map(|(lane, number)| (frame.raw.as_ptr().addr(), lane, number));
         response.into_iter().for_each(|response| self.summary = summarise(response));
         match (&*kind.word(), index.count(), item) {
             ("response.output_item.added", Some(lane), Some(item)) => {
@@ -162,6 +167,15 @@ impl Events {
     }
 
     fn relay(&mut self, frame: &Frame, index: Option<u64>, joined: Option<&Joined>, request: &Request, out: &mut Rope) {
+        // A delta that is written as soon as it is read, with both its numbers right, need not be read again.
+        if let Some((_, lane, number)) =
+            self.last_delta.take().filter(|(address, ..)| *address == frame.raw.as_ptr().addr())
+            && index == Some(lane)
+            && self.sequence == Some(number)
+        {
+            self.next_number(number);
+            return frame.write(Vec::new(), out);
+        }
         let [number, lane, item, response] = frame.data().pick(["sequence_number", "output_index", "item", "response"]);
         let next = number.count().map(|theirs| self.next_number(theirs));
         let renumber = |(old, new): (Option<Json>, Option<u64>)| {
