@@ -104,19 +104,25 @@ impl Marking<'_> {
         let mut shape = shape(context, prompt, world, side);
         let marks = marks && context.caller.allows_markers && context.purpose == Purpose::Generate;
         if marks && is_unmarked_thread(context) {
-            breakpoints::mark_tail(&mut shape, &mut prompt.marks, &self.wishes());
+            let wishes = self.wishes(&shape);
+            breakpoints::mark_tail(&mut shape, &mut prompt.marks, &wishes);
         // A marker on a thread's first request counts against every later one.
         } else if marks && !options.markers_bind && !options.unseen_history && !context.is_continuation() {
             let live = books.cache.forecast(&shape, scale, context.caller.now).live;
-            breakpoints::place(&mut shape, &mut prompt.marks, &self.wishes(), live, scale);
+            let wishes = self.wishes(&shape);
+            breakpoints::place(&mut shape, &mut prompt.marks, &wishes, live, scale);
         }
         Outlook::new(shape, books, scale, context.caller.now)
     }
 
-    fn wishes(&self) -> Wishes {
+    fn wishes(&self, shape: &Shape) -> Wishes {
         let (context, rates) = (self.context, &self.planner.rates);
         let workload = self.planner.statistics.workload(self.planner.agent);
         let mut shared = workload.shared.each_ref().map(|pauses| pauses.best(rates));
+        let loader = Shared::Loader as usize;
+        if shape.shared[loader].is_some_and(|end| self.planner.scale.tokens(shape, end) >= LONG_LIST) {
+            shared[loader] = workload.shared[loader].best_for_lasting(rates);
+        }
         let opening = Shared::Opening as usize;
         shared[opening] = shared[opening].filter(|_| self.turn == 0 && workload.shared[opening].has_returned());
         let has_paused =
@@ -134,3 +140,6 @@ impl Marking<'_> {
         }
     }
 }
+
+/// Tokens of a loader's prefix below which writing it twice is not worth a bet.
+const LONG_LIST: u64 = 1500;

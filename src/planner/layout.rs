@@ -24,6 +24,8 @@ pub struct Layout {
     pub resident: Vec<bool>,
     /// The same, but for what this one conversation forces.
     pub learned: Vec<bool>,
+    /// Whether that is a change of plan.
+    pub changed: bool,
     /// For each group, whether its names stand in the prefix that all agents share.
     pub common: Vec<bool>,
     pub side: Side,
@@ -65,13 +67,14 @@ impl Planner<'_> {
                     saved * carried - chances[at] * (costs.call * SHARE_OF_A_CALL + self.tokens(at) * costs.loaded);
             }
         }
+        let risk = RISK + FIRST_RISK / (f64::from(self.workload().conversations) + 1.0).sqrt();
         let saving = |resident: &[bool]| {
             let listed = groups
                 .iter()
                 .zip(&common)
                 .filter(|(group, common)| **common && group.members.iter().any(|at| !resident[*at]));
             let list: f64 = listed.flat_map(|(group, _)| &group.members).map(|at| self.name_tokens(*at)).sum();
-            let fixed = list * costs.carried[Shared::Loader as usize] + LOADER_TOKENS * carried + costs.call * RISK;
+            let fixed = list * costs.carried[Shared::Loader as usize] + LOADER_TOKENS * carried + costs.call * risk;
             (0..count)
                 .filter(|at| !resident[*at])
                 .map(|at| gains[at])
@@ -92,14 +95,15 @@ impl Planner<'_> {
         let rewritten = (0..count).filter(|at| best[*at]).map(|at| self.tokens(at)).sum::<f64>()
             + constraints.system_tokens
             + if common.contains(&true) { 0.0 } else { listed(&best) };
-        let learned = if self.repays(saving(&best) - saving(&present), rewritten, now) { best } else { present };
+        let changed = self.repays(saving(&best) - saving(&present), rewritten, now);
+        let learned = if changed { best } else { present };
         let mut resident = learned.clone();
         constraints.forced.iter().for_each(|at| resident[*at] = true);
         shed(&mut resident, words.most_tools, |at| {
             (pinned[at].is_none() && !constraints.forced.contains(&at)).then_some(gains[at])
         });
         let side = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all).side();
-        Layout { searches: listed(&resident) > MOST_LISTED, resident, learned, common, side }
+        Layout { searches: listed(&resident) > MOST_LISTED, resident, learned, changed, common, side }
     }
 
     /// Dollars for one hidden call, without the wait.
@@ -207,6 +211,9 @@ const SHARE_OF_A_CALL: f64 = 0.75;
 
 /// Hidden calls for each conversation that deferral must be able to afford beyond those that we expect.
 const RISK: f64 = 0.1;
+
+/// More of the same, which fades with evidence.
+const FIRST_RISK: f64 = 1.5;
 
 /// A prefix's first write is spread over the conversations so far, and this many more.
 const FIRST_SHARERS: f64 = 2.0;

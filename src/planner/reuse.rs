@@ -54,6 +54,14 @@ impl Pauses {
         self.cheapest(rates, HOPE).0
     }
 
+    /// The same for a prefix that outlives plans and agents, and so will meet a lull sooner or later. Its lifetime can
+    /// be chosen only when it is written, so waiting to see one would mean writing it twice.
+    pub fn best_for_lasting(&self, rates: &Rates) -> Option<Lifetime> {
+        let mut expected = self.clone();
+        expected.add(Some(rates.short.lifetime.duration()));
+        expected.best(rates)
+    }
+
     /// What one token of it will cost in one request, after the first write, which says little of the future.
     pub fn upkeep(&self, rates: &Rates) -> f64 {
         Self { fresh: (self.fresh - 1.0).max(0.0), ..self.clone() }.cheapest(rates, PATIENCE).1
@@ -163,4 +171,4 @@ const LEAST_DOUBT: f64 = 12.0;
 
 /// A user who has paused once is likelier than most to do so again: twice as likely where a token is sent this often.
 /// Longer sessions differ more from one another.
-const HABIT: f64 = 12.0;
+const HABIT: f64 = 10.0;

@@ -131,6 +131,10 @@ impl Statistics {
             let same = seen.shared[..at].iter().position(|earlier| earlier == key);
             pauses[at] = key.map(|key| same.and_then(|same| pauses[same]).unwrap_or_else(|| pause(key)));
         }
+        // A write that our own new plan caused says nothing of how the workload reuses its prefixes.
+        if seen.opening.as_ref().and_then(|opening| opening.layout.as_ref()).is_some_and(|layout| layout.changed) {
+            pauses.iter_mut().for_each(|pause| *pause = pause.filter(Option::is_some));
+        }
         let mut known = |key: Digest| f32::from(u8::from(pause(key).is_some()));
         let steadier_system =
             seen.opening.as_ref().map_or(0.0, |opening| known(opening.system) - known(opening.catalog.id));
