@@ -10,6 +10,8 @@ use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
+use crate::admin::view::terminal::inert;
+use crate::admin::view::words;
 use crate::catalog::contract::Contract;
 use crate::catalog::lint::credentials::redact;
 use crate::catalog::lint::{self, Finding, Rule};
@@ -56,13 +58,11 @@ pub fn read_tools(path: &Path) -> anyhow::Result<Vec<Contract>> {
 
 /// Text from a file, made safe for a terminal and short enough for a line.
 pub fn shown(text: &str) -> String {
-    let is_hidden = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let escaped = |c: char| if is_hidden(c) { c.escape_default().collect() } else { c.to_string() };
-    text.chars().take(200).map(escaped).chain(text.chars().nth(200).map(|_| "...".into())).collect()
+    inert(&text.chars().take(200).collect::<String>()) + text.chars().nth(200).map_or("", |_| "...")
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    words::counted(count as u64, noun)
 }
 
 impl ValueEnum for Rule {

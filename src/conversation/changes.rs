@@ -19,6 +19,8 @@ use crate::wire::tools::{Class, Tool};
 pub struct Differences<'a> {
     pub added: Vec<&'a Tool>,
     redefined: Vec<&'a Tool>,
+    /// Those of them that were never loaded, only quoted.
+    requoted: Vec<&'a Tool>,
     returned: Vec<&'a Arc<str>>,
     gone: Vec<&'a Arc<str>>,
 }
@@ -31,13 +33,17 @@ impl<'a> Differences<'a> {
         let (catalog, mut found) = (&context.catalog, Self::default());
         let is_current = |(name, known): (&Arc<str>, &super::view::Known)| {
             known.presence == Presence::Available
-                && catalog.get(name).is_some_and(|tool| known.shown.is_none_or(|shown| shown == tool.identity))
+                && catalog
+                    .get(name)
+                    .is_some_and(|tool| known.shown.or(known.quoted).is_none_or(|shown| shown == tool.identity))
         };
         if catalog.id == plan.catalog && view.iter().all(is_current) {
             return found;
         }
         let presence = |name: &str| view.get(name).map(|known| known.presence);
         for tool in &catalog.tools {
+            let quoted = view.get(&tool.name).filter(|known| known.shown.is_none()).and_then(|known| known.quoted);
+            found.requoted.extend(quoted.is_some_and(|quoted| quoted != tool.identity).then_some(tool));
             let seen = view.shown(&tool.name).or(plan.resident(&tool.name).map(|resident| resident.identity));
             match (seen, presence(&tool.name)) {
                 (Some(seen), _) if seen != tool.identity => found.redefined.push(tool),
@@ -121,6 +127,11 @@ impl<'a> Differences<'a> {
                 text,
                 listed.iter().map(|tool| Change::Presence(tool.name.clone(), Presence::Available)).collect(),
             ));
+        }
+        if !self.requoted.is_empty() {
+            let changes =
+                self.requoted.iter().map(|tool| Change::Quoted { name: tool.name.clone(), identity: tool.identity });
+            words.push(say(wording::redefined(&super::loader::definitions(api, &self.requoted)), changes.collect()));
         }
         let was_removed = |name: &&str| view.get(name).is_some_and(|known| known.presence == Presence::Removed);
         let (removed, withdrawn): (Vec<&str>, Vec<&str>) =

@@ -282,8 +282,11 @@ impl Exchange {
         if self.breaks_policy {
             Next::Fail("the model made a call that the tenant's policy or its budget of calls does not allow")
         } else if waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none() {
-            let differs =
-                self.charges.len() > 1 || self.unwrapped || self.recorder.entry.hides_turns() || self.depends_on_us();
+            let differs = self.charges.len() > 1
+                || self.unwrapped
+                || self.recorder.entry.hides_turns()
+                || self.depends_on_us()
+                || self.context.is_continuation();
             self.joined = differs.then(|| self.recorder.shown().cloned().collect());
             Next::Done
         } else if self.context.repairs() && self.repairs > config.gate.repairs {

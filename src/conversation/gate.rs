@@ -160,12 +160,16 @@ impl Gate {
         self.repairing = true;
         let result =
             |definition: Option<&str>| api.dialect().result(&call.id, &wording::invalid(problems, definition), true);
-        let seen = Change::Loaded { name: tool.name.clone(), identity: tool.identity, declared: None };
+        let (name, identity) = (tool.name.clone(), tool.identity);
+        let seen = match scene.plan.and_then(Plan::dispatcher) {
+            Some(_) => Change::Loaded { name, identity, declared: None },
+            None => Change::Quoted { name, identity },
+        };
         let showing = explains.then(|| Showing {
             result: Some(result(Some(&loader::definitions(api, &[tool])))),
             message: None,
             expansion: 0,
-            changes: Vec::from_iter(scene.plan.and_then(Plan::dispatcher).map(|_| seen)),
+            changes: vec![seen],
         });
         Some(Answer { plain: result(None), showing })
     }

@@ -16,6 +16,8 @@ pub struct View(BTreeMap<Arc<str>, Known>);
 pub struct Known {
     /// The identity of the latest definition that was given after the plan.
     pub shown: Option<Digest>,
+    /// The identity of one that was only quoted to it, in an error.
+    pub quoted: Option<Digest>,
     /// The definition that a reference in the history points to, which `tools` must go on holding.
     pub declared: Option<Bytes>,
     /// Whether the definition was given by value, which a reference would undo.
@@ -38,6 +40,7 @@ pub enum Change {
     Presence(Arc<str>, Presence),
     Loaded { name: Arc<str>, identity: Digest, declared: Option<Bytes> },
     Defined { name: Arc<str>, identity: Digest },
+    Quoted { name: Arc<str>, identity: Digest },
 }
 
 impl View {
@@ -55,10 +58,14 @@ impl View {
 
     pub fn apply(&mut self, changes: &[Change]) {
         for change in changes {
-            let (Change::Presence(name, _) | Change::Loaded { name, .. } | Change::Defined { name, .. }) = change;
+            let (Change::Presence(name, _)
+            | Change::Loaded { name, .. }
+            | Change::Defined { name, .. }
+            | Change::Quoted { name, .. }) = change;
             let known = self.0.entry(name.clone()).or_default();
             match change {
                 Change::Presence(_, presence) => known.presence = *presence,
+                Change::Quoted { identity, .. } => known.quoted = Some(*identity),
                 Change::Loaded { identity, declared, .. } => {
                     *known = Known {
                         shown: Some(*identity),

@@ -58,7 +58,7 @@ pub struct Outlook {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Visit {
     pub at: Time,
-    /// The prompt's last segment, and its key.
+    /// The prompt's last segment that could be cached, and its key.
     pub end: Option<(u32, Digest)>,
     pub tokens: u32,
     /// The lifetime of the breakpoint at the tail, if there was one.
@@ -135,7 +135,7 @@ impl Account {
         let direct = self.direct.as_ref().map_or(total, |direct| self.scale.total(&direct.shape));
         Visit {
             at: self.at,
-            end: shape.len().checked_sub(1).map(|last| (last as u32, shape.key(last))),
+            end: shape.last_markable().or(shape.len().checked_sub(1)).map(|last| (last as u32, shape.key(last))),
             tokens: held.map_or(total, |held| u64::from(held.tokens) + total - self.scale.first(shape, shape.head))
                 as u32,
             lifetime: tail_lifetime(shape),

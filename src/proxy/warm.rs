@@ -40,7 +40,7 @@ struct Idle {
     model: Arc<Model>,
     rates: Rates,
     statistics: Arc<RwLock<Statistics>>,
-    /// The conversation's last request.
+    /// What each renewal's row begins as, with the id and time of the conversation's last request.
     row: Row,
     /// When the prefix was last read.
     touched: Time,
@@ -60,7 +60,7 @@ impl Warmer {
             model: context.model.clone(),
             rates: context.rates(),
             statistics: context.statistics.clone(),
-            row: Row { calls: Vec::new(), offer: None, ..row.clone() },
+            row: renewal_row(row),
             touched: row.at,
         });
         idle.into_iter().for_each(|idle| shelf.put(idle, context.caller.config.keep_warm.memory));
@@ -112,39 +112,8 @@ impl Idle {
             return;
         }
         let mut tally = Tally::new(proxy.clone());
-        let Row {
-            upstream,
-            limits_count_reads,
-            api,
-            model,
-            tenant,
-            agent,
-            conversation,
-            prefix,
-            prefix_tokens,
-            context_tokens,
-            lifetime,
-            ..
-        } = self.row.clone();
-        let (id, at, treatment) = (tally.row.id.clone(), tally.row.at, Treatment::KeepWarm);
-        tally.row = Row {
-            id,
-            at,
-            treatment,
-            upstream,
-            limits_count_reads,
-            api,
-            model,
-            tenant,
-            agent,
-            conversation,
-            prefix,
-            prefix_tokens,
-            context_tokens,
-            lifetime,
-            outcome: Outcome::UpstreamError,
-            ..Row::default()
-        };
+        let (id, at) = (tally.row.id.clone(), tally.row.at);
+        tally.row = Row { id, at, outcome: Outcome::UpstreamError, ..self.row.clone() };
         let Ok(response) = self.outbound.send(self.renewal.body.clone().into()).await else { return };
         let Ok(response) = collect(response, &config.limits, &mut tally.buffered).await else { return };
         tally.heard(&response);
@@ -183,6 +152,15 @@ async fn spend(store: &dyn Store, now: Time, dollars: f64, budget: f64) -> bool 
         }
     }
     false
+}
+
+fn renewal_row(last: &Row) -> Row {
+    let mut row = Row { id: last.id.clone(), at: last.at, treatment: Treatment::KeepWarm, ..Row::default() };
+    (row.upstream, row.model, row.tenant) = (last.upstream.clone(), last.model.clone(), last.tenant.clone());
+    (row.limits_count_reads, row.api) = (last.limits_count_reads, last.api);
+    (row.agent, row.conversation, row.lifetime) = (last.agent, last.conversation, last.lifetime);
+    (row.prefix, row.prefix_tokens, row.context_tokens) = (last.prefix, last.prefix_tokens, last.context_tokens);
+    row
 }
 
 fn latest(row: &Row) -> Digest {

@@ -8,9 +8,9 @@ mod explain;
 mod findings;
 mod html;
 mod report;
-mod terminal;
+pub mod terminal;
 mod tools;
-mod words;
+pub mod words;
 
 pub use self::html::Page;
 use crate::ledger::capacity::Plan;

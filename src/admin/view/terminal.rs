@@ -64,7 +64,7 @@ fn joined(cell: &Cell) -> String {
 }
 
 /// Clients choose names, and a terminal obeys what it is sent.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let shown = |letter: char| {
         if letter.is_control() || reorders(letter) { letter.escape_default().to_string() } else { letter.to_string() }

@@ -28,6 +28,8 @@ async fn five_thousand_streams_fit_in_250_megabytes() {
         stages.options.no_records = true;
         stages
             .run(async |stage| {
+                // A stream also holds its request, for a hidden turn. These are as small as they come.
+                (stage.client.system, stage.client.tools) = ("Be brief.".into(), catalog::tools(1));
                 let (gate, mut open) = (Gate::new(), Vec::new());
                 for batch in 0..50 {
                     stage.provider.script(vec![Reply::text(&prose(20)).wait(At::Event(2), &gate); 100]);
