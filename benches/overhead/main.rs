@@ -10,10 +10,12 @@ mod traffic;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use warmfront::catalog::check::{Checker, Fit};
+use warmfront::wire::tools::Tool;
 
 use crate::load::{Load, percentile};
 use crate::proxies::{Rig, Running, Variant};
@@ -59,6 +61,8 @@ enum Table {
     Variants,
     /// Time added to the first token, alone and beside large requests
     Latency,
+    /// The check of one call's arguments, with its schema compiled. Exits 1 past 50 µs
+    Gate,
     /// Throughput by workers, and CPU by size
     Scaling,
 }
@@ -72,6 +76,7 @@ fn main() -> Result<ExitCode> {
             Table::Cpu => holds &= cpu(&rig, &options)?,
             Table::Variants => variants(&rig, &options)?,
             Table::Latency => latency(&rig, &options)?,
+            Table::Gate => holds &= gate(),
             Table::Scaling => scaling(&rig, &options)?,
         }
     }
@@ -182,6 +187,18 @@ fn scaling(rig: &Rig, options: &Options) -> Result<()> {
         println!("| {name} | {:.1} | {:.2} |", run.micros() / 1e3, run.cpu.as_secs_f64() * 1e9 / run.bytes as f64);
     }
     Ok(())
+}
+
+fn gate() -> bool {
+    let (api, checker) = (warmfront::wire::Api::Messages, Checker::default());
+    let tool = Tool::new(api, traffic::tool(Api::Messages, 0, 0).into());
+    let arguments = br#"{"query":"open invoices","owner":"accounts","folder":"2026/Q4","label":"overdue"}"#;
+    assert_eq!(checker.check(api, &tool, arguments), Fit::Valid);
+    let (started, calls) = (Instant::now(), 100_000);
+    (0..calls).for_each(|_| drop(checker.check(api, &tool, std::hint::black_box(arguments))));
+    let micros = started.elapsed().as_secs_f64() * 1e6 / f64::from(calls);
+    println!("\nThe gate: {micros:.1} µs for a call");
+    check("the gate, µs", micros, 50.0)
 }
 
 struct Cost {

@@ -292,7 +292,7 @@ fn name(number: usize) -> String {
     format!("server{}__find_records_{number}", number / 10)
 }
 
-fn tool(api: Api, number: usize, version: u32) -> String {
+pub fn tool(api: Api, number: usize, version: u32) -> String {
     let field = |field: &str| {
         format!(
             r#""{field}":{{"type":"string","maxLength":200,"description":"The {field} to match, as the user gave it."}}"#

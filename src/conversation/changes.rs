@@ -92,9 +92,6 @@ impl<'a> Differences<'a> {
         let can_wait = |tool: &&Tool| loader.is_some() && can_be_listed(tool) && !(emulates && tool.strict);
         let (listed, mut defined): (Vec<&Tool>, Vec<&Tool>) = self.added.iter().copied().partition(can_wait);
         defined.extend(&self.redefined);
-        let defines = || {
-            defined.iter().map(|tool| Change::Defined { name: tool.name.clone(), identity: tool.identity }).collect()
-        };
         let say = |text: String, changes| Notice { message: dialect.notice(&text), needs: Features::NONE, changes };
         let act = |change: ToolChange<'_>, changes| {
             dialect.change_tools(change, features).map(|(message, needs)| Notice { message, needs, changes })
@@ -106,10 +103,14 @@ impl<'a> Differences<'a> {
             // Many definitions at once are better deferred, and with no tool before them they cost a miss anyway.
             let fits = can_speak && (loader.is_some() || (!plan.resident.is_empty() && defined.len() <= MOST_DEFINED));
             if fits && emulates && !resident && defined.iter().all(can_wait) {
-                words.push(say(wording::redefined(&super::loader::definitions(api, &defined)), defines()));
+                words.push(say(wording::redefined(&super::loader::definitions(api, &defined)), defined_anew(&defined)));
             } else {
                 let replaces = !resident || api.words().holds_tools;
-                acts.push(act(ToolChange::Define(&jsons), defines()).filter(|_| fits && replaces).ok_or(NeedsNewPlan)?);
+                acts.push(
+                    act(ToolChange::Define(&jsons), defined_anew(&defined))
+                        .filter(|_| fits && replaces)
+                        .ok_or(NeedsNewPlan)?,
+                );
             }
         }
         if !can_speak {
@@ -167,6 +168,23 @@ impl<'a> Differences<'a> {
         words.extend(acts);
         Ok(words)
     }
+}
+
+/// Under a new plan, replaces the old definitions that the server's copy of the history still gives.
+pub fn overrule(context: &Context, view: &View, can_speak: bool) -> Vec<Notice> {
+    let is_stale = |tool: &&Tool| can_speak && view.shown(&tool.name).is_some_and(|shown| shown != tool.identity);
+    let stale: Vec<&Tool> = context.catalog.tools.iter().filter(is_stale).collect();
+    let jsons: Vec<_> = stale.iter().map(|tool| &tool.json).collect();
+    let message = context.request.api.dialect().change_tools(ToolChange::Define(&jsons), context.model.features);
+    Vec::from_iter(message.filter(|_| !stale.is_empty()).map(|(message, needs)| Notice {
+        message,
+        needs,
+        changes: defined_anew(&stale),
+    }))
+}
+
+fn defined_anew(tools: &[&Tool]) -> Vec<Change> {
+    tools.iter().map(|tool| Change::Defined { name: tool.name.clone(), identity: tool.identity }).collect()
 }
 
 /// Whether anything may follow the last message. After a pending server tool, a paused turn or a system message,

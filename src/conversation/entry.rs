@@ -49,6 +49,9 @@ pub struct Course {
     pub plan: Option<Digest>,
     /// Counts its plans. Definitions and notices hold only under the plan that they were given in.
     pub epoch: u32,
+    /// Whether the server holds a call to a tool that was not loaded. It would refuse that history once the tool is
+    /// loaded, so from the next request on no tool is.
+    pub must_flatten: bool,
     /// The tenant and the tools of its first request, which keys that are not unguessable cover.
     pub scope: Digest,
     /// The provider's account, whose cache it fills.

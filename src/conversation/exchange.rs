@@ -210,6 +210,15 @@ impl Exchange {
             }
             _ => Verdict::Pass,
         };
+        let request = &self.context.request;
+        let is_held_bare =
+            piece.kind == Kind::Call && held && request.options.stores && !request.api.words().holds_tools;
+        if is_held_bare
+            && scene.plan.is_some_and(Plan::loads_natively)
+            && scene.is_unseen(&Call::read(request.api, piece.value()).name)
+        {
+            self.recorder.flatten_next();
+        }
         match verdict {
             Verdict::Pass => {
                 self.recorder.show(&self.context, slot, piece);

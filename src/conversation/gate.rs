@@ -208,7 +208,7 @@ impl<'a> Scene<'a> {
             || (lists_all && (self.plan.is_some() || context.enforces()))
     }
 
-    fn is_unseen(&self, name: &str) -> bool {
+    pub fn is_unseen(&self, name: &str) -> bool {
         self.loading().zip(self.context.catalog.position(name)).is_some_and(|(loading, at)| loading.is_unseen(at))
     }
 }

@@ -84,6 +84,10 @@ impl Recorder {
         (slots[slot], shown[slot]) = (Slot::Ours { piece, answer }, None);
     }
 
+    pub fn flatten_next(&mut self) {
+        (self.entry.course.must_flatten, self.need) = (true, Need::Yes);
+    }
+
     pub fn withdraw(&mut self, slot: usize) {
         self.present().1[slot] = None;
     }

@@ -34,7 +34,7 @@ pub fn restore(context: &Context, course: &Course, plan: Option<&Plan>, epoch: O
     if let Some((entry, held)) = context.history.continued.as_ref().zip(context.held()) {
         let current = Some(entry.course.epoch) == epoch;
         restorer.scribe.used = held.features;
-        restorer.scribe.view = if current { held.view.clone() } else { View::default() };
+        restorer.scribe.view = if current { held.view.clone() } else { held.view.definitions() };
         next = restorer.scribe.answer(&mut restorer.messages, held.pending.iter(), current, theirs);
     }
     for reply in &context.history.replies {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::changes::{Differences, NeedsNewPlan, ends_in_ordinary_turn};
+use super::changes::{self, Differences, NeedsNewPlan, ends_in_ordinary_turn};
 use super::context::Context;
 use super::entry::{Course, Entry, Notice, Recovery, Round, Slot, Standing};
 use super::gate::Scene;
@@ -87,7 +87,7 @@ impl Draft {
                 let plan = self.choose_plan(context, planner);
                 (self.prompt.messages, self.scribe) =
                     restore(context, &self.entry.course, Some(&plan), Some(self.entry.course.epoch));
-                (plan, Vec::new())
+                (plan, changes::overrule(context, &self.scribe.view, can_speak(context, &self.prompt)))
             })
         } else {
             // For this request alone, the tools go as they are. The conversation keeps its plan for the next.
@@ -121,6 +121,14 @@ impl Draft {
 
     /// Restores the history under the pinned plan, and finds what to tell the model about its tools.
     fn reconcile(&mut self, context: &Context, plan: Arc<Plan>) -> Result<(Arc<Plan>, Vec<Notice>), NeedsNewPlan> {
+        let mut parts = context.request.messages.iter().flat_map(|message| message.parts());
+        let mut refers_to_calls =
+            || context.is_continuation() || parts.any(|part| part.kind == Kind::Call && part.tool.is_none());
+        // A history that is sent whole has its calls dressed, and replaces the server's.
+        self.entry.course.must_flatten = self.entry.course.must_flatten && refers_to_calls();
+        if self.entry.course.must_flatten && !plan.follows {
+            return Err(NeedsNewPlan);
+        }
         (self.prompt.messages, self.scribe) =
             restore(context, &self.entry.course, Some(&plan), Some(self.entry.course.epoch));
         if context.history.resumed.is_some() {
@@ -164,7 +172,7 @@ impl Draft {
         let defers = context.caller.upstream.defer && (native || emulated) && context.can_hide() && context.store_is_up;
         // A server that holds the conversation holds its list of names too, and no other can go before it.
         let follows = context.plan.as_ref().is_some_and(|plan| plan.follows) || context.is_continuation();
-        let plan = if defers && !follows && !request.manages_tools() {
+        let plan = if defers && !follows && !self.entry.course.must_flatten && !request.manages_tools() {
             let names =
                 context.used().into_iter().chain(request.options.forced.iter().map(|name| name.as_str().into()));
             let forced: Vec<usize> = names.filter_map(|name| catalog.position(&name)).collect();

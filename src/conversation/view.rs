@@ -56,6 +56,13 @@ impl View {
         self.get(name)?.shown
     }
 
+    /// What still holds of it under a new plan, where the server keeps the definitions that were given.
+    #[must_use]
+    pub fn definitions(&self) -> Self {
+        let given = self.0.iter().filter(|(_, known)| known.shown.is_some());
+        Self(given.map(|(name, known)| (name.clone(), Known { shown: known.shown, ..Known::default() })).collect())
+    }
+
     pub fn apply(&mut self, changes: &[Change]) {
         for change in changes {
             let (Change::Presence(name, _)

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::{Block, Cell, Item, Section, Table, Tone};
 
-pub fn draw(title: &str, sections: &[Section]) -> String {
+pub(super) fn draw(title: &str, sections: &[Section]) -> String {
     let mut parts = vec![inert(title)];
     for section in sections {
         parts.extend((!section.title.is_empty()).then(|| format!("== {} ==", section.title)));

@@ -206,3 +206,25 @@ async fn a_thread_with_no_breakpoint_is_cached_from_its_second_request() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_tool_that_was_called_unseen_can_be_redefined_and_loaded_later() {
+    let habits = [(false, false), (true, false), (false, true)];
+    stages(DEFERRED)
+        .apis(&[Api::Messages, Api::Responses])
+        .run(async |stage| {
+            for (server_state, item_references) in habits {
+                let mut client =
+                    stage.client.clone().with_habits(Habits { server_state, item_references, ..Habits::default() });
+                client.run(&(task::guess(TOOL, r#"{"wrong":1}"#) + &task::call(TOOL))).await;
+                client.held.take_if(|_| stage.api == Api::Messages);
+                let tool = client.tools.iter_mut().find(|tool| tool.name == TOOL).unwrap();
+                tool.redefine(2);
+                let tool = tool.clone();
+                stage.provider.script([Reply::blocks([Block::Thinking, Block::load(&[TOOL])])]);
+                assert_eq!(client.run(&task::call(TOOL)).await.called(), [TOOL]);
+                assert!(stage.provider.last_call().prompt().knows(&tool));
+            }
+        })
+        .await;
+}

@@ -210,8 +210,14 @@ impl<'a> Conversation<'a> {
                 self.client.keep(&answer);
                 self.client.give_results(&answer.calls);
                 self.wanted.retain(|name| answer.calls.iter().all(|call| call.name != *name));
-                let ambiguous = std::mem::take(&mut self.sends) > 1 && !self.holds_an_id();
+                let is_plain_text = self.client.api == Api::Chat && answer.calls.is_empty();
+                let ambiguous = std::mem::take(&mut self.sends) > 1 && (is_plain_text || !self.holds_an_id());
                 self.last_call = last_call.filter(|_| !self.client.habits.strips_thinking && !ambiguous);
+                let Habits { server_state, item_references, .. } = self.client.habits;
+                if self.client.api == Api::Responses && (server_state || item_references) && !self.guessed.is_empty() {
+                    // The server holds a call with no namespace, so the tools must go as they are from here on.
+                    (self.last_call, self.follows_client) = (None, true);
+                }
                 answer.calls.is_empty()
             }
             Err(partial) if self.client.stream && !self.client.habits.server_state && self.random.random() => {

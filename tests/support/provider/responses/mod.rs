@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::prices::{Caching, Model};
 use super::{
     super::json::{Json, merged},
     Bill, Block, Prompt, Stop,
@@ -29,6 +30,13 @@ pub fn read(engine: &Engine, body: &mut Value) -> Checked<Prompt> {
         let found = engine.stored.responses.get(id);
         let (response, input) = found.ok_or_else(|| Refusal::new(400, Some("previous_response_not_found"), missing))?;
         items = [input, response["output"].list()].concat();
+        // The documents do not say what an older model makes of stored breakpoints. Here it ignores them.
+        if Model::named(body["model"].text()).caching != Caching::MessageEnds {
+            let parts = items.iter_mut().filter_map(|item| item.as_object_mut()).flat_map(|item| item.values_mut());
+            for part in parts.filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut) {
+                part.shift_remove("prompt_cache_breakpoint");
+            }
+        }
     }
     items.extend(body["input"].as_str().map(|text| json!({"role": "user", "content": text})));
     for item in body["input"].list() {
