@@ -198,6 +198,8 @@ impl<'a> Scene<'a> {
     fn refuses(&self, name: &str) -> bool {
         let context = self.context;
         let exposed = |plan: &Plan| plan.resident(name).is_some() || plan.defers(name) || self.view.get(name).is_some();
+        // With no loader and no earlier call to it, a made-up name is none of our doing.
+        let could_mislead = |plan: &Plan| plan.loader.is_some() || context.used().iter().any(|used| **used == *name);
         let lists_all = context.toolset.is_some() && !context.request.manages_tools();
         // The model may remember a loader that this request does not have.
         let had_loader = context.toolset.is_none() || self.plan.is_some();
@@ -205,7 +207,7 @@ impl<'a> Scene<'a> {
             || (had_loader && is_loader(name))
             || self.loading().is_some_and(|loading| loading.loader.is_ours(name))
             || self.plan.is_some_and(exposed)
-            || (lists_all && (self.plan.is_some() || context.enforces()))
+            || (lists_all && (context.enforces() || self.plan.is_some_and(could_mislead)))
     }
 
     pub fn is_unseen(&self, name: &str) -> bool {
