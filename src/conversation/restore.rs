@@ -6,7 +6,7 @@ use super::context::Context;
 use super::entry::{Answer, Course, Entry, Notice, Recovery, Slot};
 use super::plan::Plan;
 use super::recognise::{Reply, mark};
-use super::view::View;
+use super::view::{Change, View};
 use crate::digest::Digest;
 use crate::ledger::model::Features;
 use crate::wire::json::{Json, quote};
@@ -205,8 +205,20 @@ impl Restorer<'_> {
             |notice: &&Notice| Some(entry.course.epoch) == self.epoch && self.context.model.features.has(notice.needs);
         let follows_client = self.messages.last().is_none_or(|last| last.role() != Role::Assistant);
         for notice in entry.notices.iter().filter(holds).filter(|_| follows_client) {
-            self.scribe.notice(&mut self.messages, notice);
+            if !self.dangles(notice) {
+                self.scribe.notice(&mut self.messages, notice);
+            }
         }
+    }
+
+    /// Whether a notice points to a tool that `tools` does not hold, because its load was trimmed from the history.
+    fn dangles(&self, notice: &Notice) -> bool {
+        let is_declared = |name: &str| {
+            self.plan.is_some_and(|plan| plan.resident(name).is_some())
+                || self.scribe.view.get(name).is_some_and(|known| known.declared.is_some())
+        };
+        notice.needs.has(Features::TOOL_CHANGES)
+            && notice.changes.iter().any(|change| matches!(change, Change::Presence(name, _) if !is_declared(name)))
     }
 
     /// Dressing changes every request in the same way, so the outline can stay where no marker needs its spans.
