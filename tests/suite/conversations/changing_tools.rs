@@ -87,6 +87,25 @@ async fn a_withdrawn_tool_is_never_called_and_works_again_when_it_returns() {
 }
 
 #[tokio::test]
+async fn a_history_may_be_trimmed_between_a_load_and_a_withdrawal_or_return() {
+    for returns in [false, true] {
+        every_way()
+            .run(async |scene| {
+                scene.uses(DEFERRED).await;
+                let tool = scene.withdraw(DEFERRED);
+                scene.uses(RESIDENT).await;
+                if returns {
+                    scene.client.tools.push(tool);
+                    scene.uses(RESIDENT).await;
+                }
+                scene.client.trim(1 + usize::from(returns));
+                scene.uses(OTHER).await;
+            })
+            .await;
+    }
+}
+
+#[tokio::test]
 async fn a_tool_withdrawn_from_a_plan_with_no_loader_is_never_called() {
     every_way()
         .config(NOTHING_DEFERRED)
