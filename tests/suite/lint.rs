@@ -176,7 +176,7 @@ fn a_large_catalog_gives_a_short_report_with_the_worst_first() {
     let tools = (0..1000).map(|at| tool(format!("tool_{at}"))).chain([tool("red\u{1b}[31m".into())]).collect();
     let (status, output) = run_on(&["lint"], &[&tools]);
     assert!(status == 1 && output.starts_with("error[illegal-name]") && output.lines().count() < 70, "{output}");
-    assert!(!output.contains('\u{1b}') && output.contains("1001 tools"));
+    assert!(!output.contains('\u{1b}') && output.contains("1,001 tools"));
     assert!(run_on(&["lint", "--all"], &[&tools]).1.contains("tool_999"));
 }
 

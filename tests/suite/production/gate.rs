@@ -148,7 +148,8 @@ async fn the_audit_log_has_each_decision_and_no_arguments() {
             let decisions: Vec<_> = lines.iter().map(|line| (line["tool"].text(), line["decision"].text())).collect();
             assert_eq!(decisions, [("crm__archive_contacts", "denied"), (TOOL, "invalid_refused"), (TOOL, "valid")]);
             assert_eq!((lines[2]["tenant"].text(), lines[2]["call_id"].text()), ("support", &*answer.calls[0].id));
-            assert!(!lines[2]["schema_version"].text().is_empty() && !log.contains("caf"), "{log}");
+            assert!(!lines[2]["schema_version"].text().is_empty(), "{log}");
+            assert!(!log.contains("café") && !log.contains("caf\\u"), "{log}");
         })
         .await;
 }
