@@ -9,7 +9,8 @@ cd "$(dirname "$0")/../.."
 checkout=$PWD
 scratch=$(mktemp -d)
 started=()
-trap 'kill "${started[@]}" 2>/dev/null; rm -rf "$scratch"' EXIT
+# A proxy writes to its state folder until it has exited.
+trap 'kill "${started[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 
 # Unoptimised, and on the checkout's dependencies, so that it takes a minute rather than ten.
 export CARGO_TARGET_DIR=$checkout/target
