@@ -74,7 +74,7 @@ impl<'a> Differences<'a> {
         let (api, catalog, loader) = (context.request.api, &context.catalog, plan.loader.as_ref());
         let (dialect, emulates) = (api.dialect(), plan.dispatcher().is_some());
         // A thread must keep its betas, and a server that only imitates an API knows none of them.
-        let in_thread = context.is_continuation() && api.words().holds_tools;
+        let in_thread = context.is_in_thread();
         let features = if in_thread || emulates { Features::NONE } else { context.model.features };
         let is_function =
             |tool: &Tool| tool.class == Class::Function && loader.is_none_or(|loader| !loader.is_ours(&tool.name));
@@ -145,13 +145,9 @@ impl<'a> Differences<'a> {
         }));
         // A tool that was given by value is in no list that a later return could point to.
         let removes = dialect.change_tools(ToolChange::Remove(&[]), features).is_some();
-        let is_declared = |name: &&str| {
-            view.get(name).map_or(plan.resident(name).is_some(), |known| {
-                !known.inline && (known.declared.is_some() || plan.resident(name).is_some())
-            })
-        };
+        let is_listed = |name: &str| view.declares(plan, name) && view.get(name).is_none_or(|known| !known.inline);
         let (removed, withdrawn): (Vec<&str>, Vec<&str>) =
-            self.gone.iter().map(|name| &***name).partition(|name| removes && is_declared(name));
+            self.gone.iter().map(|name| &***name).partition(|name| removes && is_listed(name));
         acts.extend(
             act(ToolChange::Remove(&removed), mark(&removed, Presence::Removed)).filter(|_| !removed.is_empty()),
         );
@@ -197,8 +193,10 @@ pub fn ends_in_ordinary_turn(messages: &[Message], pending_on_server: bool) -> b
         .take_while(|message| message.role() == Role::Assistant);
     let parts = || last_turn.clone().flat_map(Message::parts);
     let answered: foldhash::HashSet<_> = parts().filter(|part| part.kind == Kind::ServerResult).map(mark).collect();
+    // Our own answer to a load may end in a message of definitions, which others can follow.
+    let is_turn = |message: &&Message| message.source.is_some() || message.outline.declares.is_empty();
     !pending_on_server
-        && messages.last().is_some_and(|last| matches!(last.role(), Role::User | Role::Tool))
+        && messages.iter().rfind(is_turn).is_some_and(|last| matches!(last.role(), Role::User | Role::Tool))
         && parts().filter(|part| part.kind == Kind::ServerCall).all(|call| answered.contains(&mark(call)))
 }
 

@@ -132,6 +132,17 @@ impl Context {
         self.history.continued.as_ref()?.held.as_deref()
     }
 
+    pub fn is_in_thread(&self) -> bool {
+        self.history.is_in_thread(&self.request)
+    }
+
+    /// The tools to store with a reply that the server will hold. A thread's go as they were spelled upstream.
+    pub fn tools_to_hold(&self) -> Option<Arc<Toolset>> {
+        let toolset = self.toolset.as_ref().filter(|_| self.request.options.stores)?;
+        let differs = self.request.api.words().holds_tools && toolset.spelling != self.catalog.spelling;
+        Some(if differs { Arc::new(toolset.respelled(|name| self.catalog.get(name))) } else { toolset.clone() })
+    }
+
     pub fn list_rates(&self) -> Rates {
         Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price)
     }

@@ -144,6 +144,8 @@ pub struct Held {
     pub rewritten: bool,
     /// The id that the client's request continued.
     pub previous: Option<String>,
+    /// The hash of the client's history, with this reply.
+    pub lead: Digest,
     /// Where the client's own tools are stored.
     pub toolset: Option<Digest>,
     pub view: View,
@@ -188,6 +190,13 @@ impl Entry {
 
     pub fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.rounds.iter().flat_map(|round| &round.slots)
+    }
+
+    /// The tools that were loaded on the way to this reply.
+    pub fn loaded(&self) -> impl Iterator<Item = &Arc<str>> {
+        let shown = self.rounds.iter().flat_map(Round::answers).filter_map(|answer| answer.showing.as_ref());
+        let changes = shown.flat_map(|showing| &showing.changes);
+        changes.filter_map(|change| if let Change::Loaded { name, .. } = change { Some(name) } else { None })
     }
 
     /// The tool calls that the client has had, with this reply's.

@@ -328,7 +328,10 @@ impl Exchange {
         if let Some(id) = shown_id.filter(|_| request.options.stores || (renamed && whole)) {
             let mut held = Held { replies: self.replies.clone(), ..Held::default() };
             if request.options.stores {
+                let mut reply = Vec::new();
+                self.draft.scribe.turn(&mut reply, &self.recorder.shown().cloned().collect::<Vec<_>>());
                 held = Held {
+                    lead: self.context.history.lead_after(&reply),
                     rewritten: !self.is_transparent(),
                     previous: request.continues(),
                     toolset,

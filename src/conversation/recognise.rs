@@ -41,6 +41,8 @@ pub struct History {
     pub anchored: bool,
     /// The hash of the prompt up to the client's last message.
     pub lead: Digest,
+    /// The same, up to its end.
+    whole: Digest,
 }
 
 /// A run of assistant messages. It holds several replies where a turn was paused, or an attempt was joined to another.
@@ -127,8 +129,19 @@ impl History {
         self.settle(request);
     }
 
+    /// Whether the server holds the tools too, as they were first sent.
+    pub fn is_in_thread(&self, request: &Request) -> bool {
+        self.continues && request.api.words().holds_tools
+    }
+
     pub fn has_unknown_reasoning(&self) -> bool {
         self.replies.iter().any(|reply| reply.unknown_reasoning)
+    }
+
+    /// Where the hash of the prompt stands after a reply. A client that leaves the server's copy and sends the
+    /// whole history arrives at the same keys.
+    pub fn lead_after(&self, reply: &[Message]) -> Digest {
+        reply.iter().fold(self.whole, extend)
     }
 
     fn newest(&self) -> Option<&Arc<Entry>> {
@@ -137,15 +150,9 @@ impl History {
     }
 
     fn split(&mut self, request: &Request, continues: Option<&str>) {
-        // Clients strip reasoning and respell arguments, so neither counts.
-        let extend = |lead: Digest, message: &Message| {
-            let parts =
-                message.parts().iter().filter(|part| matches!(part.kind, Kind::Text | Kind::Call | Kind::Result));
-            parts.fold(lead, |lead, part| {
-                lead.then(part.id.filter(|_| part.kind == Kind::Call).map_or(part.digest, |id| id.digest))
-            })
-        };
-        let mut lead = request.system.iter().fold(Digest::default().named(continues.unwrap_or_default()), extend);
+        let held = self.continued.as_ref().and_then(|entry| entry.held.as_ref());
+        let start = || request.system.iter().fold(Digest::default().named(continues.unwrap_or_default()), extend);
+        let mut lead = held.map_or_else(start, |held| held.lead);
         let mut at = 0;
         for run in
             request.messages.chunk_by(|one, next| (one.role() == Role::Assistant) == (next.role() == Role::Assistant))
@@ -164,6 +171,7 @@ impl History {
             }
             at += run.len();
         }
+        self.whole = lead;
     }
 
     /// Keeps only the entries of the conversation that the latest one belongs to.
@@ -202,6 +210,12 @@ impl Reply {
         }
         self.entries.first_mut().into_iter().for_each(|(first, _)| *first = 0);
     }
+}
+
+/// Clients strip reasoning and respell arguments, so neither counts.
+fn extend(lead: Digest, message: &Message) -> Digest {
+    let parts = message.parts().iter().filter(|part| matches!(part.kind, Kind::Text | Kind::Call | Kind::Result));
+    parts.fold(lead, |lead, part| lead.then(if part.kind == Kind::Call { mark(part) } else { part.digest }))
 }
 
 /// What a client's part is matched to a slot by.

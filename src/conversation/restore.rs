@@ -213,10 +213,7 @@ impl Restorer<'_> {
 
     /// Whether a notice points to a tool that `tools` does not hold, because its load was trimmed from the history.
     fn dangles(&self, notice: &Notice) -> bool {
-        let is_declared = |name: &str| {
-            self.plan.is_some_and(|plan| plan.resident(name).is_some())
-                || self.scribe.view.get(name).is_some_and(|known| known.declared.is_some())
-        };
+        let is_declared = |name: &str| self.plan.is_some_and(|plan| self.scribe.view.declares(plan, name));
         notice.needs.has(Features::TOOL_CHANGES)
             && notice.changes.iter().any(|change| matches!(change, Change::Presence(name, _) if !is_declared(name)))
     }

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use super::entry::{Recovery, Standing};
 use super::exchange::Exchange;
 use super::outlook::shared_keys;
-use super::view::Change;
 use crate::digest::Digest;
 use crate::ledger::account::tail_lifetime;
 use crate::ledger::bill::Charge;
@@ -61,16 +60,7 @@ impl Exchange {
         row.prefix_tokens = scale.first(shape, shape.head);
         row.context_tokens = last.map_or(0, |last| last.usage.tokens.prompt());
         row.lifetime = tail_lifetime(shape);
-        let shown = self
-            .recorder
-            .entry
-            .rounds
-            .iter()
-            .flat_map(|round| round.answers())
-            .filter_map(|answer| answer.showing.as_ref());
-        row.tools_loaded =
-            shown.flat_map(|showing| &showing.changes).filter(|change| matches!(change, Change::Loaded { .. })).count()
-                as u32;
+        row.tools_loaded = self.recorder.entry.loaded().count() as u32;
         if (row.opens || self.draft.tools_changed) && !context.catalog.tools.is_empty() {
             row.offer = Some(context.memory.shelf.offer(self.draft.plan.as_deref(), &context.catalog));
         }

@@ -111,7 +111,7 @@ impl Draft {
         if context.model.caching.style == Style::Explicit && context.caller.allows_markers {
             self.prompt.follow_tail(theirs);
         }
-        if !(context.is_continuation() && request.api.words().holds_tools) {
+        if !context.is_in_thread() {
             self.prompt.set_tools(context.memory.shelf.list(&plan, &context.catalog, &self.scribe.view), request);
         }
         if context.can_hide() {
@@ -173,8 +173,10 @@ impl Draft {
         // A server that holds the conversation holds its list of names too, and no other can go before it.
         let follows = context.plan.as_ref().is_some_and(|plan| plan.follows) || context.is_continuation();
         let plan = if defers && !follows && !self.entry.course.must_flatten && !request.manages_tools() {
-            let names =
-                context.used().into_iter().chain(request.options.forced.iter().map(|name| name.as_str().into()));
+            // A load holds only under its own plan, and the model would go on counting on it.
+            let entries = context.history.replies.iter().flat_map(|reply| &reply.entries);
+            let needed = context.used().into_iter().chain(entries.flat_map(|(_, entry)| entry.loaded()).cloned());
+            let names = needed.chain(request.options.forced.iter().map(|name| name.as_str().into()));
             let forced: Vec<usize> = names.filter_map(|name| catalog.position(&name)).collect();
             let system = request.instructions().flat_map(|message| message.parts()).map(|part| f64::from(part.weight));
             let constraints = Constraints {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::plan::Plan;
 use crate::digest::Digest;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +55,11 @@ impl View {
 
     pub fn shown(&self, name: &str) -> Option<Digest> {
         self.get(name)?.shown
+    }
+
+    /// Whether `tools` holds the tool, whatever the client now offers.
+    pub fn declares(&self, plan: &Plan, name: &str) -> bool {
+        plan.resident(name).is_some() || self.get(name).is_some_and(|known| known.declared.is_some())
     }
 
     /// What still holds of it under a new plan, where the server keeps the definitions that were given.

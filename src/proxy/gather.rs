@@ -46,7 +46,7 @@ pub async fn begin(
         lost => {
             store_is_up &= lost.is_ok();
             history.forget(&request);
-            (None, Some(request.toolset.clone()).filter(|_| !(history.continues && api.words().holds_tools)))
+            (None, Some(request.toolset.clone()).filter(|_| !history.is_in_thread(&request)))
         }
     };
     // The server holds our turns, and would be sent none of the results that it waits for.
@@ -60,10 +60,12 @@ pub async fn begin(
     // A refreshed credential is still the same account.
     caller.account = history.latest.as_ref().map_or(caller.account, |latest| latest.course.account);
     let allowed = toolset.as_ref().and_then(|toolset| caller.filter(toolset));
-    let spelled = proxy
-        .spellings
-        .spell(caller.tenant, api, allowed.as_ref().or(toolset.as_ref()).unwrap_or(&request.toolset), now)
-        .await;
+    let offered = allowed.as_ref().or(toolset.as_ref()).unwrap_or(&request.toolset);
+    let spelled = if history.is_in_thread(&request) {
+        proxy.spellings.keep(caller.tenant, api, offered)
+    } else {
+        proxy.spellings.spell(caller.tenant, api, offered, now).await
+    };
     let model = caller.upstream.model(&request.model);
     if model.tariff.is_some() {
         tally.row.model = label(&request.model).into();
@@ -138,7 +140,7 @@ async fn pinned(
         None => None,
     };
     let toolset = match history.continued.as_ref().and_then(|entry| entry.held.as_ref()?.toolset) {
-        _ if !(history.continues && request.api.words().holds_tools) => Some(request.toolset.clone()),
+        _ if !history.is_in_thread(request) => Some(request.toolset.clone()),
         Some(id) => proxy.journal.toolset(id, request.api).await?,
         None => None,
     };

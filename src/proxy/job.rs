@@ -126,9 +126,9 @@ impl Job {
     pub async fn file_reply(&mut self, whole: bool, streamed: bool) {
         let context = self.exchange.context.clone();
         if context.purpose == Purpose::Generate {
-            let toolset = context.toolset.as_ref().filter(|_| context.request.options.stores);
-            let (id, record) = toolset
-                .map(|toolset| self.tally.proxy.journal.keep_toolset(toolset, context.request.api, context.caller.now))
+            let (id, record) = context
+                .tools_to_hold()
+                .map(|toolset| self.tally.proxy.journal.keep_toolset(&toolset, context.request.api, context.caller.now))
                 .unzip();
             self.records.extend(record.flatten());
             let filings = self.exchange.filings(whole, streamed, id);

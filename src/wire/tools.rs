@@ -139,6 +139,12 @@ impl Toolset {
         Self::new(self.tools.iter().filter(|tool| keep(tool)).cloned().collect(), Vec::new())
     }
 
+    /// The same tools, each as `spelled` has it, with no markers.
+    #[must_use]
+    pub fn respelled<'a>(&'a self, spelled: impl Fn(&str) -> Option<&'a Tool>) -> Self {
+        Self::new(self.tools.iter().map(|tool| spelled(&tool.name).unwrap_or(tool).clone()).collect(), Vec::new())
+    }
+
     /// The hash of these definitions in this order.
     pub fn content(&self) -> Digest {
         *self.content.get_or_init(|| Digest::of(&self.list.json))

@@ -80,6 +80,14 @@ impl Spellings {
         spelled
     }
 
+    /// Tools that the server holds stay as they are, whatever their tenant's spelling has become.
+    pub fn keep(&self, tenant: Digest, api: Api, toolset: &Toolset) -> Arc<Spelled> {
+        self.sets.get_with(tenant.then(toolset.content()), || {
+            let (catalog, (expires, unsaved, rival)) = (Catalog::new(api, toolset.tools.clone()), Default::default());
+            Arc::new(Spelled { catalog: Arc::new(catalog), tenant, expires, unsaved, rival })
+        })
+    }
+
     /// The upstream accepted a request with these tools. Returns the spellings to store.
     pub fn accept(&self, spelled: &Arc<Spelled>, toolset: &Toolset, opens: bool) -> Vec<Record> {
         let key = spelled.tenant.then(toolset.id);

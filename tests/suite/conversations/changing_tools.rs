@@ -286,3 +286,34 @@ async fn a_typed_tool_that_arrives_late_reaches_the_model() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_tool_may_change_right_after_a_load_beside_a_real_call() {
+    every_way()
+        .run(async |scene| {
+            scene.uses(DEFERRED).await;
+            scene.client.say(&(task::call(RESIDENT) + &task::ahead(OTHER) + &task::call(DEFERRED)));
+            scene.client.step().await;
+            scene.tool(DEFERRED).redefine(2);
+            scene.client.finish().await;
+            scene.goes_on().await;
+            kept_its_prefix(scene);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_tool_that_was_loaded_stays_in_reach_under_new_plans() {
+    every_way()
+        .run(async |scene| {
+            scene.client.model = scene.way.api.other_model().into();
+            let first = task::call(RESIDENT) + &task::ahead(OTHER);
+            scene.client.say(&(first + &task::call("write_file") + &task::call(OTHER)));
+            for revision in [2, 3] {
+                scene.client.step().await;
+                scene.tool(RESIDENT).redefine(revision);
+            }
+            assert_eq!(scene.client.finish().await.called(), [OTHER]);
+        })
+        .await;
+}

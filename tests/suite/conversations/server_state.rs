@@ -47,6 +47,40 @@ async fn a_history_that_the_server_has_forgotten_can_be_sent_in_full() {
 }
 
 #[tokio::test]
+async fn a_hidden_turn_before_plain_text_is_found_again_when_the_history_is_sent_in_full() {
+    stateful()
+        .run(async |scene| {
+            scene.client.habits.server_state = true;
+            scene.uses(DEFERRED).await;
+            scene.script([Reply::blocks([Block::load(&[OTHER])]), Reply::text("Ready.")]);
+            scene.client.run("Get ready.").await;
+            scene.client.held = None;
+            scene.goes_on().await;
+            scene.only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_thread_keeps_the_spelling_that_it_began_with() {
+    vendor(Api::Messages)
+        .run(async |scene| {
+            let mut earlier = scene.client.clone();
+            earlier.habits.shuffles_tools = true;
+            earlier.run("Hello.").await;
+            scene.provider.take_calls();
+            scene.client.habits.server_state = true;
+            scene.uses(RESIDENT).await;
+            scene.client.key.push('+');
+            scene.goes_on().await;
+            scene.client.held = None;
+            scene.uses(RESIDENT).await;
+            scene.only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_continued_thread_may_use_every_marker_that_its_first_request_left_free() {
     vendor(Api::Messages)
         .run(async |scene| {

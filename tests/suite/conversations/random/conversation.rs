@@ -18,6 +18,8 @@ pub struct Conversation<'a> {
     sends: u32,
     /// The last upstream call, unless the client has since done something that would change the prefix directly too.
     last_call: Option<Arc<Call>>,
+    /// The tools at the head of the last upstream call.
+    resident: Vec<String>,
     /// Whether the prefix was once given up while the server held the history, after which tools go as they are.
     follows_client: bool,
     /// The tools that this turn must still call, and those that it calls without having seen them.
@@ -61,7 +63,7 @@ impl<'a> Conversation<'a> {
             client.model, client.stream, client.habits
         )];
         let provider = if compatible { &world.compatible } else { &world.vendor };
-        let (last_call, follows_client, wanted, guessed) = Default::default();
+        let (last_call, resident, follows_client, wanted, guessed) = Default::default();
         Conversation {
             world,
             provider,
@@ -71,6 +73,7 @@ impl<'a> Conversation<'a> {
             exchanges: 0,
             sends: 0,
             last_call,
+            resident,
             follows_client,
             wanted,
             guessed,
@@ -161,10 +164,9 @@ impl<'a> Conversation<'a> {
 
     /// Whether the design promises that this change keeps the prefix.
     fn can_absorb(&self, kind: &str, name: &String) -> bool {
-        let was_resident = self.last_call.as_ref().is_some_and(|call| call.prompt().resident.contains(name));
         let defines = match self.client.api {
             Api::Messages => self.client.model == Api::Messages.model(),
-            Api::Responses => !was_resident,
+            Api::Responses => !self.resident.contains(name),
             Api::Chat => false,
         };
         self.holds_an_id() && !self.follows_client && (kind == "withdraw" || defines)
@@ -256,6 +258,7 @@ impl<'a> Conversation<'a> {
         let killed = self.world.kills.get() > kills;
         self.story.push(format!("{} calls{}", calls.len(), if killed { ", killed" } else { "" }));
         self.check_upstream(&calls);
+        calls.iter().for_each(|call| self.resident.clone_from(&call.prompt().resident));
         match self.client.read(&request, response) {
             Ok(answer) => {
                 let last_call = calls.last().expect("an upstream call").clone();
