@@ -28,15 +28,19 @@ impl Recent {
     /// The last day's, oldest first.
     pub fn save(&self, now: Time) -> postcard::Result<Vec<u8>> {
         let since = minute_of(now).saturating_sub(DAY);
-        let recent: Vec<_> = self.0.lock().iter().rev().map(|(id, last)| (*id, *last)).collect();
-        postcard::to_stdvec(&recent.into_iter().filter(|(_, last)| *last >= since).collect::<Vec<_>>())
+        let mut recent: Vec<_> = self.0.lock().iter().map(|(id, last)| (*last, id.0)).collect();
+        recent.retain(|(last, _)| *last >= since);
+        recent.sort_unstable();
+        postcard::to_stdvec(&recent)
     }
 
-    pub fn restore(&self, saved: &[u8]) -> postcard::Result<()> {
-        let saved: Vec<(Id, Minute)> = postcard::from_bytes(saved)?;
+    pub fn merge(&self, saved: &[u8]) -> postcard::Result<()> {
+        let mut all: Vec<(Minute, u64)> = postcard::from_bytes(saved)?;
         let mut recent = self.0.lock();
-        for (id, last) in saved {
-            recent.get_or_insert(id, || last);
+        all.extend(recent.iter().map(|(id, last)| (*last, id.0)));
+        all.sort_unstable();
+        for (last, id) in all {
+            recent.put(Id(id), last);
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 pub struct Writer {
     folder: PathBuf,
     retention: Duration,
+    max_size: usize,
     audit: Option<AuditLog>,
     audit_failing: bool,
     /// `None` after a failure, until it opens again.
@@ -30,6 +31,9 @@ pub struct Writer {
     expiring: bool,
     catalog_changed: bool,
     next_census: Instant,
+    next_sharing: Instant,
+    /// The dependent conversations, as this process last stored them.
+    shared: Vec<u8>,
 }
 
 impl Writer {
@@ -41,6 +45,7 @@ impl Writer {
         Ok(Self {
             folder: config.state.clone(),
             retention: config.ledger.retention,
+            max_size: config.ledger.max_size,
             audit: audit.transpose()?,
             audit_failing: false,
             ledger: None,
@@ -50,6 +55,8 @@ impl Writer {
             expiring: false,
             catalog_changed: true,
             next_census: Instant::now(),
+            next_sharing: Instant::now(),
+            shared: Vec::new(),
         })
     }
 
@@ -82,10 +89,13 @@ impl Writer {
     }
 
     fn write(&mut self, admin: &Admin, rows: &[Row], closing: bool, written: &mut bool) -> Result<(), Error> {
+        if self.ledger.take_if(|ledger| !ledger.is_in_place()).is_some() {
+            warn!("the ledger was deleted or moved, so it is opened anew");
+        }
         let mut ledger = match self.ledger.take() {
             Some(ledger) => ledger,
             None if self.failing && rows.is_empty() => return Ok(()),
-            None => self.open(admin)?,
+            None => self.open()?,
         };
         let owners = admin.owners.lock().clone();
         if !rows.is_empty() {
@@ -100,24 +110,22 @@ impl Writer {
             ledger.assign_owners(&owners)?;
             self.owners = owners;
         }
-        self.keep_up(admin, &mut ledger, closing)?;
+        self.keep_up(&mut ledger, closing)?;
+        self.share_dependents(admin, &ledger, closing)?;
         self.review(admin, &mut ledger)?;
         self.ledger = Some(ledger);
         Ok(())
     }
 
-    fn open(&self, admin: &Admin) -> Result<Ledger, Error> {
+    fn open(&self) -> Result<Ledger, Error> {
         let mut ledger = Ledger::open(&self.folder)?;
-        if let Some(saved) = ledger.note(DEPENDENTS)? {
-            admin.dependents.restore(&saved)?;
-        }
         // Deleting is the one thing that can make room on a full disk.
         ledger.expire(self.cutoff(Time::now()))?;
         Ok(ledger)
     }
 
     /// By the wall clock, which may jump either way.
-    fn keep_up(&mut self, admin: &Admin, ledger: &mut Ledger, closing: bool) -> Result<(), Error> {
+    fn keep_up(&mut self, ledger: &mut Ledger, closing: bool) -> Result<(), Error> {
         let now = Time::now();
         let due = closing || now < self.last_upkeep || now.since(self.last_upkeep) >= UPKEEP.min(self.retention);
         if due {
@@ -125,10 +133,27 @@ impl Writer {
             self.catalog_changed = true;
             ledger.roll_up()?;
             ledger.prune_catalog(self.cutoff(now))?;
-            ledger.set_note(DEPENDENTS, &admin.dependents.save(now)?)?;
         }
         if due || self.expiring {
-            self.expiring = ledger.expire(self.cutoff(now))?;
+            let surplus = ledger.surplus(self.max_size)?;
+            self.expiring = ledger.expire(self.cutoff(now).max(surplus.unwrap_or_default()))? || surplus.is_some();
+        }
+        Ok(())
+    }
+
+    /// They are kept across restarts, as a gauge that fell to zero would say that it is safe to remove the proxy.
+    /// In a rolling restart two processes write them, so each first takes in the other's.
+    fn share_dependents(&mut self, admin: &Admin, ledger: &Ledger, closing: bool) -> Result<(), Error> {
+        if closing || Instant::now() >= self.next_sharing {
+            self.next_sharing = Instant::now() + SHARING;
+            let stored = ledger.note(DEPENDENTS)?.unwrap_or_default();
+            if !stored.is_empty() && stored != self.shared {
+                admin.dependents.merge(&stored)?;
+            }
+            self.shared = admin.dependents.save(Time::now())?;
+            if self.shared != stored {
+                ledger.set_note(DEPENDENTS, &self.shared)?;
+            }
         }
         Ok(())
     }
@@ -167,5 +192,5 @@ pub fn result(written: bool) -> &'static str {
 }
 
 const UPKEEP: Duration = Duration::from_secs(60);
-/// Kept across restarts, as a gauge that fell to zero would say that it is safe to remove the proxy.
+const SHARING: Duration = Duration::from_secs(2);
 const DEPENDENTS: &str = "dependents";

@@ -6,6 +6,7 @@ use jsonschema::Validator;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::effort::Branching;
 use crate::digest::Digest;
 use crate::wire::Api;
 use crate::wire::memo::{Lru, lru};
@@ -13,12 +14,15 @@ use crate::wire::tools::Tool;
 
 /// Compiled schemas, by their tools' identities.
 #[derive(Clone)]
-pub struct Checker(Lru<Digest, (Option<Arc<Validator>>, usize)>);
+pub struct Checker(Lru<Digest, (Option<Compiled>, usize)>);
+
+type Compiled = (Arc<Validator>, Branching);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Fit {
     Valid,
-    /// The tool has no schema, or it does not compile. A `$ref` to another document never does.
+    /// The tool has no schema, or it does not compile. A `$ref` to another document never does. Or the check
+    /// could take too long.
     Unchecked,
     Invalid(Vec<Problem>),
 }
@@ -40,18 +44,23 @@ impl Checker {
     pub fn check(&self, api: Api, tool: &Tool, arguments: &[u8]) -> Fit {
         let compile = || {
             let schema = serde_json::from_slice(tool.schema(api)?.bytes()).ok()?;
-            jsonschema::options().should_validate_formats(false).build(&schema).ok().map(Arc::new)
+            let validator = jsonschema::options().should_validate_formats(false).build(&schema).ok()?;
+            Some((Arc::new(validator), Branching::of(&schema)))
         };
-        let (Some(validator), _) = self.0.get_with(tool.identity, || (compile(), tool.json.len())) else {
+        let (Some((validator, branching)), _) = self.0.get_with(tool.identity, || (compile(), tool.json.len())) else {
             return Fit::Unchecked;
         };
+        let whole = |problem| Fit::Invalid(vec![Problem { path: String::new(), problem }]);
         let arguments = match serde_json::from_slice::<Value>(arguments) {
-            Ok(arguments) if validator.is_valid(&arguments) => return Fit::Valid,
             Ok(arguments) => arguments,
-            Err(error) => {
-                return Fit::Invalid(vec![Problem { path: String::new(), problem: format!("not JSON: {error}") }]);
-            }
+            Err(error) => return whole(format!("not JSON: {error}")),
         };
+        match branching.effort(&arguments) {
+            effort if effort > MOST_CHECKED => return Fit::Unchecked,
+            _ if validator.is_valid(&arguments) => return Fit::Valid,
+            effort if effort > MOST_EXPLAINED => return whole("does not fit the schema".to_owned()),
+            _ => {}
+        }
         let short = |text: String| text.chars().take(200).collect();
         let problems = validator.iter_errors(&arguments).take(MOST_PROBLEMS);
         let problem = |error: jsonschema::ValidationError| Problem {
@@ -63,6 +72,9 @@ impl Checker {
 }
 
 const MOST_PROBLEMS: usize = 5;
+const MOST_CHECKED: u64 = 100_000;
+/// Listing the problems keeps every failed alternative in memory.
+const MOST_EXPLAINED: u64 = 300;
 
 /// About how much larger a schema is once compiled.
 const COMPILED_GROWTH: usize = 8;

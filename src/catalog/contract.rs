@@ -7,6 +7,7 @@ mod shape;
 use serde_json::{Map, Value};
 
 pub use change::{Change, ChangeKind};
+pub(super) use shape::resolve;
 
 #[derive(Clone, Debug)]
 pub struct Contract {

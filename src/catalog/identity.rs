@@ -2,6 +2,7 @@
 
 use crate::digest::Digest;
 use crate::wire::json::{Json, Member};
+use crate::wire::tools::TOOL_MARKER;
 
 /// Key order, white space, escapes, the tool's own `cache_control` and the order of `required` do not count.
 pub fn identity(definition: &[u8]) -> Option<Digest> {
@@ -43,7 +44,7 @@ impl Level {
 fn write(value: Json, level: Level, out: &mut Vec<u8>) {
     if value.is_object() {
         let mut members: Vec<_> = value.members().map(|Member { key, value }| (unescaped(key), value)).collect();
-        members.retain(|(key, _)| level != Level::Tool || **key != *b"cache_control");
+        members.retain(|(key, _)| level != Level::Tool || **key != *TOOL_MARKER.as_bytes());
         members.sort_by(|(one, _), (other, _)| one.cmp(other));
         out.push(b'{');
         for (key, value) in members {

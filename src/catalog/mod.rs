@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod contract;
+mod effort;
 pub mod identity;
 pub mod lint;
 pub mod names;

@@ -33,9 +33,10 @@ impl Document {
         toml::from_str(&self.text).map_err(|error| self.error(error.span().unwrap_or(0..0), with_fix(error.message())))
     }
 
-    /// A path in a file is relative to that file.
+    /// A path in a file is relative to that file, or with `~` to the user's home.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        self.path.parent().unwrap_or(Path::new("")).join(path)
+        let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        at_home.unwrap_or_else(|| self.path.parent().unwrap_or(Path::new("")).join(path))
     }
 
     /// Names the line's key but never quotes the line, whose value may be a password.

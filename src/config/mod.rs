@@ -42,6 +42,28 @@ pub struct Config {
     pub server: Server,
 }
 
+impl Config {
+    /// The settings that differ in `new`, of those that are read only at start.
+    pub fn needing_restart(&self, new: &Self) -> Vec<&'static str> {
+        let changes = [
+            ("listen", self.listen != new.listen),
+            ("admin", self.admin != new.admin),
+            ("state", self.state != new.state),
+            ("redis", self.redis != new.redis),
+            ("gate.audit_log", self.gate.audit_log != new.gate.audit_log),
+            ("journal", self.journal != new.journal),
+            ("ledger", self.ledger != new.ledger),
+            ("limits.buffered", self.limits.buffered != new.limits.buffered),
+            ("limits.connections", self.limits.connections != new.limits.connections),
+            ("limits.requests", self.limits.requests != new.limits.requests),
+            ("server.workers", self.server.workers != new.server.workers),
+            ("server.admin_token", self.server.admin_token != new.server.admin_token),
+            ("server.log_format", self.server.log_format != new.server.log_format),
+        ];
+        changes.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Source::default().load().expect("the built-in settings are valid")

@@ -120,7 +120,7 @@ impl Default for Policy {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Journal {
     #[serde(deserialize_with = "values::positive_duration")]
@@ -135,16 +135,18 @@ impl Default for Journal {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ledger {
     #[serde(deserialize_with = "values::positive_duration")]
     pub retention: Duration,
+    #[serde(deserialize_with = "values::size")]
+    pub max_size: usize,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { retention: MONTH }
+        Self { retention: MONTH, max_size: 10 * 1024 * MB }
     }
 }
 

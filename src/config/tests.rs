@@ -210,3 +210,8 @@ fn an_override_keeps_what_it_leaves_out() {
     let error = load_with(&files, Source::default()).unwrap_err();
     assert_eq!(error, "m.toml:3: like: no earlier entry names `gpt-5.6-tera`; did you mean `gpt-5.6-terra`?");
 }
+
+#[test]
+fn a_path_may_start_at_the_users_home() {
+    assert_eq!(load("state = '~/warmfront'").unwrap().state, std::env::home_dir().unwrap().join("warmfront"));
+}

@@ -186,11 +186,11 @@ fn defined_anew(tools: &[&Tool]) -> Vec<Change> {
 /// Whether anything may follow the last message. After a pending server tool, a paused turn or a system message,
 /// the provider would answer 400.
 pub fn ends_in_ordinary_turn(messages: &[Message], pending_on_server: bool) -> bool {
-    let last_turn = messages
-        .iter()
-        .rev()
-        .skip_while(|message| message.role() != Role::Assistant)
-        .take_while(|message| message.role() == Role::Assistant);
+    // Code that the server runs may wait through several rounds of the client's results.
+    let goes_on = |message: &&Message| {
+        message.role() != Role::User || message.parts().first().is_some_and(|part| part.kind == Kind::Result)
+    };
+    let last_turn = messages.iter().rev().skip_while(|message| message.role() != Role::Assistant).take_while(goes_on);
     let parts = || last_turn.clone().flat_map(Message::parts);
     let answered: foldhash::HashSet<_> = parts().filter(|part| part.kind == Kind::ServerResult).map(mark).collect();
     // Our own answer to a load may end in a message of definitions, which others can follow.

@@ -85,6 +85,8 @@ pub enum Recovery {
     StripUnknown,
     /// The upstream lacks something that we added, so we add nothing.
     Untouched,
+    /// The upstream refuses to be asked for a stream's usage.
+    WithoutUsage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +157,8 @@ pub struct Held {
     pub awaits_server: bool,
     /// Whether the client has set any breakpoint in the thread.
     pub marked: bool,
+    /// Whether it was the client that turned off the provider's own breakpoint.
+    pub explicit_only: bool,
     /// A thread must keep the betas of its first request.
     pub features: Features,
     pub used: Vec<Arc<str>>,
@@ -225,7 +229,7 @@ impl Recovery {
         match self {
             Self::DropUnbound => Some("drop_block"),
             Self::StripUnknown => Some("reasoning_removed"),
-            Self::Untouched => None,
+            Self::Untouched | Self::WithoutUsage => None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::context::Context;
-use super::entry::{Held, Recovery, Standing};
+use super::entry::{Held, Recovery, Round, Standing};
 use super::gate::{Gate, Scene, Verdict};
 use super::outlook::{self, World};
 use super::plan::Plan;
@@ -152,10 +152,15 @@ impl Exchange {
         let recovery = match Complaint::read(body)? {
             Complaint::Unsupported(field) => {
                 let mentions = |bytes: &[u8]| memchr::memmem::find(bytes, field.as_bytes()).is_some();
+                let is_new = standing == Standing::Optimized && context.history.latest.is_none();
                 let ours =
-                    standing == Standing::Optimized && context.history.latest.is_none() && !mentions(&request.body);
-                return (ours && self.body().is_some_and(|sent| mentions(&sent.into_bytes())))
-                    .then_some(Remedy::Retry(Recovery::Untouched));
+                    is_new && !mentions(&request.body) && self.body().is_some_and(|sent| mentions(&sent.into_bytes()));
+                ours.then_some(Recovery::Untouched)?
+            }
+            Complaint::UsageUnsupported => {
+                let asks =
+                    self.draft.plan.is_some() && request.api.dialect().ask_for_usage(request, &mut Default::default());
+                asks.then_some(Recovery::WithoutUsage)?
             }
             // A policy has changed the tools of a conversation that has no plan to keep them by.
             Complaint::Unbound
@@ -263,6 +268,7 @@ impl Exchange {
             _ => stored::Hidden {
                 toolset: &request.toolset,
                 ours: &self.fingerprints(),
+                marked: request.has_markers(),
                 dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()),
             }
             .filter(&body),
@@ -288,9 +294,13 @@ impl Exchange {
         let config = &self.context.caller.config;
         self.repairs += usize::from(std::mem::take(&mut self.gate.repairing));
         let waits_for_client = self.recorder.shown_now().any(|(_, piece)| piece.kind.is_client_call());
+        let is_last = waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none();
+        if self.context.request.api.words().merges_turns && (!is_last || self.charges.len() > 1) {
+            self.recorder.keep_fields();
+        }
         if self.breaks_policy {
             Next::Fail("the model made a call that the tenant's policy or its budget of calls does not allow")
-        } else if waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none() {
+        } else if is_last {
             let differs = self.charges.len() > 1
                 || self.unwrapped
                 || self.recorder.entry.hides_turns()
@@ -328,6 +338,8 @@ impl Exchange {
         if let Some(id) = shown_id.filter(|_| request.options.stores || (renamed && whole)) {
             let mut held = Held { replies: self.replies.clone(), ..Held::default() };
             if request.options.stores {
+                // Until the reply is whole, the last call to have ended is the one that a client would continue.
+                let ended = self.recorder.entry.rounds.iter().nth_back(usize::from(!whole));
                 let mut reply = Vec::new();
                 self.draft.scribe.turn(&mut reply, &self.recorder.shown().cloned().collect::<Vec<_>>());
                 held = Held {
@@ -336,7 +348,8 @@ impl Exchange {
                     previous: request.continues(),
                     toolset,
                     view: self.draft.scribe.view.clone(),
-                    pending: self.recorder.round().answers().cloned().collect(),
+                    pending: ended.into_iter().flat_map(Round::answers).cloned().collect(),
+                    explicit_only: request.options.explicit_only,
                     awaits_server: self.awaits_server(),
                     marked: request.has_markers()
                         || self.context.held().map_or(self.context.is_continuation(), |held| held.marked),
@@ -367,16 +380,6 @@ impl Exchange {
     /// Answers the round's calls, and makes the prompt that of the next.
     fn hide_turn(&mut self, reply: &Summary, now: Time) {
         let (context, Draft { prompt, scribe, .. }) = (&self.context, &mut self.draft);
-        if context.request.api.words().merges_turns {
-            // Fields that we cannot tell apart once the client has merged them are kept with the turn.
-            let fields: Vec<_> = self
-                .recorder
-                .shown_now()
-                .filter(|(_, piece)| piece.kind == Kind::Other)
-                .map(|(slot, piece)| (slot, piece.clone()))
-                .collect();
-            fields.into_iter().for_each(|(slot, piece)| self.recorder.hide(slot, piece, None));
-        }
         let before = prompt.messages.len();
         let on_server = context.request.api.dialect().continue_from(&context.request, &mut prompt.fields, reply);
         if !on_server {

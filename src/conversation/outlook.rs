@@ -118,7 +118,9 @@ impl Marking<'_> {
     fn wishes(&self, shape: &Shape) -> Wishes {
         let (context, rates) = (self.context, &self.planner.rates);
         let workload = self.planner.statistics.workload(self.planner.agent);
-        let mut shared = workload.shared.each_ref().map(|pauses| pauses.best(rates));
+        // With no savings to lose, a bet that fails would make the workload dearer than direct.
+        let stakes = if workload.is_ahead() { *rates } else { rates.wary() };
+        let mut shared = workload.shared.each_ref().map(|pauses| pauses.best(&stakes));
         let loader = Shared::Loader as usize;
         if shape.shared[loader].is_some_and(|end| self.planner.scale.tokens(shape, end) >= LONG_LIST) {
             shared[loader] = workload.shared[loader].best_for_lasting(rates);

@@ -61,7 +61,7 @@ impl Plan {
         Self {
             id: Digest::default(),
             catalog: catalog.id,
-            resident: tools(true).filter(|tool| tool.class != Class::Deferred).cloned().collect(),
+            resident: tools(true).filter(|tool| tool.class != Class::Deferred).map(Tool::detached).collect(),
             deferred: tools(false).map(|tool| tool.name.clone()).collect(),
             loader: Some(Loader::new(catalog, layout, native)),
             follows: false,

@@ -183,6 +183,7 @@ impl History {
         trailing.zip(self.resumed.clone()).into_iter().for_each(|(reply, entry)| reply.entries.push((0, entry)));
         self.latest = self.newest().cloned();
         let conversation = self.latest.as_ref().map(|entry| entry.course.conversation);
+        let mut claimed = foldhash::HashSet::default();
         for reply in &mut self.replies {
             reply.entries.retain(|(_, entry)| Some(entry.course.conversation) == conversation);
             let is_known = |id: Id| {
@@ -190,6 +191,12 @@ impl History {
             };
             let mut parts = request.messages[reply.messages.clone()].iter().flat_map(Message::parts);
             reply.unknown_reasoning = parts.any(|part| part.kind == Kind::Reasoning && !part.id.is_some_and(is_known));
+            // Some clients put each call of a reply in a message of its own. What we hid goes back with the first.
+            let request_of = |entry: &Entry| (entry.course.turn, entry.course.visit.at.0);
+            reply.entries.retain(|(_, entry)| !entry.is_edited() || !claimed.contains(&request_of(entry)));
+            claimed.extend(
+                reply.entries.iter().filter(|(_, entry)| entry.is_edited()).map(|(_, entry)| request_of(entry)),
+            );
         }
     }
 }

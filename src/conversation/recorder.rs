@@ -15,6 +15,9 @@ pub struct Recorder {
     keys: Vec<Key>,
     /// How many of the keys have been handed out for storing.
     stored: usize,
+    /// How many more keys this round may have before only its last counts. Each key stores the whole entry.
+    room: usize,
+    last_key: Option<Key>,
     need: Need,
 }
 
@@ -39,7 +42,7 @@ impl Recorder {
     /// The entry's rounds so far are ours alone.
     pub fn new(entry: Entry, need: Need) -> Self {
         let shown = entry.rounds.iter().map(|round| vec![None; round.slots.len()]).collect();
-        let mut recorder = Self { entry, shown, keys: Vec::new(), stored: 0, need };
+        let mut recorder = Self { entry, shown, keys: Vec::new(), stored: 0, room: 0, last_key: None, need };
         recorder.next_round();
         recorder
     }
@@ -47,6 +50,7 @@ impl Recorder {
     pub fn next_round(&mut self) {
         self.entry.rounds.push(Round::default());
         self.shown.push(Vec::new());
+        self.room = MOST_KEYS;
     }
 
     pub fn reserve(&mut self, kind: Kind) -> usize {
@@ -70,7 +74,10 @@ impl Recorder {
         let scoped = |id: &Id| history.keys.scoped(id.digest, self.entry.course.scope, history.lead);
         let keys: Vec<Key> =
             ids[unused..].iter().map(|id| history.keys.bare(*id).unwrap_or_else(|| scoped(id))).collect();
-        self.add_keys(keys);
+        self.last_key = keys.last().copied().or(self.last_key);
+        let before = self.keys.len();
+        self.add_keys(keys.into_iter().take(self.room));
+        self.room -= self.keys.len() - before;
         let text = dialect.text(&piece);
         let length = text.and_then(|text| text.text()).map_or(0, |text| text.trim().len() as u32);
         let marks = ids.iter().map(|id| id.digest).chain(text.map(prose_digest)).collect();
@@ -82,6 +89,13 @@ impl Recorder {
         let (slots, shown) = self.present();
         let piece = Piece { kind: piece.kind, json: piece.json.to_vec().into() };
         (slots[slot], shown[slot]) = (Slot::Ours { piece, answer }, None);
+    }
+
+    /// Fields that we cannot tell apart once the client has merged several turns are kept with each.
+    pub fn keep_fields(&mut self) {
+        let fields = self.shown_now().filter(|(_, piece)| piece.kind == Kind::Other);
+        let fields: Vec<_> = fields.map(|(slot, piece)| (slot, piece.clone())).collect();
+        fields.into_iter().for_each(|(slot, piece)| self.hide(slot, piece, None));
     }
 
     pub fn flatten_next(&mut self) {
@@ -124,14 +138,12 @@ impl Recorder {
 
     /// The entry of the finished reply.
     pub fn finish(&mut self, context: &Context) -> Filing {
+        self.add_keys(self.last_key);
         let has_call = self.shown().any(|piece| piece.kind.is_client_call());
         if self.keys.is_empty() || (self.is_needed() && !has_call) {
             let (history, scope) = (&context.history, self.entry.course.scope);
             self.add_keys(
-                self.text_marks(context)
-                    .into_iter()
-                    .map(|mark| history.keys.scoped(mark, scope, history.lead))
-                    .collect(),
+                self.text_marks(context).into_iter().map(|mark| history.keys.scoped(mark, scope, history.lead)),
             );
         }
         // An entry with no edits is found by the last of its ids, and a fuller one adds nothing under the others.
@@ -191,7 +203,7 @@ impl Recorder {
         marks
     }
 
-    fn add_keys(&mut self, keys: Vec<Key>) {
+    fn add_keys(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
             if !self.keys.contains(&key) {
                 self.keys.push(key);
@@ -204,3 +216,5 @@ impl Recorder {
         (&mut self.entry.rounds[last].slots, &mut self.shown[last])
     }
 }
+
+const MOST_KEYS: usize = 48;

@@ -11,7 +11,7 @@ use crate::digest::Digest;
 use crate::ledger::model::Features;
 use crate::wire::json::{Json, quote};
 use crate::wire::outline::{Kind, Message, Piece, Role};
-use crate::wire::splice::{Patch, apply};
+use crate::wire::splice::{Patch, apply, edited};
 use crate::wire::{Api, call};
 
 /// What follows from the messages so far, and is needed to write the next.
@@ -166,7 +166,12 @@ impl Restorer<'_> {
         following: Option<&[Message]>,
     ) -> usize {
         let show = Some(entry.course.epoch) == self.epoch;
-        let placed = place(self.scribe.api, entry, blocks);
+        let mut placed = place(self.scribe.api, entry, blocks);
+        for (_, block) in placed.iter_mut().filter(|(_, block)| block.piece.kind == Kind::Other) {
+            if self.scribe.api.words().merges_turns {
+                block.piece = unkept_fields(entry, &block.piece);
+            }
+        }
         // What lies past the last block that the client kept, it has not seen. A resumed request must keep all.
         let resumes = self.context.history.resumed.is_some() && following.is_some_and(<[Message]>::is_empty);
         let last = if resumes { Some(entry.rounds.len() - 1) } else { placed.last().map(|(at, _)| at.round) };
@@ -203,7 +208,7 @@ impl Restorer<'_> {
     fn notices(&mut self, entry: &Entry) {
         let holds =
             |notice: &&Notice| Some(entry.course.epoch) == self.epoch && self.context.model.features.has(notice.needs);
-        let follows_client = self.messages.last().is_none_or(|last| last.role() != Role::Assistant);
+        let follows_client = self.messages.last().is_some_and(|last| last.role() != Role::Assistant);
         for notice in entry.notices.iter().filter(holds).filter(|_| follows_client) {
             if !self.dangles(notice) {
                 self.scribe.notice(&mut self.messages, notice);
@@ -282,8 +287,30 @@ fn place<'a>(api: Api, entry: &Entry, blocks: &[Block<'a>]) -> Vec<(Position, Bl
         let own = own.map(|nth| free.remove(nth).0);
         placed.push((own.or(before).unwrap_or(end), rest));
     }
+    // Servers that want reasoning back want it on every turn, and an empty one vanishes when turns are merged.
+    let thought = blocks.iter().find(|block| api.words().merges_turns && block.piece.kind == Kind::Thought);
+    if let Some((block, string)) = thought.and_then(|block| Some((block, api.dialect().text(&block.piece)?))) {
+        let reached = placed.iter().map(|(at, _)| at.round).max();
+        let is_empty = |slot: &Slot| matches!(slot, Slot::Theirs { kind: Kind::Thought, length: 0, .. });
+        let lost = free.iter().filter(|(at, slot)| is_empty(slot) && Some(at.round) <= reached);
+        placed.extend(lost.map(|(at, _)| (*at, Block { piece: with_text(&block.piece, string, ""), ..block.clone() })));
+    }
     placed.sort_by_key(|(at, _)| *at);
     placed
+}
+
+/// A merged message's other fields, less those that the entry keeps with each turn.
+fn unkept_fields(entry: &Entry, block: &Piece) -> Piece {
+    let kept = entry.slots().filter_map(|slot| match slot {
+        Slot::Ours { piece, .. } if piece.kind == Kind::Other => Some(piece.value().members()),
+        _ => None,
+    });
+    let keys: Vec<String> = kept.flatten().filter_map(|member| member.key.string()).collect();
+    Piece { kind: block.kind, json: edited(&block.json, keys.iter().map(|key| (key.as_str(), None)).collect()) }
+}
+
+fn with_text(piece: &Piece, string: Json, text: &str) -> Piece {
+    Piece { kind: piece.kind, json: apply(&piece.json, vec![Patch::replace(string, quote(text))]).into_bytes() }
 }
 
 /// Cuts a piece of text in two, if it begins with the text of `slot` and goes on.
@@ -292,9 +319,6 @@ fn split(api: Api, piece: &Piece, slot: &Slot) -> Option<(Piece, Piece)> {
     let string = api.dialect().text(piece)?;
     let text = string.text()?;
     let (head, tail) = text.trim().split_at_checked(*length as usize)?;
-    let with = |text: &str| Piece {
-        kind: piece.kind,
-        json: apply(&piece.json, vec![Patch::replace(string, quote(text))]).into_bytes(),
-    };
+    let with = |text: &str| with_text(piece, string, text);
     (!tail.is_empty() && slot.is(piece.kind, Digest::of(head))).then(|| (with(head), with(tail.trim_start())))
 }

@@ -18,6 +18,7 @@ use crate::planner::rates::Write;
 use crate::planner::reuse::Tail;
 use crate::planner::statistics::{Observation, Opening};
 use crate::wire::endpoint::Purpose;
+use crate::wire::outline::Message;
 
 /// A request that only renews a conversation's prefix.
 pub struct Renewal {
@@ -122,13 +123,12 @@ impl Exchange {
             after: before.iter().chain(now).filter(|other| *other != tool).rev().take(MOST_BEFORE).cloned().collect(),
             rank: course.guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
         };
-        let system = context.request.instructions().flat_map(|message| message.parts());
         Observation {
             agent: course.agent,
             at: context.caller.now,
             opening: row.opens.then(|| Opening {
                 catalog: context.catalog.clone(),
-                system: system.fold(Digest::default(), |all, part| all.then(part.digest)),
+                system: context.request.instructions().map(Message::digest).fold(Digest::default(), Digest::then),
                 layout: self.draft.layout.clone(),
             }),
             added: self.draft.added.clone(),

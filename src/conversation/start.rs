@@ -114,8 +114,8 @@ impl Draft {
         if !context.is_in_thread() {
             self.prompt.set_tools(context.memory.shelf.list(&plan, &context.catalog, &self.scribe.view), request);
         }
-        if context.can_hide() {
-            request.api.dialect().prepare(request, &mut self.prompt.fields);
+        if context.can_hide() && self.entry.course.recovery != Some(Recovery::WithoutUsage) {
+            request.api.dialect().ask_for_usage(request, &mut self.prompt.fields);
         }
     }
 
@@ -275,7 +275,7 @@ fn course(context: &Context, statistics: &Statistics, recovery: Option<Recovery>
         () if caller.signed
             || caller.subscription
             || request.toolset.repeats_a_name
-            || recovery.is_some()
+            || recovery.is_some_and(|recovery| recovery != Recovery::WithoutUsage)
             || request.options.token.is_some() =>
         {
             Standing::Passed

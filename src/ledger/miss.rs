@@ -1,6 +1,6 @@
 //! Why a prompt differs from the one before it, and where, in the client's own terms.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::row::Reason;
 use crate::digest::Digest;
@@ -13,7 +13,9 @@ use crate::wire::tools::Toolset;
 pub struct Sketch {
     api: Api,
     parameters: Vec<(&'static str, Digest)>,
-    toolset: Arc<Toolset>,
+    /// Weak, as tools that change with every request would fill the memory.
+    toolset: Weak<Toolset>,
+    tools: Digest,
     /// The tools as we sent them.
     sent_tools: Digest,
     plan: Option<Digest>,
@@ -42,26 +44,25 @@ impl Sketch {
     pub fn new(request: &Request, sent_tools: Digest, plan: Option<Digest>) -> Self {
         let mut parameters = request.parameters();
         parameters.insert(0, ("model", Digest::default().named(&request.model)));
-        let whole =
-            |message: &Message| message.parts().iter().fold(Digest::default(), |all, part| all.then(part.digest));
         let system = request.system.iter().flat_map(Message::parts);
         Self {
             api: request.api,
             parameters,
-            toolset: request.toolset.clone(),
+            toolset: Arc::downgrade(&request.toolset),
+            tools: request.toolset.id,
             sent_tools,
             plan,
             system: system
                 .map(|part| if part.kind == Kind::Attribution { Digest::default() } else { part.digest })
                 .collect(),
             leading: request.instructions().count() - request.system.iter().count(),
-            messages: request.messages.iter().map(whole).collect(),
+            messages: request.messages.iter().map(Message::digest).collect(),
             divergence: None,
         }
     }
 
     pub fn size(&self) -> usize {
-        (self.system.len() + self.messages.len()) * size_of::<Digest>() + self.toolset.list.json.len() / 16 + 300
+        (self.system.len() + self.messages.len()) * size_of::<Digest>() + 500
     }
 
     /// Finds the first difference, in the provider's order. Messages count only if this request `continues` that one.
@@ -98,13 +99,16 @@ impl Sketch {
 
     fn tool_change(&self, before: &Self) -> Option<(Reason, String)> {
         // A change that we kept out of the prefix is no reason for a miss.
-        if self.sent_tools == before.sent_tools && (self.plan == before.plan || self.toolset.id != before.toolset.id) {
+        if self.sent_tools == before.sent_tools && (self.plan == before.plan || self.tools != before.tools) {
             return None;
         }
-        if self.toolset.id == before.toolset.id && self.plan != before.plan {
+        if self.tools == before.tools && self.plan != before.plan {
             return Some((Reason::NewPlan, "tools".to_owned()));
         }
-        let (now, then) = (&self.toolset.tools, &before.toolset.tools);
+        let Some((now, then)) = self.toolset.upgrade().zip(before.toolset.upgrade()) else {
+            return Some((Reason::Unknown, "tools".to_owned()));
+        };
+        let (now, then) = (&now.tools, &then.tools);
         let identities = |tools: &[crate::wire::tools::Tool]| {
             tools.iter().map(|tool| (tool.name.clone(), tool.identity)).collect::<foldhash::HashMap<_, _>>()
         };

@@ -18,9 +18,9 @@ pub struct Row {
     pub limits_count_reads: bool,
     /// `messages`, `responses`, `chat`, or `other` for a request that is no model call.
     pub api: &'static str,
-    /// As the client spelled it, cut to 128 bytes. Empty unless the upstream accepted it or it has a price.
+    /// As the client spelled it, cut to 128 bytes. Empty unless the upstream has accepted it or it has a price.
     pub model: Arc<str>,
-    /// Cut to 128 bytes. Empty until the upstream has accepted a request of this tenant.
+    /// Cut to 128 bytes. Empty until the upstream has accepted a request of this tenant to this model.
     pub tenant: Arc<str>,
     /// The agent, by its system prompt. With the tenant and the model it makes a workload.
     pub agent: Digest,

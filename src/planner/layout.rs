@@ -102,6 +102,10 @@ impl Planner<'_> {
         shed(&mut resident, words.most_tools, |at| {
             (pinned[at].is_none() && !constraints.forced.contains(&at)).then_some(gains[at])
         });
+        // Where too few tools can be deferred to make room for ours, the client's own list may still fit.
+        if count <= words.most_tools && resident.iter().filter(|is| **is).count() + OUR_TOOLS > words.most_tools {
+            resident.fill(true);
+        }
         let side = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all).side();
         Layout { searches: listed(&resident) > MOST_LISTED, resident, learned, changed, common, side }
     }

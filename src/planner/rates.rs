@@ -40,9 +40,17 @@ impl Rates {
         }
     }
 
+    /// The long lifetime is a bet on later requests. At these rates it is made only if it should pay several times over.
+    #[must_use]
+    pub fn wary(self) -> Self {
+        let dearer = |long: Write| Write { price: long.price + (long.price - self.short.price) * WARINESS, ..long };
+        Self { long: self.long.map(dearer), ..self }
+    }
+
     pub fn write(&self, lifetime: Option<Lifetime>) -> Write {
         self.long.filter(|long| Some(long.lifetime) == lifetime).unwrap_or(self.short)
     }
 }
 
 const TYPICAL_INPUT: f64 = 2e-6;
+const WARINESS: f64 = 3.0;

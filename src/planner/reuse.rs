@@ -51,7 +51,8 @@ impl Pauses {
 
     /// The cheapest lifetime for a shared prefix. `None` if it is cheaper not to cache it.
     pub fn best(&self, rates: &Rates) -> Option<Lifetime> {
-        self.cheapest(rates, HOPE).0
+        // Whatever is chosen is written at least once, though the counts may have begun after that.
+        Self { fresh: self.fresh.max(1.0), ..self.clone() }.cheapest(rates, HOPE).0
     }
 
     /// The same for a prefix that outlives plans and agents, and so will meet a lull sooner or later. Its lifetime can

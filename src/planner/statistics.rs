@@ -177,6 +177,11 @@ impl Workload {
         if self.list_last { Side::Last } else { Side::First }
     }
 
+    /// Whether our changes have clearly saved it money so far.
+    pub fn is_ahead(&self) -> bool {
+        self.spent.0 < self.spent.1 * 0.98
+    }
+
     /// Says whether the counts were halved, which is how old ones fade.
     fn apply(&mut self, seen: &Observation, sighting: &Sighting, owns_plan: bool) -> bool {
         if let Some(Opening { catalog, layout, .. }) = &seen.opening {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
-use tokio::time::{Instant, timeout, timeout_at};
+use hyper::body::{Body as _, Frame, Incoming};
+use tokio::time::{Instant, timeout};
 
 use super::failure::Failure;
 use super::headers::Encoding;
@@ -96,6 +96,30 @@ fn detached(chunk: Bytes) -> Bytes {
     if chunk.len() <= SMALL { Bytes::copy_from_slice(&chunk) } else { chunk }
 }
 
+/// Gives a sender `limits.body_timeout` for each megabyte.
+pub struct Pace {
+    patience: Duration,
+    /// What is left of it for the present megabyte. Only time spent waiting for the sender counts.
+    left: Duration,
+    taken: usize,
+}
+
+impl Pace {
+    pub fn new(limits: &Limits) -> Self {
+        Self { patience: limits.body_timeout, left: limits.body_timeout, taken: 0 }
+    }
+
+    pub async fn next(&mut self, body: &mut Incoming) -> Option<Result<Frame<Bytes>, Failure>> {
+        let began = Instant::now();
+        let Ok(frame) = timeout(self.left, body.frame()).await else { return Some(Err(Failure::too_slow())) };
+        let (frame, before) = (frame?, self.taken);
+        self.taken += frame.iter().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();
+        self.left =
+            if before >> 20 == self.taken >> 20 { self.left.saturating_sub(began.elapsed()) } else { self.patience };
+        Some(frame.map_err(|_| Failure::cancelled()))
+    }
+}
+
 pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Result<Bytes, Failure> {
     let too_large = || {
         Failure::refused(
@@ -107,15 +131,11 @@ pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Re
     if expected > limits.body as u64 {
         return Err(too_large());
     }
-    let (mut buffer, mut deadline) = (Buffer::expecting(expected), Instant::now() + limits.body_timeout);
-    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| Failure::too_slow())? {
-        let Ok(chunk) = frame.map_err(|_| Failure::cancelled())?.into_data() else { continue };
-        let (before, after) = (buffer.len(), buffer.len() + chunk.len());
-        if after > limits.body {
+    let (mut buffer, mut pace) = (Buffer::expecting(expected), Pace::new(limits));
+    while let Some(frame) = pace.next(body).await {
+        let Ok(chunk) = frame?.into_data() else { continue };
+        if buffer.len() + chunk.len() > limits.body {
             return Err(too_large());
-        }
-        if before >> 20 != after >> 20 {
-            deadline = Instant::now() + limits.body_timeout;
         }
         buffer.push(chunk, claim)?;
         if body.is_end_stream() {

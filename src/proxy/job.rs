@@ -17,7 +17,7 @@ use crate::conversation::exchange::{Exchange, Filing};
 use crate::conversation::joiner::Joiner;
 use crate::ledger::account::label;
 use crate::ledger::row::Outcome;
-use crate::store::Record;
+use crate::store::front::journal::Blob;
 use crate::time::Time;
 use crate::wire::endpoint::Purpose;
 
@@ -33,7 +33,7 @@ pub struct Job {
     accepted: bool,
     settled: bool,
     /// What must be stored with the first entry.
-    records: Vec<Record>,
+    blobs: Vec<Blob>,
 }
 
 impl Job {
@@ -51,7 +51,7 @@ impl Job {
             lead: None,
             accepted: false,
             settled: false,
-            records: Vec::new(),
+            blobs: Vec::new(),
         }
     }
 
@@ -107,10 +107,10 @@ impl Job {
         if !std::mem::replace(&mut self.accepted, true) && context.purpose == Purpose::Generate {
             self.tally.row.first_token = Some(self.tally.started.elapsed());
             let toolset = context.allowed.as_ref().or(context.toolset.as_ref());
-            self.records.extend(toolset.into_iter().flat_map(|toolset| {
+            self.blobs.extend(toolset.into_iter().flat_map(|toolset| {
                 proxy.spellings.accept(&self.sources.spelled, toolset, context.history.latest.is_none())
             }));
-            self.records
+            self.blobs
                 .extend(self.exchange.pinned_plan().and_then(|plan| proxy.journal.keep_plan(plan, context.caller.now)));
         }
     }
@@ -130,7 +130,7 @@ impl Job {
                 .tools_to_hold()
                 .map(|toolset| self.tally.proxy.journal.keep_toolset(&toolset, context.request.api, context.caller.now))
                 .unzip();
-            self.records.extend(record.flatten());
+            self.blobs.extend(record.flatten());
             let filings = self.exchange.filings(whole, streamed, id);
             self.file(filings).await;
         }
@@ -144,15 +144,18 @@ impl Job {
         self.joiner.iter_mut().for_each(|joiner| joiner.abandon(&mut self.exchange));
         let (proxy, context) = (Arc::clone(&self.tally.proxy), self.exchange.context.clone());
         self.exchange.describe(&mut self.tally.row);
-        if self.accepted {
+        // Anyone can make up a name, so one counts only once the upstream has accepted it.
+        if self.accepted || context.history.latest.is_some() || context.statistics.read().all.requests > 0.0 {
             let row = &mut self.tally.row;
             (row.model, row.tenant) = (label(self.exchange.model_name()).into(), context.caller.tenant_name.clone());
+        }
+        if self.accepted {
             self.exchange
-                .settle(row)
+                .settle(&mut self.tally.row)
                 .into_iter()
                 .for_each(|observation| proxy.learning.observe(&self.sources.family, observation));
             if self.exchange.depends_on_us() {
-                proxy.admin.depends(row.conversation, row.at);
+                proxy.admin.depends(self.tally.row.conversation, self.tally.row.at);
             }
             if context.caller.config.keep_warm.enabled && context.purpose == Purpose::Generate {
                 let renewal = self.exchange.renewal().filter(|_| self.tally.row.outcome == Outcome::Ok);
@@ -163,7 +166,7 @@ impl Job {
     }
 
     async fn file(&mut self, filings: Vec<Filing>) {
-        self.tally.proxy.journal.file(filings, std::mem::take(&mut self.records), Time::now()).await;
+        self.tally.proxy.journal.file(filings, std::mem::take(&mut self.blobs), Time::now()).await;
     }
 
     fn outbound(&self) -> Outbound {

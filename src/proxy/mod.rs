@@ -70,8 +70,6 @@ struct Settings {
 impl Proxy {
     async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
         let store = crate::store::open(&config).await?;
-        // The ledger lives there even where the store is Redis. Its writer reports a folder that it cannot use.
-        let _ = crate::store::create_private_folder(&config.state);
         Ok(Arc::new(Self {
             admin: Admin::open(&config)?,
             secret: Secret::open(store.clone()).await,

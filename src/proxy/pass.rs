@@ -43,13 +43,8 @@ pub async fn send(
         }
         return outbound.send(body.into()).await;
     }
-    let patience = limits.body_timeout;
-    let frames = unfold(body, move |mut body| async move {
-        let frame = match timeout(patience, body.frame()).await {
-            Ok(frame) => frame?.map_err(|_| Failure::cancelled()),
-            Err(_) => Err(Failure::too_slow()),
-        };
-        Some((frame.map_err(Into::into), body))
+    let frames = unfold((body, intake::Pace::new(limits)), |(mut body, mut pace)| async move {
+        Some((pace.next(&mut body).await?.map_err(Into::into), (body, pace)))
     });
     outbound.send(Body::live(frames)).await
 }

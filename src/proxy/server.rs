@@ -46,7 +46,7 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             stream = listener::accept(&main) => workers.hand_over(stream),
-            _ = hangup.recv() => reload(&proxy, &source),
+            _ = hangup.recv() => reload(&proxy, &source, &config),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
@@ -67,13 +67,16 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn reload(proxy: &Proxy, source: &Source) {
+fn reload(proxy: &Proxy, source: &Source, at_start: &Config) {
     match source.load().map_err(anyhow::Error::from).and_then(Settings::new) {
         Ok(settings) => {
             let config = settings.config.clone();
             proxy.settings.store(Arc::new(settings));
+            match at_start.needing_restart(&config).join(", ") {
+                keys if keys.is_empty() => tracing::info!("reloaded the settings"),
+                keys => tracing::warn!("reloaded the settings, but these change only with a restart: {keys}"),
+            }
             proxy.admin.reloaded(Some(&config));
-            tracing::info!("reloaded the settings");
         }
         Err(error) => {
             tracing::error!("kept the old settings: {error:#}");

@@ -53,14 +53,18 @@ pub async fn serve(
     tally.row.outcome = outcome_of(head.status());
     let toolset =
         proxy.journal.toolset(held.toolset.unwrap_or_default(), api).await.map_err(|_| Failure::store_is_down())?;
-    let hidden =
-        Hidden { ours: &held.ours, toolset: &toolset.unwrap_or_default(), dispatcher: held.dispatcher.as_deref() };
+    let hidden = Hidden {
+        ours: &held.ours,
+        toolset: &toolset.unwrap_or_default(),
+        dispatcher: held.dispatcher.as_deref(),
+        marked: held.marked,
+    };
     let last = bodies.last().cloned().unwrap_or_default();
     let shown = match action {
         _ if !head.status().is_success() => None,
         Action::Delete => None,
         Action::ListInput => Some(hidden.filter(&last)),
-        Action::Fetch => hidden.join(&bodies, id, held.previous.clone()),
+        Action::Fetch => hidden.join(&bodies, id, held.previous.clone(), held.explicit_only),
     };
     Ok(Some(head.map(|()| shown.map_or(last.into(), Body::from))))
 }

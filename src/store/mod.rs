@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod behind;
+mod database;
 mod folder;
 pub mod front;
 pub mod ledger;

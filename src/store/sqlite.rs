@@ -2,7 +2,6 @@
 //! second index to keep up.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
 use super::behind::{Batch, Pending};
+use super::database::{Inodes, create_database, used_bytes};
 use super::writer::{Backend, Held};
 use super::{Down, Stored, create_private_file, create_private_folder};
 use crate::config::Journal;
@@ -178,20 +178,6 @@ impl Writer {
     }
 }
 
-/// SQLite goes on writing to a file that was deleted, so we watch the names ourselves.
-#[derive(PartialEq)]
-struct Inodes {
-    database: Option<u64>,
-    log: Option<u64>,
-}
-
-impl Inodes {
-    fn of(path: &Path) -> Self {
-        let inode = |path: &Path| fs::metadata(path).ok().map(|file| file.ino());
-        Self { database: inode(path), log: inode(&path.with_extension("db-wal")) }
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Remedy {
     /// The file is sound, and stays open for reads.
@@ -213,11 +199,7 @@ impl Remedy {
 }
 
 fn prepare(path: &Path) -> anyhow::Result<Connection> {
-    if create_private_file(path)? {
-        for stale in ["db-wal", "db-shm"] {
-            let _ = fs::remove_file(path.with_extension(stale));
-        }
-    }
+    create_database(path)?;
     let connection = connect(path, 2048, WRITE_PATIENCE)?;
     let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     ensure!(
@@ -284,12 +266,7 @@ fn insert<'a>(
 }
 
 fn trim(connection: &Connection, cap: usize) -> rusqlite::Result<()> {
-    let mut size = connection.prepare_cached(
-        "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
-    )?;
-    while size.query_row([], |row| row.get::<_, i64>(0))? as usize > cap && delete_first(connection, 16, i64::MAX)? > 0
-    {
-    }
+    while used_bytes(connection)? > cap && delete_first(connection, 16, i64::MAX)? > 0 {}
     Ok(())
 }
 

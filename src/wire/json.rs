@@ -124,6 +124,10 @@ impl<'a> Json<'a> {
         self.0.starts_with(b"[")
     }
 
+    pub fn is_empty_array(self) -> bool {
+        Cursor::new(self.0).enter(b'[', b']') == Ok(false)
+    }
+
     pub fn is_object(self) -> bool {
         self.0.starts_with(b"{")
     }

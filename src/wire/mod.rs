@@ -137,8 +137,10 @@ pub trait Dialect: Sync {
     fn call_to_loaded(&self, _call: Json, _name: &str) -> Vec<splice::Patch> {
         Vec::new()
     }
-    /// Asks for whatever else we need from the upstream.
-    fn prepare(&self, _request: &Request, _fields: &mut Fields) {}
+    /// Asks for a stream's usage where the upstream would give none, and says whether it did.
+    fn ask_for_usage(&self, _request: &Request, _fields: &mut Fields) -> bool {
+        false
+    }
     /// The values that a request needs in its beta header to use these features.
     fn betas(&self, _used: Features, _drops_reasoning: bool) -> Vec<&'static str> {
         Vec::new()
@@ -192,6 +194,7 @@ pub enum Complaint {
     Unpaired,
     /// A field that only we would have added.
     Unsupported(&'static str),
+    UsageUnsupported,
 }
 
 impl Complaint {
@@ -203,11 +206,13 @@ impl Complaint {
         if ["latest assistant message cannot be modified", "was provided without its required"].into_iter().any(says) {
             return Some(Self::Unpaired);
         }
+        if says("stream_options") || says("include_usage") {
+            return Some(Self::UsageUnsupported);
+        }
         [
             "defer_loading",
             "tool_reference",
             "additional_tools",
-            "stream_options",
             "cache_control",
             "prompt_cache_breakpoint",
             "prompt_cache_options",

@@ -13,6 +13,7 @@ use super::splice::{Patch, edit, set};
 use crate::ledger::tokens::{Kind, Lifetime};
 
 pub const MARKER: &str = "prompt_cache_breakpoint";
+pub const SECRETS: &[&str] = &["authorization", "headers", "server_url"];
 pub const BARE_MARKER: &str = r#"{"mode":"explicit"}"#;
 
 /// The names of a usage's input and output counts, without `_tokens`.

@@ -34,6 +34,10 @@ impl Message {
         self.outline.role
     }
 
+    pub fn digest(&self) -> Digest {
+        self.parts().iter().fold(Digest::default(), |all, part| all.then(part.digest))
+    }
+
     pub fn parts(&self) -> &[Part] {
         &self.outline.parts
     }

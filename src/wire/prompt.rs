@@ -9,7 +9,7 @@ use super::json::{Json, quote};
 use super::outline::{Message, Role};
 use super::request::Request;
 use super::splice::{self, Patch, Rope, edit, edit_members, edited, set};
-use super::tools::ToolList;
+use super::tools::{TOOL_MARKER, ToolList};
 use super::{Api, Vocabulary};
 use crate::ledger::tokens::Lifetime;
 
@@ -136,6 +136,10 @@ impl Prompt {
                 _ => Vec::new(),
             });
             let mut patches: Vec<_> = patches.collect();
+            if let Some((marker, last)) = request.toolset.gateway_marker.as_ref().zip(tools.ends.last()) {
+                patches
+                    .extend(edit(Json::known(&tools.json[last.span.clone()]), vec![set(TOOL_MARKER, marker.clone())]));
+            }
             for (identity, span) in tools.typed.iter().filter(|_| !request.toolset.secrets.is_empty()) {
                 let secrets = request.toolset.secrets.iter().filter(|(tool, ..)| tool == identity);
                 patches.extend(edit(

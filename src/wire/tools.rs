@@ -14,6 +14,8 @@ use crate::catalog::identity::identity_of;
 use crate::digest::Digest;
 use crate::ledger::tokens::Lifetime;
 
+pub const TOOL_MARKER: &str = "cache_control";
+
 /// What a dialect reads from a definition.
 pub struct ToolFacts<'a> {
     pub name: Option<Json<'a>>,
@@ -73,6 +75,12 @@ impl Tool {
         }
     }
 
+    /// A copy that does not keep the whole of its list in memory.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { json: Bytes::copy_from_slice(&self.json), ..self.clone() }
+    }
+
     pub fn description(&self, api: Api) -> String {
         api.dialect().tool(Json::known(&self.json)).description.string().unwrap_or_default()
     }
@@ -98,6 +106,8 @@ pub struct Toolset {
     pub spelling: Digest,
     /// Each marker's index among the visible tools, and its lifetime.
     pub markers: Vec<(usize, Option<Lifetime>)>,
+    /// Anthropic's marker, which gateways take on a tool in OpenAI's formats too. It goes on the last tool.
+    pub(super) gateway_marker: Option<Bytes>,
     /// The credentials that tools hold, by the tool's identity. They are never stored.
     pub(super) secrets: Vec<(Digest, &'static str, Bytes)>,
     pub list: Arc<ToolList>,
@@ -112,16 +122,19 @@ impl Toolset {
     pub fn read(api: Api, list: Json) -> Self {
         let owner = Bytes::copy_from_slice(list.bytes());
         let (mut tools, mut markers, mut visible) = (Vec::new(), Vec::new(), 0);
-        let mut secrets = Vec::new();
+        let (mut secrets, mut gateway_marker) = (Vec::new(), None);
         for element in Json::known(&owner).elements() {
             let mut json = owner.slice_ref(element.bytes());
-            let marker = api.words().rich_tools.then(|| element.get(api.words().marker)).flatten();
-            if let Some(marker) = marker {
-                markers.push((visible, lifetime_of(marker)));
-                json = edited(&json, vec![(api.words().marker, None)]);
+            if let Some(marker) = element.get(TOOL_MARKER) {
+                if api.words().rich_tools {
+                    markers.push((visible, lifetime_of(marker)));
+                } else {
+                    gateway_marker.get_or_insert(copy(marker));
+                }
+                json = edited(&json, vec![(TOOL_MARKER, None)]);
             }
             let held = api.words().secrets.iter().filter_map(|key| Some((*key, element.get(key)?)));
-            let held: Vec<_> = held.collect();
+            let held: Vec<_> = held.filter(|_| api.dialect().tool(element).class != Class::Function).collect();
             if !held.is_empty() {
                 json = edited(&json, held.iter().map(|(key, _)| (*key, None)).collect());
             }
@@ -130,7 +143,7 @@ impl Toolset {
             visible += usize::from(tool.class != Class::Deferred);
             tools.push(tool);
         }
-        Self { secrets, ..Self::new(tools, markers) }
+        Self { secrets, gateway_marker, ..Self::new(tools, markers) }
     }
 
     /// The tools that `keep` accepts, with no markers.
@@ -157,6 +170,7 @@ impl Toolset {
             id: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.identity)),
             spelling: tools.iter().fold(Digest::default(), |id, tool| id.plus(tool.spelling)),
             markers,
+            gateway_marker: None,
             secrets: Vec::new(),
             content: OnceLock::new(),
             list: Arc::new(ToolList::new(&tools, 0, &[])),

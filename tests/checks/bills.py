@@ -1,4 +1,4 @@
-"""Replays the referee's workloads through a release binary, and holds each bill to its limit.
+"""Replays recorded workloads through a release binary, and holds each bill to its limit.
 
 usage: bills.py SHARED WARMFRONT [--all]
 
@@ -52,7 +52,8 @@ CASES = [
         for workload in ("shuffled", "solo", "airline", "unmarked", "oneshot", "coding")
     ),
     *(
-        Case(workload, api, ROUGH, quick=(workload, api) == ("churn", "messages"))
+        # The direct bill is that of a client that does not respell its history, and so may be a little lower.
+        Case(workload, api, ROUGH, times_cheaper=0.999, quick=(workload, api) == ("churn", "messages"))
         for api in ("messages", "responses", "chat")
         for workload in ("fleet", "assistants", "churn", "airline")
     ),

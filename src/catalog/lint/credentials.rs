@@ -14,11 +14,27 @@ pub fn redact(text: &str) -> String {
     for range in ranges {
         if let Some(before) = text.get(done..range.start) {
             redacted += before;
-            redacted += "[credential]";
+            redacted += REDACTED;
         }
         done = done.max(range.end);
     }
     redacted + text.get(done..).unwrap_or_default()
+}
+
+/// A definition with a mark in place of each credential, which `search` still finds.
+pub fn redact_definition(definition: &[u8]) -> serde_json::Result<Vec<u8>> {
+    fn walk(value: &mut Value, path: [&str; 2]) {
+        match value {
+            Value::Object(members) => members.iter_mut().for_each(|(key, member)| walk(member, [path[1], key])),
+            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, [path[1], ""])),
+            Value::String(text) if is_preset_secret(&path, text) => *text = REDACTED.to_owned(),
+            Value::String(text) => *text = redact(text),
+            _ => {}
+        }
+    }
+    let mut value = serde_json::from_slice(definition)?;
+    walk(&mut value, [""; 2]);
+    serde_json::to_vec(&value)
 }
 
 /// Whether a field of this name holds a secret. A `page_token` does not.
@@ -34,7 +50,13 @@ pub(super) fn search<'a>(value: &'a Value, path: &mut Vec<Cow<'a, str>>, found: 
         Value::Array(items) => items.iter().enumerate().map(|(at, item)| (at.to_string().into(), item)).collect(),
         Value::String(text) => {
             let preset = || is_preset_secret(path, text).then_some("a secret field's value");
-            return find(text).next().map(|(_, what)| what).or_else(preset).map_or((), |what| found(path, what));
+            let marked = text.contains(REDACTED).then_some("a credential");
+            return find(text)
+                .next()
+                .map(|(_, what)| what)
+                .or(marked)
+                .or_else(preset)
+                .map_or((), |what| found(path, what));
         }
         _ => return,
     };
@@ -49,8 +71,9 @@ pub(super) fn search<'a>(value: &'a Value, path: &mut Vec<Cow<'a, str>>, found: 
     }
 }
 
-fn is_preset_secret(path: &[Cow<str>], text: &str) -> bool {
-    matches!(path, [.., field, keyword] if matches!(&**keyword, "default" | "const") && names_a_secret(field))
+fn is_preset_secret(path: &[impl AsRef<str>], text: &str) -> bool {
+    let is_preset = |keyword: &str| matches!(keyword, "default" | "const");
+    matches!(path, [.., field, keyword] if is_preset(keyword.as_ref()) && names_a_secret(field.as_ref()))
         && text.len() >= 8
         && is_real(text)
 }
@@ -92,4 +115,5 @@ fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is a constant")
 }
 
+const REDACTED: &str = "[credential]";
 const SECRET_NAMES: &str = r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key|(?:access|auth|api|bot)[ _-]?token|\btoken";

@@ -30,6 +30,9 @@ pub struct Journal {
     toolsets: Lru<Digest, Kept<Toolset>>,
 }
 
+/// Definitions to store, by their id.
+pub type Blob = (Digest, Record);
+
 struct Kept<T> {
     value: Arc<T>,
     written: Time,
@@ -84,19 +87,19 @@ impl Journal {
     }
 
     /// The record to store with a plan's entries, unless it was stored lately.
-    pub fn keep_plan(&self, plan: &Arc<Plan>, now: Time) -> Option<Record> {
+    pub fn keep_plan(&self, plan: &Arc<Plan>, now: Time) -> Option<Blob> {
         self.keep(&self.plans, plan.id, plan, now, || encode(&**plan))
     }
 
-    pub fn keep_toolset(&self, toolset: &Arc<Toolset>, api: Api, now: Time) -> (Digest, Option<Record>) {
+    pub fn keep_toolset(&self, toolset: &Arc<Toolset>, api: Api, now: Time) -> (Digest, Option<Blob>) {
         let id = toolset.content().named(api.words().name);
         let json = if toolset.tools.is_empty() { "[]".into() } else { toolset.list.json.clone() };
         (id, self.keep(&self.toolsets, id, toolset, now, || encode(&json)))
     }
 
-    /// Stores entries, after the `records` that they point to. If the store is down, this process still has them.
-    pub async fn file(&self, filings: Vec<Filing>, mut records: Vec<Record>, now: Time) {
-        let blobs: Vec<Digest> = records.iter().map(|record| record.key).collect();
+    /// Stores entries, after the `blobs` that they point to. If the store is down, this process still has them.
+    pub async fn file(&self, filings: Vec<Filing>, blobs: Vec<Blob>, now: Time) {
+        let (blobs, mut records): (Vec<Digest>, Vec<Record>) = blobs.into_iter().unzip();
         let urgent = !records.is_empty() || filings.iter().any(|filing| filing.urgent && !filing.keys.is_empty());
         filings.iter().for_each(|filing| records.extend(self.records(&filing.keys, &filing.entry, now)));
         if !urgent {
@@ -150,18 +153,13 @@ impl Journal {
             if !key.shared {
                 self.entries.insert(key.material, Some(Kept { value: entry.clone(), written: now, size: plain.len() }));
             }
-            let seal = Seal::new(*key);
-            Some(Record {
-                key: seal.slot,
-                value: seal.close(&plain)?,
-                write: if key.shared { Write::IfAbsent } else { Write::Replace },
-            })
+            Seal::new(key.material).close(&plain, if key.shared { Write::IfAbsent } else { Write::Replace })
         };
         keys.iter().filter_map(record).collect()
     }
 
     async fn fetch(&self, keys: &[Key]) -> Result<Vec<Option<Kept<Entry>>>, Down> {
-        let seals: Vec<Seal> = keys.iter().copied().map(Seal::new).collect();
+        let seals: Vec<Seal> = keys.iter().map(|key| Seal::new(key.material)).collect();
         let stored = self.store.get(&seals.iter().map(|seal| seal.slot).collect::<Vec<_>>()).await?;
         let open = |((key, seal), stored): ((&Key, Seal), Option<crate::store::Stored>)| {
             let kept = stored.and_then(|stored| {
@@ -189,9 +187,14 @@ impl Journal {
         if let Some(kept) = memory.get(&id) {
             return Ok(Some(kept.value));
         }
-        let stored = self.store.get(&[id]).await?.pop().flatten();
+        let seal = Seal::new(id);
+        let stored = self.store.get(&[seal.slot]).await?.pop().flatten();
         let kept = stored.and_then(|stored| {
-            Some(Kept { value: Arc::new(read(&stored.value)?), written: stored.written, size: stored.value.len() })
+            Some(Kept {
+                value: Arc::new(read(&seal.open(&stored.value)?)?),
+                written: stored.written,
+                size: stored.value.len(),
+            })
         });
         kept.iter().for_each(|kept| memory.insert(id, kept.clone()));
         Ok(kept.map(|kept| kept.value))
@@ -206,13 +209,13 @@ impl Journal {
         value: &Arc<T>,
         now: Time,
         write: impl FnOnce() -> Bytes,
-    ) -> Option<Record> {
+    ) -> Option<Blob> {
         if memory.get(&id).is_some_and(|kept| now.since(kept.written) < self.renewal(MINUTE)) {
             return None;
         }
         let bytes = write();
         memory.insert(id, Kept { value: value.clone(), written: Time::default(), size: bytes.len() });
-        Some(Record { key: id, value: bytes, write: Write::IfAbsent })
+        Some((id, Seal::new(id).close(&bytes, Write::IfAbsent)?))
     }
 
     fn renewal(&self, most: Duration) -> Duration {

@@ -1,11 +1,10 @@
-//! Hidden turns can hold user data. So the store has only a hash of an entry's key, and the entry is encrypted
-//! under another value derived from it. Only someone who holds the conversation can read it.
+//! Hidden turns can hold user data, and definitions credentials. So the store has only a hash of a record's key, and
+//! the record is encrypted under another value derived from it. Only someone who holds the conversation can read it.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use bytes::Bytes;
 
-use crate::conversation::entry::Key;
 use crate::digest::Digest;
+use crate::store::{Record, Write};
 
 pub struct Seal {
     pub slot: Digest,
@@ -13,23 +12,19 @@ pub struct Seal {
 }
 
 impl Seal {
-    pub fn new(key: Key) -> Self {
+    pub fn new(key: Digest) -> Self {
         let mut derived = [0; 48];
-        blake3::Hasher::new()
-            .update(b"warmfront journal entry")
-            .update(&key.material.0)
-            .finalize_xof()
-            .fill(&mut derived);
+        blake3::Hasher::new().update(b"warmfront journal entry").update(&key.0).finalize_xof().fill(&mut derived);
         Self { slot: Digest(std::array::from_fn(|at| derived[32 + at])), secret: std::array::from_fn(|at| derived[at]) }
     }
 
-    pub fn close(&self, plain: &[u8]) -> Option<Bytes> {
+    pub fn close(&self, plain: &[u8], write: Write) -> Option<Record> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let mut sealed = Vec::with_capacity(plain.len() + 32);
         sealed.extend_from_slice(plain);
         self.cipher()?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed).ok()?;
         sealed.extend(nonce);
-        Some(sealed.into())
+        Some(Record { key: self.slot, value: sealed.into(), write })
     }
 
     pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {

@@ -6,10 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::journal::Blob;
+use super::seal::Seal;
 use super::{decode, encode};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
-use crate::store::{Record, Store, Write};
+use crate::store::{Store, Write};
 use crate::time::Time;
 use crate::wire::Api;
 use crate::wire::memo::{Lru, lru};
@@ -44,7 +46,7 @@ impl Spellings {
         if let Some(known) = known.as_ref().filter(|known| known.expires > now) {
             return known.clone();
         }
-        let slots: Vec<Digest> = toolset.tools.iter().map(|tool| slot(tenant, tool)).collect();
+        let slots: Vec<Digest> = toolset.tools.iter().map(|tool| seal(tenant, tool).slot).collect();
         let stored = self.store.get(&slots).await.unwrap_or_else(|_| vec![None; slots.len()]);
         let mut unsaved = Vec::new();
         let tools = toolset.tools.iter().zip(stored).map(|(theirs, stored)| {
@@ -53,7 +55,7 @@ impl Spellings {
                 .and_then(|known| known.catalog.get(&theirs.name))
                 .filter(|usual| usual.identity == theirs.identity)
                 .unwrap_or(theirs);
-            let json = stored.as_ref().and_then(|stored| decode::<Bytes>(&stored.value));
+            let json = stored.as_ref().and_then(|stored| decode::<Bytes>(&seal(tenant, theirs).open(&stored.value)?));
             let tool = json
                 .filter(|json| *json != usual.json)
                 .map_or_else(|| usual.clone(), |json| Tool { spelling: Digest::of(&json), json, ..usual.clone() });
@@ -89,9 +91,9 @@ impl Spellings {
     }
 
     /// The upstream accepted a request with these tools. Returns the spellings to store.
-    pub fn accept(&self, spelled: &Arc<Spelled>, toolset: &Toolset, opens: bool) -> Vec<Record> {
+    pub fn accept(&self, spelled: &Arc<Spelled>, toolset: &Toolset, opens: bool) -> Vec<Blob> {
         let key = spelled.tenant.then(toolset.id);
-        let record = |tool: &Tool, write| Record { key: slot(spelled.tenant, tool), value: encode(&tool.json), write };
+        let record = |tool: &Tool, write| seal(spelled.tenant, tool).close(&encode(&tool.json), write);
         let unsaved = std::mem::take(&mut *spelled.unsaved.lock());
         if !unsaved.is_empty() {
             self.sets
@@ -103,16 +105,16 @@ impl Spellings {
             *rival = (toolset.spelling, if rival.0 == toolset.spelling { rival.1.saturating_add(1) } else { 1 });
             if rival.1 >= SETTLING && toolset.spelling != spelled.catalog.spelling {
                 rival.1 = 0;
-                self.store.put_behind(toolset.tools.iter().map(|tool| record(tool, Write::Replace)).collect());
+                self.store.put_behind(toolset.tools.iter().filter_map(|tool| record(tool, Write::Replace)).collect());
                 self.sets.invalidate(&key);
             }
         }
-        unsaved.iter().map(|tool| record(tool, Write::IfAbsent)).collect()
+        unsaved.iter().filter_map(|tool| Some((tool.identity, record(tool, Write::IfAbsent)?))).collect()
     }
 }
 
-fn slot(tenant: Digest, tool: &Tool) -> Digest {
-    Digest::of([tenant.0, tool.identity.0].as_flattened())
+fn seal(tenant: Digest, tool: &Tool) -> Seal {
+    Seal::new(tenant.then(tool.identity))
 }
 
 /// Until the store has answered with a spelling, another replica may have been first with a different one.

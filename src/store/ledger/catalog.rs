@@ -8,7 +8,9 @@ use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 
 use super::{Error, Ledger, millis};
+use crate::catalog::lint::credentials::redact_definition;
 use crate::digest::Digest;
+use crate::ledger::account::label;
 use crate::ledger::report::catalog::{Catalog, Review, Version};
 use crate::ledger::report::entry::Id;
 use crate::ledger::report::period::{DAY, minute_of, start_of, timestamp};
@@ -38,12 +40,14 @@ impl Ledger {
             if let Some(offer) = row.offer.as_ref().filter(|offer| is_due(offer.id)) {
                 store_offer(&transaction, offer, row.at)?;
                 for tool in offer.tools.iter().filter(|tool| is_due(tool.identity)) {
-                    let (key, name) = (key(&row.tenant, tool.identity), shortened(&tool.name));
+                    let (key, name) = (key(&row.tenant, tool.identity), label(&tool.name));
                     let (version, owner) = (tool.identity.short(), owner_of(name, owners));
                     let values = params![key, &*row.tenant, name, version, owner, millis(row.at)];
                     transaction.prepare_cached(NOTE_TOOL)?.execute(values)?;
-                    if tool.definition.len() <= LARGEST_DEFINITION {
-                        transaction.prepare_cached(NOTE_DEFINITION)?.execute(params![key, &tool.definition[..]])?;
+                    if tool.definition.len() <= LARGEST_DEFINITION
+                        && let Ok(definition) = redact_definition(&tool.definition)
+                    {
+                        transaction.prepare_cached(NOTE_DEFINITION)?.execute(params![key, definition])?;
                     }
                 }
             }
@@ -148,8 +152,7 @@ fn json_list<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> Result<
 }
 
 fn store_offer(connection: &Connection, offer: &Offer, at: Time) -> Result<(), Error> {
-    let tools: StoredOffer =
-        offer.tools.iter().map(|tool| (shortened(&tool.name), tool.tokens, tool.resident)).collect();
+    let tools: StoredOffer = offer.tools.iter().map(|tool| (label(&tool.name), tool.tokens, tool.resident)).collect();
     let values = params![Id::from(offer.id).0.cast_signed(), millis(at), postcard::to_stdvec(&tools)?];
     connection.prepare_cached("REPLACE INTO offers VALUES (?, ?, ?)")?.execute(values)?;
     Ok(())
@@ -161,11 +164,6 @@ fn key(tenant: &str, digest: Digest) -> i64 {
 
 fn owner_of<'a>(name: &str, owners: &'a Owners) -> Option<&'a str> {
     owners.iter().find(|(glob, _)| glob.is_match(name)).map(|(_, owner)| owner.as_str())
-}
-
-/// As the name in a proposal is, so that the two match.
-fn shortened(name: &str) -> &str {
-    &name[..name.floor_char_boundary(128)]
 }
 
 const NOTE_TOOL: &str = "

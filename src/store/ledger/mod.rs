@@ -17,6 +17,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, Transaction, Tra
 
 pub use self::catalog::Owners;
 pub use self::read::Ledgers;
+use super::database::{Inodes, create_database, used_bytes};
 use crate::ledger::report::entry::Entry;
 use crate::ledger::report::period::{SPANS, minute_of};
 use crate::ledger::row::Row;
@@ -54,6 +55,8 @@ impl Error {
 /// The writing end.
 pub struct Ledger {
     connection: Connection,
+    path: PathBuf,
+    inodes: Inodes,
     /// The day on which each offer and tool was last written to the catalog.
     noted: foldhash::HashMap<i64, u32>,
 }
@@ -61,8 +64,10 @@ pub struct Ledger {
 impl Ledger {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(FILE_NAME);
-        super::create_private_file(&path)?;
-        let mut ledger = Self { connection: Connection::open(&path)?, noted: Default::default() };
+        super::create_private_folder(folder)?;
+        create_database(&path)?;
+        let connection = Connection::open(&path)?;
+        let mut ledger = Self { connection, inodes: Inodes::of(&path), path, noted: Default::default() };
         ledger.connection.busy_timeout(BUSY_TIMEOUT)?;
         ledger.connection.execute_batch(PRAGMAS)?;
         let transaction = ledger.begin()?;
@@ -75,7 +80,22 @@ impl Ledger {
             other => return Err(Error::Format(other)),
         }
         transaction.commit()?;
+        ledger.inodes = Inodes::of(&ledger.path);
         Ok(ledger)
+    }
+
+    /// False once its files have been deleted or moved.
+    pub fn is_in_place(&self) -> bool {
+        self.inodes == Inodes::of(&self.path)
+    }
+
+    /// For a file past `max_size`, a time before which its oldest rows lie.
+    pub fn surplus(&self, max_size: usize) -> Result<Option<Time>, Error> {
+        if used_bytes(&self.connection)? <= max_size {
+            return Ok(None);
+        }
+        let query = "SELECT max(at) + 1 FROM (SELECT at FROM requests ORDER BY at LIMIT 1000)";
+        Ok(self.connection.query_row(query, [], |row| row.get::<_, Option<i64>>(0))?.map(|at| Time(at as u64)))
     }
 
     /// Moves an unusable ledger out of the way, and says where to.

@@ -36,7 +36,23 @@ impl Ledgers {
             paths.insert(path.canonicalize().with_context(|| unreadable(&path))?);
         }
         let open = |path: PathBuf| Ok((path.clone(), snapshot(&path).with_context(|| unreadable(&path))?));
-        paths.into_iter().map(open).collect::<anyhow::Result<_>>().map(Self)
+        let ledgers = Self(paths.into_iter().map(open).collect::<anyhow::Result<_>>()?);
+        ledgers.refuse_copies()?;
+        Ok(ledgers)
+    }
+
+    /// Of two copies of a ledger, the later holds the earlier one's last row.
+    fn refuse_copies(&self) -> anyhow::Result<()> {
+        let last = |connection: &Connection| Ok(connection.query_row(LAST, [], |row| row.try_into()).optional()?);
+        let rows: Vec<Option<(i64, String)>> = self.each(last)?;
+        for ((one, _), (sequence, id)) in self.0.iter().zip(rows).filter_map(|(ledger, row)| Some((ledger, row?))) {
+            for (other, connection) in self.0.iter().filter(|(other, _)| other != one) {
+                if connection.prepare_cached(HOLDS)?.exists(params![sequence, id])? {
+                    bail!("{} is a copy of {}, and would count twice; name only one", one.display(), other.display());
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn report(&self, range: Range<Minute>) -> anyhow::Result<Report> {
@@ -208,6 +224,8 @@ const BRIEF_MINUTES: usize = 30;
 const BRIEF_REQUESTS: u64 = 50_000;
 
 const LOADS: &str = "SELECT minute, loads FROM loads WHERE minute >= ? AND minute < ? ORDER BY minute";
+const LAST: &str = "SELECT sequence, id FROM requests ORDER BY sequence DESC LIMIT 1";
+const HOLDS: &str = "SELECT 1 FROM requests WHERE sequence = ? AND id = ?";
 const REQUEST: &str = "SELECT entry FROM requests WHERE at = ? AND id = ?";
 const EXTENT: &str = "
     SELECT (SELECT min(start) FROM summaries WHERE span = 1 AND start >= ?1 AND start < ?2),

@@ -3,7 +3,10 @@
 //! An assistant message has fields where the other APIs have blocks. So a piece is either one of its `tool_calls`,
 //! or an object with some of its other fields.
 
+mod deltas;
 mod reply;
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -36,7 +39,7 @@ pub static WORDS: Vocabulary = Vocabulary {
     holds_tools: false,
     loads: false,
     merges_turns: true,
-    secrets: &["authorization", "headers"],
+    secrets: openai::SECRETS,
     call_id: "id",
     function: Some("function"),
     arguments: "arguments",
@@ -151,10 +154,9 @@ impl Dialect for Chat {
         Vec::from_iter((!pieces.is_empty()).then(|| assemble(pieces)))
     }
 
-    fn prepare(&self, request: &Request, fields: &mut Fields) {
-        if request.stream && !reply::wants_usage(request) {
-            fields.set(request, &["stream_options", "include_usage"], "true");
-        }
+    fn ask_for_usage(&self, request: &Request, fields: &mut Fields) -> bool {
+        let lacks = request.stream && !reply::wants_usage(request);
+        lacks.then(|| fields.set(request, &["stream_options", "include_usage"], "true")).is_some()
     }
 
     fn set_automatic(&self, request: &Request, fields: &mut Fields, lifetime: Option<Lifetime>) {
@@ -238,11 +240,9 @@ fn assemble(pieces: &[Piece]) -> Bytes {
     }
     let calls: Vec<_> = pieces.iter().filter(|piece| piece.kind.is_client_call()).map(|piece| &piece.json).collect();
     changes.extend((!calls.is_empty()).then(|| set("tool_calls", array(calls))));
-    let mut message = edited(&r#"{"role":"assistant","content":null}"#.into(), changes);
-    for Member { key, value } in fields().filter(is_other) {
-        message = edited(&message, vec![set(&key.text().unwrap_or_default(), copy(value))]);
-    }
-    message
+    let message = edited(&r#"{"role":"assistant","content":null}"#.into(), changes);
+    let others: BTreeMap<_, _> = fields().filter(is_other).map(|member| (member.key.bytes(), member)).collect();
+    object(Json::known(&message).members().chain(others.into_values()))
 }
 
 fn object<'a>(members: impl Iterator<Item = Member<'a>>) -> Bytes {

@@ -7,13 +7,14 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use memchr::memmem::FinderRev;
 
-use super::{PROSE, assemble, call_kind, is_other, pieces};
+use super::deltas::Deltas;
+use super::{PROSE, assemble, call_kind, is_other, object, pieces};
 use crate::wire::json::{Json, Maybe, Member, quote};
 use crate::wire::openai::{self, Sides};
 use crate::wire::outline::{Kind, Piece};
 use crate::wire::reply::{Event, Joined, Lane, Pieces, Stream, Summary};
 use crate::wire::request::Request;
-use crate::wire::splice::{Patch, Rope, apply, array, concat, copy, edit, edited, set};
+use crate::wire::splice::{Patch, Rope, apply, concat, copy, edit, edited, set};
 use crate::wire::sse::Frame;
 
 /// What stands between the texts of two model calls, as a JSON string.
@@ -43,11 +44,17 @@ pub fn join(body: &Bytes, joined: &Joined) -> Rope {
     let mut patches = openai::join_usage(usage, joined, SIDES);
     if let Some((message, pieces)) = choices.elements().next().get("message").zip(joined.pieces) {
         let whole = assemble(pieces);
+        // The text of only one call keeps its white space.
+        let lone = |key| {
+            let mut texts =
+                pieces.iter().filter(|piece| piece.kind.is_prose()).filter_map(|piece| piece.value().get(key));
+            texts.next().filter(|_| texts.next().is_none())
+        };
         let keys = PROSE
             .map(|(key, _)| key)
             .into_iter()
             .filter(|_| joined.calls > 1)
-            .filter_map(|key| Some(set(key, copy(Json::known(&whole).get(key)?))));
+            .filter_map(|key| Some(set(key, copy(lone(key).or(Json::known(&whole).get(key))?))));
         let calls = ("tool_calls", Json::known(&whole).get("tool_calls").map(|calls| copy(calls).into()));
         let had_calls = message.get("tool_calls").elements().next().is_some();
         let calls = Some(calls).filter(|(_, calls)| had_calls || calls.is_some());
@@ -70,7 +77,7 @@ pub struct Chunks {
 struct Call {
     summary: Summary,
     prose: [Option<Pieces>; PROSE.len()],
-    other: Option<Bytes>,
+    other: Deltas,
     tool_calls: Vec<ToolCall>,
     /// A chunk whose fields our own chunks copy.
     template: Option<Frame>,
@@ -82,6 +89,7 @@ struct Call {
 struct ToolCall {
     lane: Lane,
     first: Bytes,
+    other: Deltas,
     name: Pieces,
     arguments: Pieces,
 }
@@ -109,7 +117,7 @@ impl Chunks {
             } else if member.key.is("role") && self.first_id.is_some() {
                 patches.extend(edit(delta, vec![("role", None)]));
             } else if is_other(&member) {
-                self.call.other = Some(merge(self.call.other.take().unwrap_or_else(|| "{}".into()), member));
+                self.call.other.add(member);
             }
         }
         if patches.is_empty() { frame.clone() } else { patched(frame, patches) }
@@ -127,33 +135,36 @@ impl Chunks {
         let at = known.unwrap_or_else(|| {
             let (lane, first) = (calls.len() as Lane, copy(delta));
             events.push(Event::Open { lane, piece: Piece { kind: call_kind(delta), json: first.clone() } });
-            calls.push(ToolCall { lane, first, name: Pieces::default(), arguments: Pieces::default() });
+            calls.push(ToolCall {
+                lane,
+                first,
+                other: Deltas::default(),
+                name: Pieces::default(),
+                arguments: Pieces::default(),
+            });
             calls.len() - 1
         });
         let call = &mut calls[at];
         call.name.push(function.get("name"));
         call.arguments.push(function.get("arguments"));
-        for member in delta.members().filter(|_| known.is_some()) {
-            if !["index", "id", "type", "function"].iter().any(|key| member.key.is(key)) && !member.value.is_null() {
-                call.first = merge(call.first.clone(), member);
-            }
-        }
+        let others = delta.members().filter(|member| !is_call_field(member) && !member.value.is_null());
+        others.for_each(|member| call.other.add(member));
         events.push(Event::Part { lane: call.lane, frame });
     }
 
-    fn finish_call(&mut self, frame: Frame, reason: Option<Json>, events: &mut Vec<Event>) {
-        self.call.summary.cut_short = is_cut_short(reason);
+    fn finish_call(&mut self, frame: Frame, reason: Option<Json>) {
+        (self.call.summary.cut_short, self.call.finished) = (is_cut_short(reason), true);
         self.call.ending.push(frame);
-        self.close_all(events);
     }
 
-    /// Blocks have no ends of their own here: all close with the finish. Prose comes first, as in a message.
-    fn close_all(&mut self, events: &mut Vec<Event>) {
+    /// Blocks have no ends of their own here, and some servers send a finish with each call. So all close with the
+    /// stream. Prose comes first, as in a message.
+    fn end(&mut self, events: &mut Vec<Event>) {
         let prose = self.call.prose.iter().zip(PROSE).filter_map(|(text, (key, kind))| {
             let text = text.as_ref().filter(|text| kind == Kind::Thought || !text.is_empty())?;
             Some(Piece { kind, json: concat([b"{\"", key.as_bytes(), b"\":", &text.quoted(), b"}"]) })
         });
-        let other = self.call.other.take().map(|json| Piece { kind: Kind::Other, json });
+        let other = self.call.other.object().map(|json| Piece { kind: Kind::Other, json });
         for (lane, piece) in (OTHER_LANE..=Lane::MAX).zip(prose.chain(other)) {
             events.extend([
                 Event::Open { lane, piece: piece.clone() },
@@ -161,15 +172,16 @@ impl Chunks {
             ]);
         }
         for call in self.call.tool_calls.drain(..) {
+            let whole = object(Json::known(&call.first).members().filter(is_call_field).chain(call.other.members()));
             let mut changes = vec![("index", None)];
             if let Some(function) = Json::known(&call.first).get("function") {
                 let whole = vec![set("name", call.name.quoted()), set("arguments", call.arguments.quoted())];
                 changes.extend([set("function", edited(&copy(function), whole)), set("type", "\"function\"")]);
             }
-            let piece = Piece { kind: call_kind(Json::known(&call.first)), json: edited(&call.first, changes) };
+            let piece = Piece { kind: call_kind(Json::known(&call.first)), json: edited(&whole, changes) };
             events.push(Event::Close { lane: call.lane, piece: Some(piece), frames: Vec::new() });
         }
-        self.call.finished = true;
+        events.push(Event::End);
     }
 
     fn relay(&self, frame: &Frame, mut patches: Vec<Patch>, out: &mut Rope) {
@@ -197,8 +209,7 @@ impl Stream for Chunks {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
         if frame.data().bytes() == b"[DONE]" {
             self.call.ending.push(frame);
-            (!self.call.finished).then(|| self.close_all(events));
-            return events.push(Event::End);
+            return self.end(events);
         }
         let [choices, usage, error] = frame.data().pick(["choices", "usage", "error"]);
         if usage.is_some() || self.call.summary.id.is_empty() {
@@ -211,7 +222,7 @@ impl Stream for Chunks {
             return events.push(Event::Failed(frame));
         } else if index.count().is_some_and(|index| index > 0) || (choice.or(usage).is_none() && !self.call.finished) {
             return events.push(Event::Pass(frame));
-        } else if self.call.finished || choice.is_none() {
+        } else if choice.is_none() || (self.call.finished && delta.get("tool_calls").elements().next().is_none()) {
             return self.call.ending.push(frame);
         }
         self.call.template.get_or_insert_with(|| Frame::new(None, frame.data().bytes()));
@@ -227,7 +238,7 @@ impl Stream for Chunks {
         if calls.is_empty() && self.call.tool_calls.is_empty() {
             // With no call there is no further turn, so the finish need not be kept apart from the text.
             let last = self.read_delta(&frame, delta);
-            return self.finish_call(last, finish, events);
+            return self.finish_call(last, finish);
         }
         let says =
             |member: Member| !member.key.is("tool_calls") && !member.value.is_null() && member.value.bytes() != b"\"\"";
@@ -241,13 +252,13 @@ impl Stream for Chunks {
             self.read_call(part(concat([br#"{"tool_calls":["#, call.bytes(), b"]}"]), false), call, events);
         }
         if finish.is_some() {
-            self.finish_call(part("{}".into(), true), finish, events);
+            self.finish_call(part("{}".into(), true), finish);
         }
     }
 
     /// Some servers send no `[DONE]`.
     fn closed(&mut self, events: &mut Vec<Event>) {
-        events.extend(self.call.finished.then_some(Event::End));
+        self.call.finished.then(|| self.end(events));
     }
 
     fn summary(&self) -> &Summary {
@@ -324,12 +335,8 @@ fn patched(frame: &Frame, patches: Vec<Patch>) -> Frame {
     Frame::new(None, &data.into_bytes())
 }
 
-/// Adds a delta's field to an object: lists grow, and anything else is replaced.
-fn merge(object: Bytes, Member { key, value }: Member) -> Bytes {
-    let key = key.text().unwrap_or_default();
-    let earlier = Json::known(&object).get(&key).elements();
-    let merged = if value.is_array() { array(earlier.chain(value.elements()).map(Json::bytes)) } else { copy(value) };
-    edited(&object, vec![set(&key, merged)])
+fn is_call_field(member: &Member) -> bool {
+    ["index", "id", "type", "function"].iter().any(|key| member.key.is(key))
 }
 
 fn summarise(summary: &mut Summary, completion: Json) {

@@ -35,7 +35,7 @@ pub static WORDS: Vocabulary = Vocabulary {
     holds_tools: false,
     loads: true,
     merges_turns: false,
-    secrets: &["authorization", "headers"],
+    secrets: openai::SECRETS,
     call_id: "call_id",
     function: None,
     arguments: "arguments",

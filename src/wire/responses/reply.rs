@@ -19,10 +19,11 @@ const SIDES: Sides = ("input", "output");
 /// The fields that a response repeats from its request, as the client sent them.
 pub struct Echo {
     pub id: Option<String>,
-    pub tools: Bytes,
+    /// `None` where a stored prompt adds its own.
+    pub tools: Option<Bytes>,
     pub previous: Option<String>,
     pub tool_choice: Option<Bytes>,
-    pub cache_options: Option<Bytes>,
+    pub explicit_only: bool,
 }
 
 impl Echo {
@@ -30,10 +31,10 @@ impl Echo {
         let theirs = |key| request.field(key).map(|value| one_line(request.body.slice_ref(value.bytes())));
         Self {
             id: None,
-            tools: theirs("tools").unwrap_or_else(|| "[]".into()),
+            tools: (!request.options.unseen_tools).then(|| theirs("tools").unwrap_or_else(|| "[]".into())),
             previous: request.continues(),
             tool_choice: theirs("tool_choice").filter(|_| !request.options.forced.is_empty()),
-            cache_options: theirs("prompt_cache_options"),
+            explicit_only: request.options.explicit_only,
         }
     }
 
@@ -49,13 +50,12 @@ impl Echo {
         ]);
         let text = |text: &Option<String>| text.as_deref().map(|text| Bytes::from(quote(text)));
         let items = joined.and_then(|joined| joined.pieces).map(|pieces| array(pieces.iter().map(|piece| &piece.json)));
-        let mode = self.cache_options.as_deref().map(Json::known).get("mode").map_or("\"implicit\"".into(), copy);
         let replacements = [
             (id, text(&self.id)),
-            (tools, Some(self.tools.clone())),
+            (tools, self.tools.clone()),
             (choice, self.tool_choice.clone()),
             (previous, text(&self.previous)),
-            (cache.get("mode"), Some(mode)),
+            (cache.get("mode"), (!self.explicit_only).then(|| r#""implicit""#.into())),
             (output, items),
         ];
         let patches = replacements.into_iter().filter_map(|(old, new)| Some(Patch::replace(old?, new?)));
@@ -83,6 +83,8 @@ pub struct Events {
     sequence: Option<u64>,
     /// The address, lane and sequence number of the frame that was read last, if it was a delta.
     last_delta: Option<(usize, Lane, u64)>,
+    /// The items that the client has had whole.
+    shown: Vec<Piece>,
     ending: Option<Frame>,
 }
 
@@ -136,6 +138,7 @@ impl Stream for Events {
             out,
         );
         self.emit("response.output_item.done", vec![at(), set("item", call.json.clone())], out);
+        self.shown.push(call.clone());
     }
 
     fn next_call(&mut self) {
@@ -176,7 +179,10 @@ impl Events {
             self.next_number(number);
             return frame.write(Vec::new(), out);
         }
-        let [number, lane, item, response] = frame.data().pick(["sequence_number", "output_index", "item", "response"]);
+        let [kind, number, lane, item, response] =
+            frame.data().pick(["type", "sequence_number", "output_index", "item", "response"]);
+        let done = item.filter(|_| kind.is("response.output_item.done"));
+        self.shown.extend(done.map(|item| piece(copy(item), &self.toolset)));
         let next = number.count().map(|theirs| self.next_number(theirs));
         let renumber = |(old, new): (Option<Json>, Option<u64>)| {
             Some(Patch::replace(old?, new.filter(|_| old.count() != new)?.to_string()))
@@ -186,7 +192,7 @@ impl Events {
         if let Some(response) = response {
             let echo = Echo { id: self.first_id.clone(), ..Echo::of(request) };
             // A failed response lists the items so far, hidden ones among them.
-            let failed = Joined { pieces: Some(&[]), calls: 1, total: Default::default() };
+            let failed = Joined { pieces: Some(&self.shown), calls: 1, total: Default::default() };
             patches.extend(echo.patches(response, joined.or(response.get("status").is("failed").then_some(&failed))));
         }
         frame.write(patches, out);

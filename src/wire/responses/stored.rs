@@ -8,9 +8,10 @@ use crate::ledger::tokens::Tokens;
 use crate::wire::Api;
 use crate::wire::call::Call;
 use crate::wire::json::{Json, Maybe};
+use crate::wire::openai::MARKER;
 use crate::wire::outline::{Id, Kind, Piece};
 use crate::wire::reply::Joined;
-use crate::wire::splice::{Patch, Rope, apply, array};
+use crate::wire::splice::{Patch, Rope, apply, array, edit};
 use crate::wire::tools::Toolset;
 
 /// What we added to a conversation, and what the client sent instead.
@@ -19,6 +20,8 @@ pub struct Hidden<'a> {
     pub ours: &'a [Digest],
     pub toolset: &'a Toolset,
     pub dispatcher: Option<&'a str>,
+    /// Whether the client has set any breakpoint. If not, all are ours.
+    pub marked: bool,
 }
 
 /// What an item is known by, in whatever form the server gives it back.
@@ -31,7 +34,7 @@ pub fn fingerprint(item: &Bytes) -> Digest {
 
 impl Hidden<'_> {
     /// The responses of one request's calls as the one that the client got.
-    pub fn join(&self, bodies: &[Bytes], id: &str, previous: Option<String>) -> Option<Rope> {
+    pub fn join(&self, bodies: &[Bytes], id: &str, previous: Option<String>, explicit_only: bool) -> Option<Rope> {
         let (mut pieces, mut total) = (Vec::new(), Tokens::default());
         for body in bodies {
             let (summary, items) = reply::read(body, self.toolset)?;
@@ -40,10 +43,10 @@ impl Hidden<'_> {
         }
         let echo = Echo {
             id: Some(id.to_owned()),
-            tools: if self.toolset.tools.is_empty() { "[]".into() } else { self.toolset.list.json.clone() },
+            tools: Some(if self.toolset.tools.is_empty() { "[]".into() } else { self.toolset.list.json.clone() }),
             previous,
             tool_choice: None,
-            cache_options: None,
+            explicit_only,
         };
         Some(reply::join(bodies.last()?, &Joined { pieces: Some(&pieces), calls: bodies.len() as u32, total }, &echo))
     }
@@ -70,6 +73,9 @@ impl Hidden<'_> {
         if self.ours.contains(&fingerprint(&item.json)) {
             return None;
         }
+        let parts = item.value().pick(["content", "output"]).into_iter().flat_map(Maybe::elements);
+        let unmarked = parts.filter(|_| !self.marked).flat_map(|part| edit(part, vec![(MARKER, None)])).collect();
+        let item = Piece { kind: item.kind, json: apply(&item.json, unmarked).into_bytes() };
         let call = (item.kind == Kind::Call).then(|| Call::read(Api::Responses, item.value()));
         let inner = call.filter(|call| Some(call.name.as_str()) == self.dispatcher).and_then(|call| call.dispatched());
         Some(inner.map_or_else(|| item.clone(), |inner| inner.write(Api::Responses, &item)))

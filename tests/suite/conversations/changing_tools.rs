@@ -274,6 +274,31 @@ async fn an_announcement_waits_for_an_ordinary_user_turn() {
 }
 
 #[tokio::test]
+async fn an_announcement_waits_through_every_round_of_a_pending_server_tool() {
+    vendor(Api::Messages)
+        .only(|way| !way.stream)
+        .run(async |scene| {
+            scene.offer_web_search();
+            let call =
+                json!({"type": "tool_use", "id": "toolu_0123456789abcdef", "name": RESIDENT, "input": arguments()});
+            let second = json!({"id": "msg_1", "role": "assistant", "content": [call], "stop_reason": "tool_use"});
+            scene.script([thinks_then([Block::ServerTool { answered: false }, calling(RESIDENT)])]);
+            scene.script([Reply::raw(200, "application/json", second.to_string())]);
+            scene.client.say("Work it out.");
+            scene.client.step().await;
+            scene.client.post(Api::Messages.path(), &scene.client.request()).await;
+            scene.client.history.push(json!({"role": "assistant", "content": second["content"]}));
+            scene.client.give_results(&scene.client.calls_in(&second));
+            scene.client.tools.push(catalog::tool(20));
+            scene.client.post(Api::Messages.path(), &scene.client.request()).await;
+            assert!(!scene.provider.last_call().text().contains("Tools added"));
+            // The simulated provider has no server tool that waits for more than one round.
+            scene.expects_refusals = true;
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_typed_tool_that_arrives_late_reaches_the_model() {
     vendors()
         .only(|way| way.api != Api::Chat)

@@ -1,7 +1,7 @@
 //! Whatever a client does to its history, the conversation goes on.
 
 use super::*;
-use crate::support::{At, Fault, Habits, json::Json};
+use crate::support::{At, Fault, Habits, json::Json, provider::Entry};
 
 /// Two hidden turns in a row, text after a call, and a load beside a call.
 async fn work_hard(scene: &mut Scene) {
@@ -369,6 +369,66 @@ async fn a_client_may_rebuild_a_reply_from_its_calls_alone() {
             scene.client.finish().await;
             scene.goes_on().await;
             assert_eq!(scene.loads(), 2);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_client_may_put_each_call_in_a_message_of_its_own() {
+    every_way()
+        .run(async |scene| {
+            scene.script([
+                Reply::blocks([Block::load(&[DEFERRED])]),
+                Reply::blocks([calling(DEFERRED), calling(RESIDENT)]),
+            ]);
+            scene.client.say("Do both.");
+            let answer = scene.client.send().await.unwrap();
+            for (nth, call) in answer.calls.iter().enumerate() {
+                let mut part = answer.clone();
+                let list = ["/content", "/output", "/choices/0/message/tool_calls"][scene.way.api as usize];
+                let list = part.body.pointer_mut(list).unwrap();
+                *list = json!([list[nth]]);
+                scene.client.keep(&part);
+                scene.client.give_results(std::slice::from_ref(call));
+            }
+            scene.client.finish().await;
+            let is_load = |entry: &&Entry| matches!(entry, Entry::Call { name, .. } if name == "tools__load");
+            assert_eq!(scene.prompt().entries.iter().filter(is_load).count(), 1);
+            scene.goes_on().await;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_history_that_starts_with_a_reply_gets_no_notice_before_that() {
+    vendor(Api::Messages)
+        .run(async |scene| {
+            scene.uses(RESIDENT).await;
+            scene.withdraw("write_file");
+            let reply = scene.client.history.len() + 1;
+            scene.script([Reply::blocks([calling(RESIDENT)])]);
+            scene.client.say("Once more.");
+            scene.client.step().await;
+            scene.client.history.drain(..reply);
+            scene.client.post(Api::Messages.path(), &scene.client.request()).await;
+            assert_eq!(scene.provider.last_call().json()["messages"][0]["role"], "assistant");
+            // Whether a reply may come first is between the client and the provider.
+            scene.expects_refusals = true;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_reply_of_very_many_calls_leaves_a_small_journal_and_goes_on() {
+    vendors()
+        .run(async |scene| {
+            scene.script([thinks_then([Block::load(&[DEFERRED])]), Reply::blocks(vec![calling(DEFERRED); 500])]);
+            scene.client.run("Do it often.").await;
+            scene.proxy.restart();
+            scene.goes_on().await;
+            scene.only_grew();
+            let size = |name| std::fs::metadata(scene.proxy.state().join(name)).map_or(0, |file| file.len());
+            assert!(size("journal.db") < 3_000_000);
         })
         .await;
 }

@@ -6,6 +6,7 @@
 mod bytes;
 mod canonical;
 mod changing_tools;
+mod chat_servers;
 mod habits;
 mod hidden_turns;
 mod left_alone;

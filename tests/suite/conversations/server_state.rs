@@ -52,7 +52,7 @@ async fn a_hidden_turn_before_plain_text_is_found_again_when_the_history_is_sent
         .run(async |scene| {
             scene.client.habits.server_state = true;
             scene.uses(DEFERRED).await;
-            scene.script([Reply::blocks([Block::load(&[OTHER])]), Reply::text("Ready.")]);
+            scene.script([Reply::blocks([Block::load(&[OTHER])]), Reply::blocks([Block::text("Ready.")])]);
             scene.client.run("Get ready.").await;
             scene.client.held = None;
             scene.goes_on().await;
@@ -76,6 +76,42 @@ async fn a_thread_keeps_the_spelling_that_it_began_with() {
             scene.client.held = None;
             scene.uses(RESIDENT).await;
             scene.only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_reply_whose_hidden_call_failed_can_be_continued() {
+    stateful()
+        .only(|way| way.stream)
+        .run(async |scene| {
+            scene.client.habits.server_state = true;
+            scene.script([thinks_then([Block::text("Let me look."), Block::load(&[DEFERRED])]), Reply::error(500)]);
+            scene.client.say("Look it up.");
+            scene.client.send().await.unwrap_err();
+            let id = scene.provider.calls()[0].reply["id"].text().to_owned();
+            scene.client.held = Some((id, scene.client.history.len()));
+            scene.uses(DEFERRED).await;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_failed_response_keeps_the_items_that_the_client_has_had() {
+    vendor(Api::Responses)
+        .only(|way| way.stream)
+        .run(async |scene| {
+            let said = json!({"type": "message", "id": "msg_1", "role": "assistant", "content": []});
+            let load = json!({"type": "function_call", "call_id": "call_1", "name": "tools__load", "arguments": "{}"});
+            let done = |index, item| json!({"type": "response.output_item.done", "output_index": index, "item": item});
+            let failed =
+                |output| json!({"type": "response.failed", "response": {"status": "failed", "output": output}});
+            let events = |events: &[Value]| events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>();
+            let upstream = events(&[done(0, &said), done(1, &load), failed(json!([said, load]))]);
+            scene.script([Reply::raw(200, "text/event-stream", upstream)]);
+            scene.client.say("Hello.");
+            let reply = scene.client.post(Api::Responses.path(), &scene.client.request()).await;
+            assert_eq!(reply.text(), events(&[done(0, &said), failed(json!([said]))]));
         })
         .await;
 }
@@ -213,6 +249,7 @@ async fn a_stored_response_and_its_input_show_nothing_hidden() {
     vendor(Api::Responses)
         .run(async |scene| {
             scene.client.habits.server_state = true;
+            scene.client.system = "Be careful and thorough. ".repeat(300);
             let mut answers = scene.client.run(&task::call(DEFERRED)).await.answers;
             scene.client.tools.push(catalog::tool(20));
             answers.extend(scene.client.run(&task::call("wiki__list_pages")).await.answers);
@@ -231,7 +268,8 @@ async fn a_stored_response_and_its_input_show_nothing_hidden() {
                 }
                 let input = fetch(format!("{id}/input_items")).await.to_string();
                 assert!(input.contains("CALL crm__get_deals"), "{input}");
-                let traces = ["tools__", "additional_tools", "namespace", "developer", "wiki__:"];
+                let traces =
+                    ["tools__", "additional_tools", "namespace", "developer", "wiki__:", "prompt_cache_breakpoint"];
                 assert!(!traces.iter().any(|trace| input.contains(trace)), "{input}");
             }
         })

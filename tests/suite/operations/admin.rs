@@ -129,15 +129,18 @@ async fn names_stay_text_on_the_page_and_in_the_terminal() {
 }
 
 #[tokio::test]
-async fn dependent_conversations_are_still_counted_after_a_restart() {
+async fn dependent_conversations_are_still_counted_after_a_rolling_restart() {
     let (mut desk, now) = (Desk::new(), Time::now().0);
     for (conversation, age) in [("a", 30 * HOUR), ("b", 3 * HOUR), ("c", 2 * HOUR), ("c", MINUTE)] {
         desk.admin.depends(Digest::of(conversation), Time(now - age));
     }
+    let overlapping = Admin::open(&desk.config).unwrap();
+    overlapping.depends(Digest::of("d"), Time(now));
     desk.admin.flush();
+    overlapping.flush();
     desk.admin = Admin::open(&desk.config).unwrap();
     let metrics = desk.metrics().await;
-    assert_eq!(["1h", "24h"].map(|window| metrics.sum("dependent_conversations", &[("window", window)])), [1.0, 2.0]);
+    assert_eq!(["1h", "24h"].map(|window| metrics.sum("dependent_conversations", &[("window", window)])), [2.0, 3.0]);
 }
 
 #[tokio::test]

@@ -183,6 +183,38 @@ fn rows_past_the_retention_time_go_and_later_ones_still_count() {
 }
 
 #[test]
+fn past_its_size_the_ledger_drops_its_oldest_rows() {
+    let (desk, start) = (Desk::with("ledger.max_size = \"1MB\"", |_| {}), days_ago(1));
+    let rows: Vec<_> = (0..12_000).map(|number| row(start + number * 100, [1, 0, 0, 1])).collect();
+    let [oldest, newest] = [0, rows.len() - 1].map(|at| rows[at].id.clone());
+    desk.file(rows);
+    (0..12).for_each(|_| desk.admin.flush());
+    assert_eq!([oldest, newest].map(|id| desk.run(&["explain", &id]).status.success()), [false, true]);
+}
+
+#[test]
+fn a_ledger_that_is_deleted_in_use_begins_again() {
+    for files in [&["ledger.db"][..], &["ledger.db", "ledger.db-wal", "ledger.db-shm"]] {
+        let desk = Desk::new();
+        desk.file([row(Time::now().0, [1, 0, 0, 1])]);
+        files.iter().for_each(|file| fs::remove_file(desk.folder.path().join(file)).unwrap());
+        assert_eq!(desk.file([row(Time::now().0, [2, 0, 0, 1])]).json(&["report"])["totals"]["requests"], 1);
+    }
+}
+
+#[test]
+fn a_ledger_and_its_copy_are_not_counted_twice() {
+    let desk = Desk::new();
+    let copy = format!("{}/copy.db", desk.file([row(Time::now().0, [1, 0, 0, 1])]).state());
+    rusqlite::Connection::open(desk.folder.path().join("ledger.db"))
+        .unwrap()
+        .execute("VACUUM INTO ?", [&copy])
+        .unwrap();
+    let output = desk.file([row(Time::now().0, [1, 0, 0, 1])]).run(&["report", "--state", &copy]);
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("is a copy of"));
+}
+
+#[test]
 fn a_damaged_or_newer_ledger_is_kept_aside_and_a_new_one_begun() {
     let damage: [fn(&std::path::Path); 2] = [
         |path| fs::write(path, "not a database".repeat(100)).unwrap(),

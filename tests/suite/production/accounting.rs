@@ -141,3 +141,17 @@ async fn each_named_upstream_has_its_own_path_and_prices() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_failed_request_counts_under_its_tenant_once_the_upstream_has_accepted_that() {
+    stages("tenant_header = \"x-tenant\"")
+        .run(async |stage| {
+            stage.asking("Hello.").with_header("x-tenant", "known").step().await;
+            for (tenant, label) in [("known", "known"), ("made-up", "none")] {
+                stage.provider.script([Reply::error(429)]);
+                stage.asking("Hi.").with_header("x-tenant", tenant).send().await.unwrap_err();
+                stage.counts("requests_total", &[("tenant", label), ("outcome", "rate_limited")], 1).await;
+            }
+        })
+        .await;
+}

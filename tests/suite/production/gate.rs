@@ -153,3 +153,22 @@ async fn the_audit_log_has_each_decision_and_no_arguments() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_schema_that_branches_at_every_level_is_checked_only_as_deep_as_is_cheap() {
+    stages(RESIDENT)
+        .apis(&[Api::Messages])
+        .run(async |stage| {
+            let node = |op| json!({"type": "object", "properties": {"of": {"items": {"$ref": "#/$defs/filter"}}, "op": {"const": op}}});
+            let filter = json!({"oneOf": [node("and"), node("or"), node("not"), node("xor"), {"type": "string"}]});
+            stage.client.tools[1].schema =
+                json!({"type": "object", "properties": {"filter": {"$ref": "#/$defs/filter"}}, "$defs": {"filter": filter}});
+            for (depth, decision, count) in [(2, "invalid_passed", 1), (6, "invalid_passed", 2), (30, "unchecked", 1)] {
+                let filter = (0..depth).fold(json!(1), |inner, _| json!({"of": [inner], "op": "not"}));
+                stage.provider.script([Reply::blocks([Block::call(&stage.client.tools[1].name, json!({"filter": filter}))])]);
+                stage.post(stage.asking("Hello.").request().to_string()).await;
+                stage.counts("tool_calls_total", &[("decision", decision)], count).await;
+            }
+        })
+        .await;
+}

@@ -79,7 +79,8 @@ async fn sighup_applies_good_settings_and_keeps_the_old_ones_otherwise() {
                     "limits.tools",
                 );
             }
-            stage.reload("").await;
+            stage.reload("server.admin_token = \"new\"").await;
+            assert!(stage.proxy.logs().contains("only with a restart: server.admin_token"));
             gate.open();
             open.await.unwrap().unwrap();
             stage.serves().await;

@@ -161,6 +161,19 @@ async fn slow_senders() {
         let answer =
             sockets::converse(&url, format!("POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: 99\r\n\r\n{{")).await;
         assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("limits.body_timeout"), "{answer}");
+
+        let (mut reading, mut writing) = tokio::io::split(sockets::connect(&url).await);
+        let trickle = async {
+            let head = format!("POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: 9999\r\n\r\n");
+            for piece in [head.as_str()].into_iter().chain([" "; 500]) {
+                let _ = tokio::io::AsyncWriteExt::write_all(&mut writing, piece.as_bytes()).await;
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::select! {
+            head = sockets::read_head(&mut reading) => assert!(head.starts_with("HTTP/1.1 408"), "{head}"),
+            () = trickle => panic!("{path} lets a sender trickle for ever"),
+        }
     }
     stage.counts("in_flight_requests", &[], 0).await;
 }

@@ -68,6 +68,20 @@ async fn a_workload_with_long_pauses_gets_long_lifetimes_and_a_quick_one_does_no
 }
 
 #[tokio::test]
+async fn a_client_that_caches_well_risks_nothing_on_a_lull_or_two() {
+    timed("")
+        .run(async |stage| {
+            stage.client.habits.marks = true;
+            for number in 0..12 {
+                stage.pause(short_lifetime(stage).mul_f64(if number < 10 { 0.05 } else { 1.5 }));
+                stage.asking(&format!("Case {number}.\n{}", task::call(TOOL))).finish().await;
+            }
+            assert_eq!(long_writes(&stage.provider.bill()), 0);
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn the_shared_prefix_and_the_tail_get_their_own_lifetimes() {
     timed("")
         .run(async |stage| {

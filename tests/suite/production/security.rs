@@ -128,6 +128,9 @@ async fn the_state_is_private_and_no_canary_is_in_any_log_metric_page_or_file() 
             let mut client = stage.asking("A canary asks.").with_header("cookie", "canary=1");
             (client.key, client.http) = ("sk-canary".into(), Http::new(stage.stream));
             client.system += " A canary instructs.";
+            client.tools.push(catalog::Tool::new("leaky", "Reads postgres://app:canary2027@db as the user asks."));
+            let server = json!({"type": "mcp", "server_label": "docs", "server_url": "https://docs.example/canary"});
+            client.typed_tools.extend((stage.api == Api::Responses).then_some(server));
             let call = |arguments: Value| {
                 Reply::blocks([Block::Thinking, Block::text("A canary speaks."), Block::call(TOOL, arguments)])
             };
@@ -150,6 +153,11 @@ async fn the_state_is_private_and_no_canary_is_in_any_log_metric_page_or_file() 
             for page in ["/", "/metrics", "/report.json", "/plan.json"] {
                 places.push((page.into(), stage.proxy.admin(page).await.text()));
             }
+            let what = "the credential to be reported";
+            stage
+                .proxy
+                .metrics_when(what, |found| found.sum("tool_lint_findings", &[("code", "credential")]) > 0.0)
+                .await;
             let files = fs::read_dir(stage.proxy.state()).unwrap().map(|entry| entry.unwrap().path());
             for path in files.chain([audit.clone(), stage.proxy.state()]) {
                 assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o077, 0, "{}", path.display());

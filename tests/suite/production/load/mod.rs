@@ -90,6 +90,23 @@ async fn a_request_of_30_megabytes_fits_in_120() {
 
 #[tokio::test]
 #[ignore = "needs a release build"]
+async fn tools_that_change_with_every_request_do_not_fill_the_memory() {
+    let mut stages = measured("");
+    stages.options.no_records = true;
+    let stage = stages.start(Api::Messages, false).await;
+    for number in 0..2_000 {
+        let mut client = stage.asking("Hello.");
+        client.tools.push(catalog::Tool::new("clock", &format!("It is {number} o'clock.{}", prose(50_000))));
+        stage.provider.script([stage.raw(r#"{"content":[]}"#.into())]);
+        assert_eq!(client.post(stage.api.path(), &client.request()).await.status, 200);
+    }
+    let peak = megabytes(&stage.proxy, "VmHWM");
+    println!("2,000 sets of tools of 200 KB: memory peaked at {peak:.0} MB");
+    assert!(peak < 300.0);
+}
+
+#[tokio::test]
+#[ignore = "needs a release build"]
 async fn a_hundred_thousand_made_up_models_tools_and_tenants_leave_the_metrics_under_a_megabyte() {
     let mut stages = measured("tenant_header = \"x-tenant\"");
     stages.options.no_records = true;

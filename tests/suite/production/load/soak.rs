@@ -37,7 +37,7 @@ async fn agent(stage: &Stage, seed: u64, until: Instant) -> Tally {
         };
         client = client.streamed(random.random()).with_tools(catalog::tools(20)).with_header("x-case", &case);
         client.say(&format!("{case}\n{}", task::call(&catalog::tool(random.random_range(0..20)).name)));
-        let mut pace = tokio::time::interval(Duration::from_millis(200));
+        let mut pace = tokio::time::interval(Duration::from_millis(40));
         pace.tick().await;
         for attempt in 0.. {
             assert!(attempt < 50, "{case} never ends");
@@ -90,7 +90,7 @@ async fn a_soak_with_faults_ends_with_flat_memory_no_leak_and_an_exact_ledger() 
             }
             samples
         };
-        let (tallies, memory) = tokio::join!(join_all((0..6).map(|seed| agent(&stage, seed, until))), watch);
+        let (tallies, memory) = tokio::join!(join_all((0..AGENTS).map(|seed| agent(&stage, seed, until))), watch);
         let delivered: Vec<_> = tallies.iter().flat_map(|tally| &tally.delivered).collect();
         let broken: usize = tallies.iter().map(|tally| tally.broken).sum();
         println!(
@@ -111,6 +111,12 @@ async fn a_soak_with_faults_ends_with_flat_memory_no_leak_and_an_exact_ledger() 
         memory
     };
     for memory in join_all([false, true].map(soak)).await {
-        assert!(memory[9] < memory[4] * 1.1 + 5.0, "memory grew in the second half");
+        assert!(memory[9] < 200.0);
+        assert!(length < FILLING * 2 || memory[9] < memory[4] * 1.05 + 5.0, "memory grew in the second half");
     }
 }
+
+const AGENTS: u64 = 28;
+
+/// The time in which this many agents fill the caches that grow with each request.
+const FILLING: Duration = Duration::from_mins(5);
