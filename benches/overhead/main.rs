@@ -124,6 +124,7 @@ fn variants(rig: &Rig, options: &Options) -> Result<()> {
     println!("\n| Request | Messages | Responses | Chat |");
     let medium = Scenario::MEDIUM;
     let rows = [
+        ("3 KB, with one worker, as nginx has", Variant::Workers(1), Scenario::SMALL),
         ("3 KB, TLS on both sides", Variant::Tls, Scenario::SMALL),
         ("120 KB, TLS on both sides", Variant::Tls, medium),
         ("3 KB, Redis", Variant::Redis, Scenario::SMALL),

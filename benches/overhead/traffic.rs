@@ -216,12 +216,17 @@ pub fn answer(connection: &mut Connection) -> io::Result<()> {
     // One write for each event, as a provider makes them.
     let mut send = |kind: &str, fields: String| {
         number += 1;
+        // Providers pad each event, to hide the length of its text.
+        let (spaces, padding) = (" ".repeat(number % 13), format!(r#","obfuscation":"{}""#, &id[..number % 13]));
         let event = match api {
-            Api::Messages => format!("event: {kind}\ndata: {{\"type\":\"{kind}\"{fields}}}\n\n"),
+            Api::Messages => format!("event: {kind}\ndata: {{\"type\":\"{kind}\"{fields}{spaces}}}\n\n"),
             Api::Responses => format!(
-                "event: response.{kind}\ndata: {{\"type\":\"response.{kind}\",\"sequence_number\":{number}{fields}}}\n\n"
+                "event: response.{kind}\ndata: {{\"type\":\"response.{kind}\",\"sequence_number\":{number}{fields}{padding}}}\n\n"
             ),
-            Api::Chat => format!("data: {fields}\n\n"),
+            Api::Chat => match fields.strip_suffix('}') {
+                Some(open) => format!("data: {open}{padding}}}\n\n"),
+                None => format!("data: {fields}\n\n"),
+            },
         };
         connection.write(format!("{:x}\r\n{event}\r\n", event.len()).as_bytes())
     };

@@ -143,6 +143,11 @@ impl Context {
         Some(if differs { Arc::new(toolset.respelled(|name| self.catalog.get(name))) } else { toolset.clone() })
     }
 
+    /// Lets a test make a debug build panic, by the name of its model.
+    pub fn panic_if_asked(&self, model: &str) {
+        debug_assert!(cfg!(fuzzing) || self.request.model != model);
+    }
+
     pub fn list_rates(&self) -> Rates {
         Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price)
     }

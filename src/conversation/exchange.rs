@@ -76,6 +76,7 @@ pub enum Remedy {
 impl Exchange {
     pub fn begin(context: Arc<Context>, recovery: Option<Recovery>) -> Self {
         let statistics = context.statistics.read();
+        context.panic_if_asked("panic-in-request");
         let mut draft = Draft::new(&context, &statistics, recovery);
         let account = outlook::open_account(&context, &statistics, &mut draft);
         drop(statistics);
@@ -108,6 +109,12 @@ impl Exchange {
     /// The body of the next model call. `None` if it is the client's own.
     pub fn body(&self) -> Option<Rope> {
         self.draft.prompt.write(&self.context.request)
+    }
+
+    /// The same, as work for another thread.
+    pub fn body_later(&self) -> impl FnOnce() -> Option<Rope> + use<> {
+        let (prompt, context) = (self.draft.prompt.clone(), self.context.clone());
+        move || prompt.write(&context.request)
     }
 
     pub fn betas(&self) -> Vec<&'static str> {
@@ -180,6 +187,14 @@ impl Exchange {
     }
 
     pub fn open(&mut self, piece: &Piece, behind_held: bool) -> Opened {
+        let opened = self.reserve(piece, behind_held);
+        if !opened.held && matches!(piece.kind, Kind::Call | Kind::TypedCall | Kind::ServerCall) {
+            self.recorder.show(&self.context, opened.slot, piece.clone());
+        }
+        opened
+    }
+
+    fn reserve(&mut self, piece: &Piece, behind_held: bool) -> Opened {
         let slot = self.recorder.reserve(piece.kind);
         let held = !self.is_transparent()
             && match piece.kind {
@@ -189,9 +204,6 @@ impl Exchange {
                 Kind::TypedCall => behind_held || self.context.caller.policy().is_some(),
                 _ => false,
             };
-        if !held && matches!(piece.kind, Kind::Call | Kind::TypedCall | Kind::ServerCall) {
-            self.recorder.show(&self.context, slot, piece.clone());
-        }
         Opened { slot, held }
     }
 
@@ -253,7 +265,7 @@ impl Exchange {
             return Some(Next::Done);
         }
         for piece in pieces {
-            let opened = self.open(&piece, false);
+            let opened = self.reserve(&piece, false);
             self.close(opened, Some(piece));
         }
         Some(self.end_call(&summary, now))
@@ -289,6 +301,7 @@ impl Exchange {
     }
 
     pub fn end_call(&mut self, summary: &Summary, now: Time) -> Next {
+        self.context.panic_if_asked("panic-in-reply");
         self.charge(summary);
         self.tokens.clone_from(&summary.tokens);
         let config = &self.context.caller.config;
@@ -322,6 +335,11 @@ impl Exchange {
 
     pub fn joined(&self) -> Joined<'_> {
         Joined { pieces: self.joined.as_deref(), calls: self.charges.len() as u32, total: self.total() }
+    }
+
+    /// Whether what is filed of the reply will have to be waited for.
+    pub fn is_urgent(&self) -> bool {
+        self.recorder.is_needed() || self.context.request.options.stores
     }
 
     /// What must be stored before the client gets the blocks so far.

@@ -22,6 +22,8 @@ pub struct Joiner {
     held_bytes: usize,
     /// Whether the present call's usage has been booked.
     booked: bool,
+    /// How many bytes of the output so far need not wait for the journal.
+    pub unbound: usize,
 }
 
 struct Block {
@@ -46,13 +48,14 @@ impl Joiner {
         Self {
             stream: context.request.api.dialect().stream(&context.request),
             framer: Framer::new(context.caller.config.limits.event),
-            blocks: Vec::new(),
+            blocks: Vec::with_capacity(1),
             next_index: 0,
             events: Vec::new(),
             transparent: exchange.is_transparent(),
             blind: false,
             held_bytes: 0,
             booked: false,
+            unbound: 0,
         }
     }
 
@@ -126,6 +129,12 @@ impl Joiner {
     fn dispatch(&mut self, exchange: &mut Exchange, now: Time, out: &mut Rope) -> Progress {
         let (mut events, mut progress) = (std::mem::take(&mut self.events), Progress::More);
         for event in events.drain(..) {
+            if matches!(event, Event::Open { .. } | Event::Close { .. } | Event::End)
+                && !self.transparent
+                && !exchange.recorder.is_due()
+            {
+                self.unbound = out.len();
+            }
             match event {
                 Event::Part { lane, frame } => match self.blocks.iter_mut().find(|block| block.lane == lane) {
                     Some(Block { index: None, frames, .. }) => {

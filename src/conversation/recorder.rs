@@ -48,8 +48,9 @@ impl Recorder {
     }
 
     pub fn next_round(&mut self) {
-        self.entry.rounds.push(Round::default());
-        self.shown.push(Vec::new());
+        self.entry.rounds.reserve_exact(1);
+        self.entry.rounds.push(Round { slots: Vec::with_capacity(1) });
+        self.shown.push(Vec::with_capacity(1));
         self.room = MOST_KEYS;
     }
 
@@ -129,11 +130,13 @@ impl Recorder {
 
     /// What must be stored before the client gets the blocks so far, since it may keep half of a reply.
     pub fn due(&mut self) -> Option<Filing> {
-        if self.stored == self.keys.len() || !self.is_needed() {
-            return None;
-        }
+        self.is_due().then_some(())?;
         let keys = self.keys[std::mem::replace(&mut self.stored, self.keys.len())..].to_vec();
         Some(self.filing(keys))
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.stored < self.keys.len() && self.is_needed()
     }
 
     /// The entry of the finished reply.
@@ -182,7 +185,7 @@ impl Recorder {
         Filing { keys, entry: Arc::new(Entry { durable: urgent, ..self.entry.clone() }), urgent }
     }
 
-    fn is_needed(&self) -> bool {
+    pub fn is_needed(&self) -> bool {
         let anchors = self.need == Need::IfUnguessable && self.keys.iter().any(|key| !key.shared);
         self.need == Need::Yes || anchors || self.entry.is_edited()
     }

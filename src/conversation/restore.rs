@@ -29,7 +29,8 @@ pub struct Scribe {
 pub fn restore(context: &Context, course: &Course, plan: Option<&Plan>, epoch: Option<u32>) -> (Vec<Message>, Scribe) {
     let theirs = &context.request.messages;
     let scribe = Scribe::new(context.request.api);
-    let mut restorer = Restorer { context, plan, epoch, scribe, messages: Vec::with_capacity(theirs.len() + 8) };
+    let mut restorer =
+        Restorer { context, plan, epoch, scribe, messages: Vec::with_capacity(theirs.len() * 9 / 8 + 1) };
     let mut next = 0;
     if let Some((entry, held)) = context.history.continued.as_ref().zip(context.held()) {
         let current = Some(entry.course.epoch) == epoch;

@@ -86,7 +86,9 @@ impl Shape {
             request.parameters().into_iter().fold(Digest::default(), |all, (key, value)| all.then(value).named(key));
         let mut shape = Self {
             tools: prompt.tools.clone().unwrap_or_else(|| request.toolset.list.clone()),
-            parts: Vec::with_capacity(prompt.messages.len() * 2 + 4),
+            parts: Vec::with_capacity(
+                prompt.system.iter().chain(&prompt.messages).map(|message| message.parts().len()).sum(),
+            ),
             scope: if words.parameters_first { scope.then(parameters) } else { scope },
             marks_tools: words.rich_tools,
             head: 0,

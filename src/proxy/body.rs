@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use hyper::body::{Frame, SizeHint};
 
+use super::intake::LARGE;
 use crate::wire::splice::Rope;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -30,7 +31,15 @@ impl Body {
 
 impl From<Rope> for Body {
     fn from(rope: Rope) -> Self {
-        Self::Whole(rope.into_spans().into_iter())
+        if rope.len() <= LARGE {
+            return Self::Whole(rope.into_spans().into_iter());
+        }
+        let (mut rope, mut spans) = (rope, Vec::new());
+        while !rope.is_empty() {
+            spans.extend((!spans.is_empty()).then(Bytes::new));
+            spans.extend(rope.split_to(PORTION));
+        }
+        Self::Whole(spans.into_iter())
     }
 }
 
@@ -46,7 +55,15 @@ impl hyper::body::Body for Body {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         match self.get_mut() {
-            Self::Whole(spans) => Poll::Ready(spans.next().map(|span| Ok(Frame::data(span)))),
+            Self::Whole(spans) => Poll::Ready(match spans.as_mut_slice() {
+                // An empty span stands for a pause, in which the worker serves its other requests.
+                [pause, ..] if pause.is_empty() => {
+                    spans.next();
+                    let _ = std::pin::pin!(tokio::task::yield_now()).poll(context);
+                    return Poll::Pending;
+                }
+                _ => spans.next().map(|span| Ok(Frame::data(span))),
+            }),
             Self::Live(frames) => frames.poll_next_unpin(context),
         }
     }
@@ -62,3 +79,5 @@ impl hyper::body::Body for Body {
         }
     }
 }
+
+const PORTION: usize = 256 << 10;

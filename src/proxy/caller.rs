@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use http::header::{AUTHORIZATION, HeaderMap};
+use http::header::{AUTHORIZATION, HeaderMap, HeaderName};
 
 use super::failure::Failure;
 use super::headers::{self, text};
@@ -26,8 +26,7 @@ pub fn identify(
     let aws = scheme.starts_with("AWS4");
     // Of an AWS signature, only the key's id stays the same from one request to the next.
     let token = if aws { token.split('/').next().unwrap_or(token) } else { token };
-    let mut credentials =
-        [token, text(headers, "api-key"), text(headers, "x-api-key"), text(headers, "x-goog-api-key")];
+    let mut credentials = [token, text(headers, &KEYS[0]), text(headers, &KEYS[1]), text(headers, &KEYS[2])];
     if upstream.kind == UpstreamKind::Anthropic {
         credentials.swap(0, 2);
     }
@@ -42,20 +41,19 @@ pub fn identify(
         Some(name) => (secret.hash(name).named("header"), label(&String::from_utf8_lossy(name)).into()),
         None => {
             let tenant = secret.hash(credential.unwrap_or_default().as_bytes());
-            (tenant, format!("key-{}", Digest::of(tenant.0).short()).into())
+            (tenant, ["key-", &Digest::of(tenant.0).short()].concat().into())
         }
     };
-    let covers_body =
-        ["content-md5", "content-digest", "repr-digest", "digest"].into_iter().any(|name| headers.contains_key(name));
+    let covers_body = DIGESTS.iter().any(|name| headers.contains_key(name));
     let caller = Caller {
         tenant,
         tenant_name,
-        account: tenant.named(text(headers, "anthropic-workspace-id")).named(text(headers, "openai-organization")),
+        account: ACCOUNTS.iter().fold(tenant, |account, name| account.named(text(headers, name))),
         observes: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),
         allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
         subscription: token.starts_with("sk-ant-oat")
             || headers::has_beta(headers, "oauth-")
-            || headers.contains_key("chatgpt-account-id"),
+            || headers.contains_key(&LOGIN),
         signed: aws || covers_body,
         now,
         random: Digest(rand::random()),
@@ -76,3 +74,12 @@ pub fn identify(
     }
     Ok(caller)
 }
+
+const fn name(text: &'static str) -> HeaderName {
+    HeaderName::from_static(text)
+}
+
+static KEYS: [HeaderName; 3] = [name("api-key"), name("x-api-key"), name("x-goog-api-key")];
+static DIGESTS: [HeaderName; 4] = [name("content-md5"), name("content-digest"), name("repr-digest"), name("digest")];
+static ACCOUNTS: [HeaderName; 2] = [name("anthropic-workspace-id"), name("openai-organization")];
+static LOGIN: HeaderName = name("chatgpt-account-id");

@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::Proxy;
 use super::failure::Failure;
 use super::headers::Encoding;
-use super::intake;
+use super::intake::{self, LARGE};
 use super::tally::Tally;
 use crate::conversation::context::{Caller, Context};
 use crate::conversation::entry::Standing;
@@ -73,7 +73,10 @@ pub async fn begin(
     let family_key = caller.tenant.named(&*caller.upstream.name).named(&request.model).named(api.words().name);
     let family = proxy.learning.family(family_key, history.latest.is_none(), now).await;
     let is_large = request.body.len() > LARGE;
-    let (catalog, statistics, memory) = (spelled.catalog.clone(), family.statistics.clone(), proxy.memory.clone());
+    // A large request takes a copy, as it would hold the lock for long.
+    let statistics =
+        if is_large { Arc::new(family.statistics.read().clone().into()) } else { family.statistics.clone() };
+    let (catalog, memory) = (spelled.catalog.clone(), proxy.memory.clone());
     let context = Context {
         caller,
         purpose,
@@ -150,11 +153,9 @@ async fn pinned(
 }
 
 /// Work on a large body would hold up every other request on its worker.
-async fn off_worker<T: Send + 'static>(
+pub async fn off_worker<T: Send + 'static>(
     is_large: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Failure> {
     if is_large { tokio::task::spawn_blocking(work).await.map_err(|_| Failure::bug()) } else { Ok(work()) }
 }
-
-const LARGE: usize = 2 << 20;

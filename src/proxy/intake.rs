@@ -140,6 +140,8 @@ pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Re
         buffer.push(chunk, claim)?;
         if body.is_end_stream() {
             break;
+        } else if buffer.len() > LARGE {
+            tokio::task::yield_now().await;
         }
     }
     Ok(buffer.finish())
@@ -178,6 +180,8 @@ pub fn linger(mut body: Incoming) {
     }
 }
 
+/// Work on a body past this size would hold up every other request on its worker.
+pub const LARGE: usize = 2 << 20;
 const SMALL: usize = 6 << 10;
 const STEP: u64 = 1 << 20;
 const LINGER: Duration = Duration::from_secs(5);

@@ -9,8 +9,9 @@ use http::Response;
 use super::body::Body;
 use super::cold::Lead;
 use super::failure::Failure;
-use super::gather::Sources;
+use super::gather::{Sources, off_worker};
 use super::headers;
+use super::intake::LARGE;
 use super::tally::Tally;
 use super::upstream::{Download, Outbound};
 use crate::conversation::exchange::{Exchange, Filing};
@@ -68,14 +69,19 @@ impl Job {
     /// the upstream has turned it away.
     pub fn call(&mut self, hidden: bool) -> impl Future<Output = Result<Response<Download>, Failure>> + use<> {
         let began = Instant::now();
-        let rewritten = self.exchange.body();
-        let mut outbound = self.outbound();
-        if rewritten.is_some() {
-            headers::forget_body(&mut outbound.headers);
-        }
-        let body = rewritten.unwrap_or_else(|| self.original.clone().into());
+        let is_large = self.exchange.context.request.body.len() > LARGE;
+        let rewritten = if is_large { Err(Box::new(self.exchange.body_later())) } else { Ok(self.exchange.body()) };
+        let (mut outbound, original) = (self.outbound(), self.original.clone());
         self.tally.row.overhead += began.elapsed();
         async move {
+            let rewritten = match rewritten {
+                Ok(body) => body,
+                Err(write) => off_worker(true, write).await?,
+            };
+            if rewritten.is_some() {
+                headers::forget_body(&mut outbound.headers);
+            }
+            let body = rewritten.unwrap_or_else(|| original.into());
             for attempt in 0..if hidden { RETRIES } else { 0 } {
                 let backoff = BACKOFF * 2_u32.pow(attempt);
                 let wait = match outbound.send(Body::from(body.clone())).await {
@@ -113,6 +119,12 @@ impl Job {
             self.blobs
                 .extend(self.exchange.pinned_plan().and_then(|plan| proxy.journal.keep_plan(plan, context.caller.now)));
         }
+    }
+
+    /// How many of the stream's next bytes should go ahead of those that must wait for the store.
+    pub fn ahead_of_store(&mut self) -> usize {
+        let unbound = self.joiner.as_mut().map_or(0, |joiner| std::mem::take(&mut joiner.unbound));
+        if self.exchange.is_urgent() || !self.blobs.is_empty() { unbound } else { 0 }
     }
 
     /// Stores what the client's next bytes depend on.

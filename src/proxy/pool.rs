@@ -81,7 +81,10 @@ impl Pool {
     /// For a link whose reply has been read to its end.
     pub fn give_back(&self, link: Link) {
         if let Link::One(_, Some(_)) = link {
-            self.links.lock().push((thread::current().id(), Instant::now(), link));
+            let mut links = self.links.lock();
+            if links.len() < MOST_IDLE {
+                links.push((thread::current().id(), Instant::now(), link));
+            }
         }
     }
 
@@ -176,6 +179,8 @@ impl Link {
 
 /// Servers allow about a hundred streams on one connection.
 const STREAMS: usize = 90;
+/// An idle HTTP/1 connection holds about 20 KB.
+const MOST_IDLE: usize = 512;
 const WINDOW: u32 = 256 << 10;
 const TURN: Duration = Duration::from_secs(1);
 

@@ -33,6 +33,7 @@ pub fn begin(mut job: Box<Job>, response: Response<Download>) -> Response<Body> 
         source,
         out: Rope::default(),
         ready: Vec::new().into_iter(),
+        unfiled: false,
         fresh: true,
         whole: false,
         quiet_since: None,
@@ -46,6 +47,8 @@ struct Relay {
     source: Source,
     out: Rope,
     ready: std::vec::IntoIter<Bytes>,
+    /// Whether `out` may hold bytes that depend on what is not stored yet.
+    unfiled: bool,
     /// Whether the present call has sent nothing yet.
     fresh: bool,
     /// Whether the reply has come to its end, whatever bytes follow.
@@ -56,6 +59,8 @@ struct Relay {
 
 enum Source {
     Reading(Chunks),
+    /// A call has ended, and what follows from that is still to be stored.
+    Ending(Progress, Chunks),
     Calling(BoxFuture<'static, Result<Response<Download>, Failure>>),
     /// The connection must end in an error, so that a cut stream never looks whole.
     Broken(Failure),
@@ -69,7 +74,18 @@ impl Relay {
                 return Some(Ok(span));
             }
             match std::mem::replace(&mut self.source, Source::Over) {
-                Source::Reading(chunks) => self.read(chunks).await,
+                Source::Ending(progress, chunks) => Box::pin(self.end_call(progress, chunks)).await,
+                source if self.unfiled => self.source = source,
+                Source::Reading(chunks) => {
+                    self.read(chunks).await;
+                    // Text that came in one burst with a call does not wait for the store with it.
+                    let ahead = self.job.ahead_of_store();
+                    if ahead > 0 || matches!(self.source, Source::Ending(..)) {
+                        self.unfiled = true;
+                        self.ready = if ahead > 0 { self.out.split_to(ahead) } else { Vec::new() }.into_iter();
+                        continue;
+                    }
+                }
                 Source::Calling(call) => Box::pin(self.call(call)).await,
                 Source::Broken(failure) => {
                     // hyper drops what it has not flushed when a body fails.
@@ -79,6 +95,7 @@ impl Relay {
                 Source::Over => return None,
             }
             self.job.file_due().await;
+            self.unfiled = false;
             self.keep_alive();
             self.ready = std::mem::take(&mut self.out).into_spans().into_iter();
         }
@@ -120,7 +137,7 @@ impl Relay {
                 Poll::Pending => return self.source = Source::Reading(chunks),
             }
         };
-        Box::pin(self.end_call(progress, chunks)).await;
+        self.source = Source::Ending(progress, chunks);
     }
 
     async fn end_call(&mut self, progress: Progress, mut chunks: Chunks) {

@@ -33,7 +33,8 @@ impl Sqlite {
             fault: Mutex::default(),
         });
         let max_size = limits.max_size;
-        let mut writer = Writer { readers: readers.clone(), open: None, max_size, untrimmed: max_size, is_new: false };
+        let mut writer =
+            Writer { readers: readers.clone(), open: None, max_size, untrimmed: max_size, logged: 0, is_new: false };
         if let Err(error) = writer.with(|_| Ok(()))
             && Remedy::of(&error) != Remedy::Wait
         {
@@ -67,6 +68,12 @@ impl Backend for Sqlite {
             transaction.commit()
         };
         writer.with(write).map_err(down)?;
+        writer.logged += PAGES_OF_A_COMMIT + batch.len();
+        if writer.logged >= CHECKPOINT_PAGES {
+            writer.logged = 0;
+            let readers = self.readers.clone();
+            tokio::task::spawn_blocking(move || readers.checkpoint());
+        }
         if cap.is_some() {
             writer.untrimmed = 0;
         }
@@ -121,6 +128,13 @@ impl Readers {
         read().inspect_err(|error| *self.fault.lock() = Some(Remedy::of(error))).map_err(down)
     }
 
+    /// Copies the log into the file. It waits for the disk, so it has a thread of its own, and leaves little to the
+    /// writer's own checkpoint, which also reports any fault.
+    fn checkpoint(&self) {
+        let _in_place = self.idle.read();
+        let _ = connect(&self.path, 256, READ_PATIENCE).and_then(|own| own.execute_batch("PRAGMA wal_checkpoint"));
+    }
+
     /// The time of the oldest write that has not expired.
     fn oldest(&self) -> i64 {
         Time::now().0.saturating_sub(self.retention.as_millis() as u64) as i64
@@ -133,6 +147,8 @@ struct Writer {
     max_size: usize,
     /// Bytes written since the file was last held to its cap.
     untrimmed: usize,
+    /// About how many pages the log has gained since the last checkpoint.
+    logged: usize,
     is_new: bool,
 }
 
@@ -210,7 +226,8 @@ fn prepare(path: &Path) -> anyhow::Result<Connection> {
     connection.execute_batch(&format!(
         "PRAGMA journal_mode = WAL;
          PRAGMA synchronous = NORMAL;
-         PRAGMA journal_size_limit = 8388608;
+         PRAGMA wal_autocheckpoint = 8000;
+         PRAGMA journal_size_limit = 33554432;
          CREATE TABLE IF NOT EXISTS records (
              position INTEGER PRIMARY KEY,
              key BLOB NOT NULL UNIQUE,
@@ -293,6 +310,8 @@ fn down(error: anyhow::Error) -> Down {
 }
 
 const FORMAT: u32 = 1;
+const CHECKPOINT_PAGES: usize = 1000;
+const PAGES_OF_A_COMMIT: usize = 2;
 const INLINE_READS: usize = 32;
 const IDLE_READERS: usize = 8;
 /// With a write-ahead log, a reader waits only while another process recovers or closes the file.

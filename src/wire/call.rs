@@ -16,7 +16,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn read(api: Api, call: Json<'a>) -> Self {
-        let (name, arguments) = fields(api, call);
+        let (id, name, arguments) = fields(api, call);
         let arguments = match arguments {
             Some(text) if text.is_string() => match text.text() {
                 Some(Cow::Borrowed(text)) => Cow::Borrowed(text.as_bytes()),
@@ -26,7 +26,7 @@ impl<'a> Call<'a> {
             other => Cow::Borrowed(other.map_or(&[][..], Json::bytes)),
         };
         Self {
-            id: call.get(api.words().call_id).string().unwrap_or_default(),
+            id: id.string().unwrap_or_default(),
             name: name.string().unwrap_or_default(),
             // A call with no arguments may come with none written.
             arguments: if arguments.trim_ascii().is_empty() { Cow::Borrowed(b"{}") } else { arguments },
@@ -59,7 +59,7 @@ impl<'a> Call<'a> {
 
 /// The patches that turn a call into one to the dispatcher.
 pub fn wrap(api: Api, call: Json, dispatcher: &str) -> Vec<Patch> {
-    let (Some(name), Some(arguments)) = fields(api, call) else { return Vec::new() };
+    let (_, Some(name), Some(arguments)) = fields(api, call) else { return Vec::new() };
     let opening = format!(r#"{{"name":{},"arguments":"#, String::from_utf8_lossy(name.bytes()));
     let mut patches = vec![Patch::replace(name, quote(dispatcher))];
     match arguments.escaped() {
@@ -78,6 +78,12 @@ pub(super) fn function(api: Api, outer: Json<'_>) -> Option<Json<'_>> {
     api.words().function.map_or(Some(outer), |key| outer.get(key))
 }
 
-fn fields(api: Api, call: Json<'_>) -> (Option<Json<'_>>, Option<Json<'_>>) {
-    function(api, call).map_or((None, None), |function| function.pick(["name", api.words().arguments]).into())
+/// A call's id, name and arguments.
+fn fields(api: Api, call: Json<'_>) -> (Option<Json<'_>>, Option<Json<'_>>, Option<Json<'_>>) {
+    let words = api.words();
+    let [id, name, arguments, inner] = call.pick([words.call_id, "name", words.arguments, "function"]);
+    let [name, arguments] = inner
+        .filter(|_| words.function.is_some())
+        .map_or([name, arguments], |inner| inner.pick(["name", words.arguments]));
+    (id, name, arguments)
 }

@@ -7,6 +7,7 @@ pub mod json;
 pub mod limits;
 pub mod memo;
 mod messages;
+mod mould;
 mod openai;
 pub mod outline;
 pub mod prompt;

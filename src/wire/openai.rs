@@ -16,8 +16,8 @@ pub const MARKER: &str = "prompt_cache_breakpoint";
 pub const SECRETS: &[&str] = &["authorization", "headers", "server_url"];
 pub const BARE_MARKER: &str = r#"{"mode":"explicit"}"#;
 
-/// The names of a usage's input and output counts, without `_tokens`.
-pub type Sides = (&'static str, &'static str);
+/// The names of a usage's input count, output count, and details of the input.
+pub type Sides = [&'static str; 3];
 
 pub fn options(request: &Request) -> Options {
     let cache = request.field("prompt_cache_options");
@@ -55,10 +55,9 @@ pub fn turn_off_automatic(request: &Request, fields: &mut Fields) {
 }
 
 /// The input total includes reads and writes, which are taken out of it here.
-pub fn usage(reported: Option<Json>, tier: Option<Json>, (input, output): Sides) -> Option<Usage> {
-    let keys = [format!("{input}_tokens"), format!("{output}_tokens"), format!("{input}_tokens_details")];
+pub fn usage(reported: Option<Json>, tier: Option<Json>, [input, output, details]: Sides) -> Option<Usage> {
     let [prompt, written_out, details, hits, cost] =
-        reported?.pick([&keys[0], &keys[1], &keys[2], "prompt_cache_hit_tokens", "cost"]);
+        reported?.pick([input, output, details, "prompt_cache_hit_tokens", "cost"]);
     let prompt = prompt.count()?;
     let read = details.get("cached_tokens").or(hits).count();
     let written = details.get("cache_write_tokens").count();
@@ -77,13 +76,17 @@ pub fn usage(reported: Option<Json>, tier: Option<Json>, (input, output): Sides)
 }
 
 /// Makes the last call's usage that of the whole reply.
-pub fn join_usage(reported: Option<Json>, joined: &Joined, (input, output): Sides) -> Vec<Patch> {
+pub fn join_usage(reported: Option<Json>, joined: &Joined, [input, output, _]: Sides) -> Vec<Patch> {
     let Some(reported) = reported.filter(|_| joined.calls > 1) else { return Vec::new() };
-    let (written, key) = (joined.total[Kind::Output], format!("{output}_tokens"));
-    let total = reported.get(&format!("{input}_tokens")).count().unwrap_or(0).saturating_add(written);
+    let written = joined.total[Kind::Output];
+    let total = reported.get(input).count().unwrap_or(0).saturating_add(written);
     edit(
         reported,
-        vec![set(&key, written.to_string()), set("total_tokens", total.to_string()), set("warmfront", joined.totals())],
+        vec![
+            set(output, written.to_string()),
+            set("total_tokens", total.to_string()),
+            set("warmfront", joined.totals()),
+        ],
     )
 }
 

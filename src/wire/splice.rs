@@ -40,6 +40,19 @@ impl Rope {
         self.spans.is_empty() && self.open.is_empty()
     }
 
+    /// Takes the first `length` bytes.
+    pub fn split_to(&mut self, mut length: usize) -> Vec<Bytes> {
+        self.seal();
+        let mut head = Vec::new();
+        self.spans.retain_mut(|span| {
+            let taken = length.min(span.len());
+            head.extend((taken > 0).then(|| span.split_to(taken)));
+            length -= taken;
+            !span.is_empty()
+        });
+        head
+    }
+
     pub fn into_spans(mut self) -> Vec<Bytes> {
         self.seal();
         self.spans

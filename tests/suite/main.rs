@@ -9,6 +9,7 @@ mod fuzzed;
 mod lint;
 mod operations;
 mod production;
+mod released;
 mod simulator;
 mod store;
 mod store_redis;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use super::{decode, encode};
@@ -17,6 +19,8 @@ use crate::wire::memo::{Lru, lru};
 pub struct Learning {
     store: Arc<dyn Store>,
     families: Lru<Digest, Arc<Family>>,
+    /// Where merging runs, so that no request waits for it.
+    runtime: Handle,
 }
 
 /// One tenant's traffic to one model.
@@ -33,6 +37,8 @@ pub struct Family {
 struct State {
     pending: Vec<Observation>,
     merged: Time,
+    /// The hash of the stored copy as this process last saw it.
+    stored: Digest,
     /// Grows with the statistics' size, so that storing them takes a bounded share of the time.
     interval: Duration,
     scheduled: bool,
@@ -40,7 +46,11 @@ struct State {
 
 impl Learning {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, families: lru(48 << 20, |family: &Arc<Family>| family.statistics.read().size()) }
+        Self {
+            store,
+            runtime: Handle::current(),
+            families: lru(48 << 20, |family: &Arc<Family>| family.statistics.read().size()),
+        }
     }
 
     /// A new conversation must get the plan that other replicas give, so it looks for their news first.
@@ -78,7 +88,7 @@ impl Learning {
             state.pending.push(observation);
         }
         if !std::mem::replace(&mut state.scheduled, true) {
-            tokio::spawn(self.clone().keep_merging(family.clone()));
+            self.runtime.spawn(self.clone().keep_merging(family.clone()));
         }
     }
 
@@ -106,39 +116,56 @@ impl Learning {
     }
 
     async fn merge(&self, family: &Arc<Family>) {
-        let pending = std::mem::take(&mut family.state.lock().pending);
-        let merged = self.store_merged(family, &pending).await;
+        let mut pending = Vec::new();
+        let merged = self.store_merged(family, &mut pending).await;
         let mut state = family.state.lock();
-        match merged {
-            Ok(Some(mut statistics)) => {
-                state.pending.iter().for_each(|later| statistics.apply(later));
-                (state.merged, state.interval) =
-                    (Time::now(), INTERVAL * (1 + statistics.size() / BYTES_PER_INTERVAL) as u32);
-                *family.statistics.write() = statistics;
-                drop(state);
-                // It is weighed when it is inserted.
-                self.families.insert(family.key, family.clone());
-            }
-            Ok(None) | Err(_) => drop(state.pending.splice(..0, pending.into_iter().take(MOST_PENDING / 2))),
+        let Ok(Some((stored, news))) = merged else {
+            return drop(state.pending.splice(..0, pending.into_iter().take(MOST_PENDING / 2)));
+        };
+        if let Some(mut statistics) = news {
+            state.pending.iter().for_each(|later| statistics.apply(later));
+            *family.statistics.write() = statistics;
         }
+        let size = family.statistics.read().size();
+        (state.stored, state.merged) = (stored, Time::now());
+        state.interval = INTERVAL * (1 + size / BYTES_PER_INTERVAL) as u32;
+        drop(state);
+        // It is weighed when it is inserted.
+        self.families.insert(family.key, family.clone());
     }
 
-    /// `None` if other replicas kept getting there first.
-    async fn store_merged(&self, family: &Family, pending: &[Observation]) -> Result<Option<Statistics>, Down> {
+    /// Moves the family's observations to `pending`, and stores them. Gives the hash of the stored copy, and that copy
+    /// if it has another process's news. `None` if others kept getting there first.
+    async fn store_merged(&self, family: &Family, pending: &mut Vec<Observation>) -> Result<Option<Merged>, Down> {
         for _ in 0..TRIES {
             let stored = self.store.get(&[family.key]).await?.pop().flatten().map(|stored| stored.value);
-            let statistics = match stored.as_deref().and_then(decode::<Statistics>) {
-                Some(mut statistics) => {
-                    pending.iter().for_each(|observation| statistics.apply(observation));
-                    statistics
-                }
-                None => family.statistics.read().clone(),
-            };
-            if pending.is_empty() || self.store.swap(family.key, stored, encode(&statistics)).await? {
-                return Ok(Some(statistics));
+            let seen = stored.as_ref().map(Digest::of).unwrap_or_default();
+            let (news, value) = family.join(stored.as_ref().filter(|_| seen != family.state.lock().stored), pending);
+            let Some(value) = value else { return Ok(Some((seen, news))) };
+            if self.store.swap(family.key, stored, value.clone()).await? {
+                return Ok(Some((Digest::of(value), news)));
             }
         }
         Ok(None)
+    }
+}
+
+type Merged = (Digest, Option<Statistics>);
+
+impl Family {
+    /// Another process's copy with our observations applied, and what to store, if there are any.
+    fn join(&self, theirs: Option<&Bytes>, pending: &mut Vec<Observation>) -> (Option<Statistics>, Option<Bytes>) {
+        let mut news = theirs.and_then(|theirs| decode::<Statistics>(theirs));
+        let mut state = self.state.lock();
+        pending.append(&mut state.pending);
+        // Our own copy has them applied already.
+        let ours = (news.is_none() && !pending.is_empty()).then(|| encode(&*self.statistics.read()));
+        drop(state);
+        let merged = news.as_mut().filter(|_| !pending.is_empty()).map(|statistics| {
+            pending.iter().for_each(|observation| statistics.apply(observation));
+            encode(statistics)
+        });
+        (news, merged.or(ours))
     }
 }
 

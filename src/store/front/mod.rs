@@ -14,7 +14,9 @@ use serde::de::DeserializeOwned;
 const FORMAT: u8 = 1;
 
 fn encode(value: &impl Serialize) -> Bytes {
-    postcard::to_extend(value, vec![FORMAT]).unwrap_or_default().into()
+    let mut bytes = Vec::with_capacity(512);
+    bytes.push(FORMAT);
+    postcard::to_extend(value, bytes).unwrap_or_default().into()
 }
 
 /// `None` for a value that is damaged, or that a later version wrote.

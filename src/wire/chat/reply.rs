@@ -10,6 +10,7 @@ use memchr::memmem::FinderRev;
 use super::deltas::Deltas;
 use super::{PROSE, assemble, call_kind, is_other, object, pieces};
 use crate::wire::json::{Json, Maybe, Member, quote};
+use crate::wire::mould::Mould;
 use crate::wire::openai::{self, Sides};
 use crate::wire::outline::{Kind, Piece};
 use crate::wire::reply::{Event, Joined, Lane, Pieces, Stream, Summary};
@@ -20,7 +21,7 @@ use crate::wire::sse::Frame;
 /// What stands between the texts of two model calls, as a JSON string.
 pub const SEPARATOR: &str = r#""\n\n""#;
 
-const SIDES: Sides = ("prompt", "completion");
+const SIDES: Sides = ["prompt_tokens", "completion_tokens", "prompt_tokens_details"];
 
 static NO_USAGE: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(br#","usage":null"#));
 
@@ -81,6 +82,8 @@ struct Call {
     tool_calls: Vec<ToolCall>,
     /// A chunk whose fields our own chunks copy.
     template: Option<Frame>,
+    /// Of the last chunk, if that only added to this field of prose.
+    mould: (Mould, usize),
     finished: bool,
     /// The finish, the usage and `[DONE]`.
     ending: Vec<Frame>,
@@ -121,6 +124,15 @@ impl Chunks {
             }
         }
         if patches.is_empty() { frame.clone() } else { patched(frame, patches) }
+    }
+
+    fn cast(&mut self, frame: &Frame, delta: Json) -> Option<()> {
+        let mut members = delta.members().filter(|member| !member.value.is_null());
+        let only = members.next().filter(|_| members.next().is_none())?;
+        let at = PROSE.iter().position(|(key, _)| only.key.is(key)).filter(|at| !self.needs_separator[*at])?;
+        self.call.mould.0.cast(frame.data(), only.value, frame.data().get("obfuscation"));
+        self.call.mould.1 = at;
+        Some(())
     }
 
     fn read_call(&mut self, frame: Frame, delta: Json, events: &mut Vec<Event>) {
@@ -207,7 +219,10 @@ impl Chunks {
 
 impl Stream for Chunks {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
-        if frame.data().bytes() == b"[DONE]" {
+        if let Some(text) = self.call.mould.0.fit(frame.data()) {
+            self.call.prose[self.call.mould.1].get_or_insert_default().push(Some(text));
+            return events.push(Event::Pass(frame));
+        } else if frame.data().bytes() == b"[DONE]" {
             self.call.ending.push(frame);
             return self.end(events);
         }
@@ -230,7 +245,10 @@ impl Stream for Chunks {
         let calls: Vec<Json> = delta.get("tool_calls").elements().collect();
         let Some(delta) = delta.filter(|_| finish.is_some() || !calls.is_empty()) else {
             return match (delta, finish) {
-                (Some(delta), _) => events.push(Event::Pass(self.read_delta(&frame, delta))),
+                (Some(delta), _) => {
+                    events.push(Event::Pass(self.read_delta(&frame, delta)));
+                    usage.is_none().then(|| self.cast(&frame, delta));
+                }
                 (None, None) => events.push(Event::Pass(frame)),
                 (None, Some(_)) => self.read(with_delta(&frame, "{}".into(), true), events),
             };

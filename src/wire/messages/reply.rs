@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::{classify, usage};
 use crate::ledger::tokens::Tokens;
 use crate::wire::json::{Json, Maybe, quote};
+use crate::wire::mould::Mould;
 use crate::wire::outline::{Id, Piece};
 use crate::wire::reply::{Event, Joined, Lane, Pieces, Stream, Summary};
 use crate::wire::request::Request;
@@ -37,6 +38,8 @@ pub struct Events {
     /// The counts in the `message_start` that the client got.
     opening: Option<Tokens>,
     open: Vec<Block>,
+    /// Of the last event, if that added text to the block that was opened last.
+    mould: Mould,
     /// `message_delta` and `message_stop`.
     ending: Vec<Frame>,
 }
@@ -56,20 +59,27 @@ struct Block {
 
 impl Stream for Events {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
+        if let Some((text, block)) = self.mould.fit(frame.data()).zip(self.open.last_mut()) {
+            block.appended.push(Some(text));
+            return events.push(Event::Part { lane: block.lane, frame });
+        }
         let [kind, index, delta, block] = frame.data().pick(["type", "index", "delta", "content_block"]);
         let at = index.count().and_then(|lane| self.open.iter().position(|block| block.lane == lane));
         match (&*kind.word(), at, block.zip(index.count())) {
             ("content_block_delta", Some(at), _) => {
-                let block = &mut self.open[at];
-                if delta.is_some_and(|delta| block.add(delta)) || !block.signed.is_empty() {
+                let (is_last, block) = (at + 1 == self.open.len(), &mut self.open[at]);
+                let text = delta.and_then(|delta| block.append(delta));
+                if (text.is_none() && delta.is_some_and(|delta| block.add(delta))) || !block.signed.is_empty() {
                     block.signed.push(frame);
                 } else {
+                    text.filter(|_| is_last).into_iter().for_each(|text| self.mould.cast(frame.data(), text, None));
                     events.push(Event::Part { lane: block.lane, frame });
                 }
             }
             ("content_block_start", None, Some((start, lane))) => {
                 let block = Block::new(lane, copy(start));
                 events.extend([Event::Open { lane, piece: piece(block.start.clone()) }, Event::Part { lane, frame }]);
+                self.open.reserve_exact(1);
                 self.open.push(block);
             }
             ("content_block_stop", Some(at), _) => {
@@ -166,15 +176,18 @@ impl Block {
         Self { lane, start, field: "", appended, replaced: Vec::new(), citations: Vec::new(), signed: Vec::new() }
     }
 
-    /// Says whether the delta signs the block.
-    fn add(&mut self, delta: Json) -> bool {
+    /// Returns the delta's text, if it has any.
+    fn append<'a>(&mut self, delta: Json<'a>) -> Option<Json<'a>> {
         const APPENDED: [&str; 3] = ["text", "thinking", "partial_json"];
-        let pieces = delta.pick(APPENDED);
-        if let Some(at) = pieces.iter().position(Option::is_some) {
-            self.field = APPENDED[at];
-            self.appended.push(pieces[at]);
-            return false;
-        }
+        let (field, text) =
+            APPENDED.into_iter().zip(delta.pick(APPENDED)).find_map(|(field, text)| Some((field, text?)))?;
+        self.field = field;
+        self.appended.push(Some(text));
+        Some(text)
+    }
+
+    /// Takes any other delta, and says whether it signs the block.
+    fn add(&mut self, delta: Json) -> bool {
         self.citations.extend(delta.get("citation").map(copy));
         for key in ["signature", "content", "encrypted_content"] {
             if let Some(value) = delta.get(key) {

@@ -14,7 +14,7 @@ use crate::wire::splice::{Change, Patch, Rope, apply, array, concat, copy, edit,
 use crate::wire::sse::{Frame, one_line};
 use crate::wire::tools::{Class, Toolset};
 
-const SIDES: Sides = ("input", "output");
+const SIDES: Sides = ["input_tokens", "output_tokens", "input_tokens_details"];
 
 /// The fields that a response repeats from its request, as the client sent them.
 pub struct Echo {

@@ -1,4 +1,4 @@
-//! Shutdown, reload, and a full disk.
+//! Shutdown, reload, a panic and a full disk.
 
 use super::*;
 
@@ -87,6 +87,30 @@ async fn sighup_applies_good_settings_and_keeps_the_old_ones_otherwise() {
             stage.counts("config_last_reload_successful", &[], 1).await;
         })
         .await;
+}
+
+#[cfg(debug_assertions)]
+#[tokio::test]
+async fn a_panic_in_the_core_costs_only_its_own_request() {
+    for http2 in [false, true] {
+        stages("server.workers = 1")
+            .run(async |stage| {
+                stage.client.http = Http::new(http2);
+                let gate = Gate::new();
+                let open = stage.held(At::End, &gate).await;
+                for (count, model) in (1..).zip(["panic-in-request", "panic-in-reply"]) {
+                    let response =
+                        Client { model: model.into(), ..stage.asking("Hi.") }.send().await.unwrap_err().response;
+                    assert!(response.status == 500 || response.cut.is_some(), "{}", response.text());
+                    stage.counts("requests_total", &[("outcome", "failed")], count).await;
+                }
+                gate.open();
+                open.await.unwrap().unwrap();
+                stage.serves().await;
+                stage.counts("in_flight_requests", &[], 0).await;
+            })
+            .await;
+    }
 }
 
 #[cfg(target_os = "linux")]

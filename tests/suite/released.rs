@@ -1,0 +1,69 @@
+//! What a released version stored opens in this one, and its conversations go on.
+//!
+//! Each folder in `released/` is a state folder with `conversations.json` beside its files. This version's own is
+//! left in `target/tmp/released`, to be copied there when a stored type changes.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{Api, Block, Client, Launch, Provider, Reply, catalog, json::Json, task};
+
+const CONFIG: &str = "tools.deferred = [\"*\"]\njournal.retention = \"36500d\"\nledger.retention = \"36500d\"\n";
+const TOOL: &str = "crm__get_contacts";
+const FILES: [&str; 2] = ["journal.db", "ledger.db"];
+
+/// Leaves a conversation on each API in mid-turn, after a load and a change of tools.
+async fn record(folder: &Path) {
+    let provider = Provider::start().await;
+    let mut proxy = Launch::built().upstream(&provider).config(CONFIG).start();
+    let mut conversations = Vec::new();
+    for api in Api::ALL {
+        let mut client = Client::new(api, proxy.address()).with_tools(catalog::tools(2));
+        let call = || Reply::blocks([Block::call(TOOL, task::ARGUMENTS)]);
+        provider.script([Reply::blocks([Block::load(&[TOOL])]), call(), call()]);
+        client.say("Find them.");
+        client.step().await;
+        client.tools.push(catalog::tool(20));
+        client.step().await;
+        conversations.push(json!({"last_call": provider.last_call().json(), "next_request": client.request()}));
+    }
+    proxy.signal("TERM");
+    proxy.exited().await;
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir_all(folder).unwrap();
+    for file in FILES {
+        let database = rusqlite::Connection::open(proxy.state().join(file)).unwrap();
+        database.execute("VACUUM INTO ?", [folder.join(file).to_str()]).unwrap();
+    }
+    fs::write(folder.join("conversations.json"), json!(conversations).to_string()).unwrap();
+}
+
+async fn resume(folder: &Path) {
+    let (provider, state) = (Provider::start().await, tempfile::tempdir().unwrap());
+    for file in FILES {
+        fs::copy(folder.join(file), state.path().join(file)).unwrap();
+    }
+    let proxy = Launch::built().upstream(&provider).config(CONFIG).state(state.path()).start();
+    let report = proxy.admin("/report.json").await.json();
+    assert_eq!([&report["totals"]["requests"], &report["totals"]["hidden_calls"]], [6, 3], "{folder:?}");
+
+    let conversations: Value = serde_json::from_slice(&fs::read(folder.join("conversations.json")).unwrap()).unwrap();
+    for (api, conversation) in Api::ALL.into_iter().zip(conversations.list()) {
+        Client::new(api, provider.address()).post(api.path(), &conversation["last_call"]).await;
+        let before = provider.last_call();
+        Client::new(api, proxy.address()).send_body(&conversation["next_request"]).await.unwrap();
+        assert_eq!(provider.last_call().prompt().divergence_from(before.prompt()), None, "{api:?} in {folder:?}");
+    }
+}
+
+#[tokio::test]
+async fn every_released_state_opens_and_its_conversations_go_on() {
+    let own = Path::new(env!("CARGO_TARGET_TMPDIR")).join("released");
+    record(&own).await;
+    resume(&own).await;
+    for folder in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/released")).unwrap() {
+        resume(&folder.unwrap().path()).await;
+    }
+}
