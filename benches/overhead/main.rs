@@ -40,10 +40,10 @@ struct Options {
     only: String,
     #[arg(long, default_value = env!("CARGO_BIN_EXE_warmfront"))]
     binary: PathBuf,
-    /// A `litellm` program to measure too
+    /// A `litellm` program to measure too, once, on Messages
     #[arg(long)]
     litellm: Option<PathBuf>,
-    /// A `headroom` program to measure too
+    /// A `headroom` program to measure in the same way
     #[arg(long)]
     headroom: Option<PathBuf>,
     /// Where to draw the `cpu` table, as SVG
@@ -101,10 +101,11 @@ fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
         if !scenario.name.contains(&options.only) {
             continue;
         }
-        let costs = Api::ALL.map(|api| compare(&nginx, &ours, &Scenario { api, ..scenario }, options));
+        let costs =
+            Api::ALL.map(|api| compare(&nginx, &ours, &Scenario { api, ..scenario }, options.seconds, options.rounds));
         let costs: Vec<Cost> = costs.into_iter().collect::<Result<_>>()?;
         let others: Vec<Cost> =
-            peers.iter().map(|peer| compare(&nginx, peer, &scenario, options)).collect::<Result<_>>()?;
+            peers.iter().map(|peer| compare(&nginx, peer, &scenario, options.seconds, 1)).collect::<Result<_>>()?;
         println!(
             "| {} | {:.0} |{}",
             scenario.name,
@@ -137,8 +138,10 @@ fn variants(rig: &Rig, options: &Options) -> Result<()> {
     ];
     for (name, variant, scenario) in rows.into_iter().filter(|(name, ..)| name.contains(&options.only)) {
         let (nginx, ours) = (rig.nginx(variant == Variant::Tls)?, rig.warmfront(variant)?);
-        let cell =
-            |api| compare(&nginx, &ours, &Scenario { api, ..scenario }, options).map(|cost| format!(" {cost} |"));
+        let cell = |api| {
+            compare(&nginx, &ours, &Scenario { api, ..scenario }, options.seconds, options.rounds)
+                .map(|cost| format!(" {cost} |"))
+        };
         println!("| {name} |{}", Api::ALL.into_iter().map(cell).collect::<Result<String>>()?);
     }
     Ok(())
@@ -214,16 +217,15 @@ impl std::fmt::Display for Cost {
     }
 }
 
-fn compare(nginx: &Running, other: &Running, scenario: &Scenario, options: &Options) -> Result<Cost> {
-    Load::new(span(options) / 4).run(other, scenario)?;
+fn compare(nginx: &Running, other: &Running, scenario: &Scenario, seconds: f64, rounds: usize) -> Result<Cost> {
+    let span = Duration::from_secs_f64(seconds);
+    Load::new(span / 4).run(other, &Scenario { turns: scenario.turns.min(20), ..*scenario })?;
     let round = |_| {
-        let (nginx, micros) = (
-            Load::new(span(options)).run(nginx, scenario)?.micros(),
-            Load::new(span(options)).run(other, scenario)?.micros(),
-        );
+        let (nginx, micros) =
+            (Load::new(span).run(nginx, scenario)?.micros(), Load::new(span).run(other, scenario)?.micros());
         Ok(Cost { nginx, micros, ratio: micros / nginx })
     };
-    let mut costs: Vec<Cost> = (0..options.rounds.max(1)).map(round).collect::<Result<_>>()?;
+    let mut costs: Vec<Cost> = (0..rounds.max(1)).map(round).collect::<Result<_>>()?;
     costs.sort_by(|one, other| one.ratio.total_cmp(&other.ratio));
     Ok(costs.swap_remove(costs.len() / 2))
 }

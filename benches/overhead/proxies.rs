@@ -124,7 +124,9 @@ impl Rig {
             self.plain
         );
         let config = format!(
-            "model_list: [{{model_name: claude-sonnet-4-6, litellm_params: {model}}}]\nlitellm_settings: {{telemetry: false}}\n"
+            "model_list: [{{model_name: claude-sonnet-4-6, litellm_params: {model}}}]\nlitellm_settings: {{telemetry: false}}\n\
+             general_settings: {{master_key: {}}}\n",
+            traffic::KEY
         );
         let mut command = Command::new(program);
         command

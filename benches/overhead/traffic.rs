@@ -109,7 +109,7 @@ impl Conversation {
             format!(r#"],"stream":{},"metadata":{{"user_id":"{SCRIPT}{}{load}{events:04}"}}"#, events > 0, self.id);
         let length = self.history.len() + marked.len() + script.len() + self.closing.len();
         let head = format!(
-            "POST {} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nx-api-key: sk-benchmark\r\nanthropic-version: 2023-06-01\r\ncontent-length: {length}\r\n\r\n",
+            "POST {} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nx-api-key: {KEY}\r\nanthropic-version: 2023-06-01\r\ncontent-length: {length}\r\n\r\n",
             api.path()
         );
         self.request.clear();
@@ -317,6 +317,8 @@ pub fn tool(api: Api, number: usize, version: u32) -> String {
     }
 }
 
+/// Made up, and as long as LiteLLM wants its own key to be.
+pub const KEY: &str = "sk-benchmark-5f0c9e1b7a3d48c2961e0b7d4a8f3c25";
 const USED: &str = "server0__find_records_0";
 const ARGUMENTS: &str = r#"{"query":"open invoices"}"#;
 const SCRIPT: &str = "script-";

@@ -29,6 +29,7 @@ pub struct Writer {
     owners: Arc<Owners>,
     last_upkeep: Time,
     expiring: bool,
+    was_full: bool,
     catalog_changed: bool,
     next_census: Instant,
     next_sharing: Instant,
@@ -53,6 +54,7 @@ impl Writer {
             owners: Arc::new([]),
             last_upkeep: Time::default(),
             expiring: false,
+            was_full: false,
             catalog_changed: true,
             next_census: Instant::now(),
             next_sharing: Instant::now(),
@@ -89,7 +91,7 @@ impl Writer {
     }
 
     fn write(&mut self, admin: &Admin, rows: &[Row], closing: bool, written: &mut bool) -> Result<(), Error> {
-        if self.ledger.take_if(|ledger| !ledger.is_in_place()).is_some() {
+        if self.ledger.take_if(|ledger| ledger.has_left()).is_some() {
             warn!("the ledger was deleted or moved, so it is opened anew");
         }
         let mut ledger = match self.ledger.take() {
@@ -136,6 +138,9 @@ impl Writer {
         }
         if due || self.expiring {
             let surplus = ledger.surplus(self.max_size)?;
+            if surplus.is_some() && !std::mem::replace(&mut self.was_full, true) {
+                warn!("the ledger has reached ledger.max_size, so its oldest rows go before their time");
+            }
             self.expiring = ledger.expire(self.cutoff(now).max(surplus.unwrap_or_default()))? || surplus.is_some();
         }
         Ok(())

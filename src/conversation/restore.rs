@@ -145,7 +145,9 @@ impl Restorer<'_> {
                 .collect();
             self.scribe.turn(&mut self.messages, &pieces);
         }
-        let (mut open, mut taken) = (Vec::new(), 0);
+        // What stands before the first entry's blocks is the rest of an earlier reply.
+        let rest = blocks.iter().take(reply.entries.first().map_or(0, |(first, _)| *first));
+        let (mut open, mut taken) = (rest.map(|block| self.dressed(block)).collect::<Vec<_>>(), 0);
         for (nth, (first, entry)) in reply.entries.iter().enumerate() {
             let end = reply.entries.get(nth + 1).map(|(next, _)| *next);
             if open.is_empty() {

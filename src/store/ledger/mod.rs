@@ -84,17 +84,22 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// False once its files have been deleted or moved.
-    pub fn is_in_place(&self) -> bool {
-        self.inodes == Inodes::of(&self.path)
+    /// Whether its files have been deleted or moved. A moved file is then given all its rows, as its log stays behind.
+    pub fn has_left(&self) -> bool {
+        let has_left = self.inodes != Inodes::of(&self.path);
+        if has_left {
+            let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        }
+        has_left
     }
 
-    /// For a file past `max_size`, a time before which its oldest rows lie.
+    /// For a file past `max_size`, a time before which its oldest rows lie. The newest stay, whatever fills it.
     pub fn surplus(&self, max_size: usize) -> Result<Option<Time>, Error> {
         if used_bytes(&self.connection)? <= max_size {
             return Ok(None);
         }
-        let query = "SELECT max(at) + 1 FROM (SELECT at FROM requests ORDER BY at LIMIT 1000)";
+        let query = "SELECT max(at) + 1 FROM (SELECT at FROM requests ORDER BY at LIMIT 1000)
+                     WHERE at < (SELECT at FROM requests ORDER BY at DESC LIMIT 1 OFFSET 999)";
         Ok(self.connection.query_row(query, [], |row| row.get::<_, Option<i64>>(0))?.map(|at| Time(at as u64)))
     }
 

@@ -6,28 +6,29 @@ use bytes::Bytes;
 
 use crate::wire::json::{Json, Member};
 
-/// Each field's JSON so far, by its key's.
+/// Each field's JSON so far, by its key's, and how often it has only been repeated.
 #[derive(Default)]
-pub struct Deltas(BTreeMap<Vec<u8>, Vec<u8>>);
+pub struct Deltas(BTreeMap<Vec<u8>, (Vec<u8>, usize)>);
 
 impl Deltas {
-    /// Lists and strings grow, unless a string only repeats itself. Anything else is replaced.
+    /// Lists and strings grow, unless a string never does more than repeat itself. Anything else is replaced.
     pub fn add(&mut self, Member { key, value }: Member) {
-        let whole = self.0.entry(key.bytes().to_vec()).or_default();
+        let (whole, repeats) = self.0.entry(key.bytes().to_vec()).or_default();
         let (earlier, more) = (Json::known(whole), value.bytes());
-        let joint: &[u8] = match () {
-            () if earlier.is_string() && value.is_string() && earlier != value => b"",
-            () if earlier.is_array() && value.is_array() && value.is_empty_array() => return,
-            () if earlier.is_array() && value.is_array() && !earlier.is_empty_array() => b",",
-            () => return more.clone_into(whole),
+        let joint = match earlier.escaped().filter(|_| value.is_string()) {
+            Some(_) if earlier == value => return *repeats += 1,
+            Some(text) => text.repeat(std::mem::take(repeats)),
+            None if earlier.is_array() && value.is_empty_array() => return,
+            None if earlier.is_array() && value.is_array() && !earlier.is_empty_array() => b",".into(),
+            None => return (*whole, *repeats) = (more.into(), 0),
         };
         whole.pop();
-        whole.extend_from_slice(joint);
+        whole.extend(joint);
         whole.extend_from_slice(&more[1..]);
     }
 
     pub fn members(&self) -> impl Iterator<Item = Member<'_>> {
-        self.0.iter().map(|(key, value)| Member { key: Json::known(key), value: Json::known(value) })
+        self.0.iter().map(|(key, (value, _))| Member { key: Json::known(key), value: Json::known(value) })
     }
 
     /// `None` if there were no such fields.

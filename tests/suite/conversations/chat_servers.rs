@@ -41,21 +41,21 @@ async fn each_turn_gets_its_own_fields_back_when_the_client_has_merged_them() {
     streamed_chat()
         .run(async |scene| {
             let id = "call_0123456789abcdef_real";
-            let first = [json!({"reasoning_content": "Hm.", "details": [1], "note": "a "}), json!({"details": [2], "note": "b"})];
+            let first = [json!({"reasoning_content": "Hm.", "details": [1], "note": "a "}), json!({"note": "a "}), json!({"details": [2], "note": "b"})];
             let second = [json!({"reasoning_content": "", "details": [3]})];
             scene.script([ending_in(&first, load()), ending_in(&second, dispatch(id))]);
             scene.client.say("Hello.");
             post(scene).await;
             let calls = [call(id, DEFERRED, arguments())];
             scene.client.history.extend([
-                json!({"role": "assistant", "reasoning_content": "Hm.", "details": [1, 2, 3], "note": "a b", "name": "ann", "tool_calls": calls}),
+                json!({"role": "assistant", "reasoning_content": "Hm.", "details": [1, 2, 3], "note": "a a b", "name": "ann", "tool_calls": calls}),
                 json!({"role": "tool", "tool_call_id": id, "content": "Found."}),
             ]);
             post(scene).await;
             let sent = scene.provider.last_call().json();
             let turns = sent["messages"].list().iter().filter(|message| message["role"] == "assistant");
             let fields = turns.map(|turn| json!(["reasoning_content", "details", "note", "name"].map(|key| &turn[key])));
-            assert_eq!(fields.collect::<Vec<_>>(), [json!(["Hm.", [1, 2], "a b", null]), json!(["", [3], null, "ann"])]);
+            assert_eq!(fields.collect::<Vec<_>>(), [json!(["Hm.", [1, 2], "a a b", null]), json!(["", [3], null, "ann"])]);
         })
         .await;
 }

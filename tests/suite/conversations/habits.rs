@@ -400,6 +400,25 @@ async fn a_client_may_put_each_call_in_a_message_of_its_own() {
 }
 
 #[tokio::test]
+async fn a_result_may_stand_in_the_middle_of_its_reply() {
+    vendor(Api::Responses)
+        .run(async |scene| {
+            scene.offer_web_search();
+            let then_searches = [calling(DEFERRED), Block::ServerTool { answered: true }];
+            scene.script([Reply::blocks([Block::load(&[DEFERRED])]), Reply::blocks(then_searches)]);
+            scene.script([Reply::blocks([Block::load(&[OTHER])]), Reply::blocks([calling(OTHER)])]);
+            scene.client.say("Do both.");
+            scene.client.step().await;
+            let last = scene.client.history.len() - 1;
+            scene.client.history.swap(last - 1, last);
+            scene.provider.take_calls();
+            scene.client.finish().await;
+            scene.only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_history_that_starts_with_a_reply_gets_no_notice_before_that() {
     vendor(Api::Messages)
         .run(async |scene| {

@@ -193,6 +193,21 @@ fn past_its_size_the_ledger_drops_its_oldest_rows() {
 }
 
 #[test]
+fn the_newest_rows_stay_however_small_the_ledger_must_be() {
+    let desk = Desk::with("ledger.max_size = \"1KB\"", |_| {});
+    assert_eq!(desk.file([row(Time::now().0, [1, 0, 0, 1])]).json(&["report"])["totals"]["requests"], 1);
+}
+
+#[test]
+fn a_ledger_that_is_moved_in_use_keeps_its_rows() {
+    let desk = Desk::new();
+    let moved = format!("{}/old.db", desk.file([row(Time::now().0, [1, 0, 0, 1])]).state());
+    fs::rename(desk.folder.path().join("ledger.db"), &moved).unwrap();
+    let report = desk.file([row(Time::now().0, [2, 0, 0, 1])]).json(&["report", "--state", &moved]);
+    assert_eq!(report["totals"]["requests"], 2);
+}
+
+#[test]
 fn a_ledger_that_is_deleted_in_use_begins_again() {
     for files in [&["ledger.db"][..], &["ledger.db", "ledger.db-wal", "ledger.db-shm"]] {
         let desk = Desk::new();
