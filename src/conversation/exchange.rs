@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::context::Context;
-use super::entry::{Held, Recovery, Round, Standing};
+use super::entry::{Recovery, Standing};
 use super::gate::{Gate, Scene, Verdict};
 use super::outlook::{self, World};
 use super::plan::Plan;
@@ -24,7 +24,7 @@ use crate::wire::endpoint::Purpose;
 use crate::wire::outline::{Id, Kind, Piece};
 use crate::wire::reply::{Joined, Summary};
 use crate::wire::splice::{Rope, apply};
-use crate::wire::{Complaint, stored};
+use crate::wire::stored;
 
 pub struct Exchange {
     pub context: Arc<Context>,
@@ -34,9 +34,9 @@ pub struct Exchange {
     pub(super) gate: Gate,
     /// One for each model call that has ended or broken off. `None` where it reported no usage.
     pub(super) charges: Vec<Option<Charge>>,
-    replies: Vec<String>,
+    pub(super) replies: Vec<String>,
     served_by: String,
-    tokens: Vec<Id>,
+    pub(super) tokens: Vec<Id>,
     repairs: usize,
     unwrapped: bool,
     breaks_policy: bool,
@@ -64,13 +64,6 @@ pub enum Next {
     Again,
     Done,
     Fail(&'static str),
-}
-
-/// What to do about a 400.
-pub enum Remedy {
-    Retry(Recovery),
-    /// We could have restored the history, were the store up.
-    Unavailable,
 }
 
 impl Exchange {
@@ -147,43 +140,6 @@ impl Exchange {
         several_choices
             || context.caller.signed
             || !(self.draft.plan.is_some() || guards || !context.history.aliases.is_empty())
-    }
-
-    /// What a 400 for the first call asks of us. `None` passes it on.
-    pub fn remedy(&self, body: &[u8]) -> Option<Remedy> {
-        let (context, request) = (&self.context, &self.context.request);
-        let standing = self.recorder.entry.course.standing;
-        let hands_off = context.caller.signed || context.caller.observes || context.caller.config.mode == Mode::Observe;
-        let has_kept_prefix = self.draft.plan.as_ref().is_some_and(|plan| !plan.follows);
-        let is_policed = context.caller.policy().is_some() && !has_kept_prefix && !request.options.chose_binding;
-        let recovery = match Complaint::read(body)? {
-            Complaint::Unsupported(field) => {
-                let mentions = |bytes: &[u8]| memchr::memmem::find(bytes, field.as_bytes()).is_some();
-                let is_new = standing == Standing::Optimized && context.history.latest.is_none();
-                let ours =
-                    is_new && !mentions(&request.body) && self.body().is_some_and(|sent| mentions(&sent.into_bytes()));
-                ours.then_some(Recovery::Untouched)?
-            }
-            Complaint::UsageUnsupported => {
-                let asks =
-                    self.draft.plan.is_some() && request.api.dialect().ask_for_usage(request, &mut Default::default());
-                asks.then_some(Recovery::WithoutUsage)?
-            }
-            // A policy has changed the tools of a conversation that has no plan to keep them by.
-            Complaint::Unbound
-                if is_policed && request.api.dialect().drop_unbound_reasoning(request, &mut Default::default()) =>
-            {
-                Recovery::DropUnbound
-            }
-            _ if !context.history.has_unknown_reasoning() => return None,
-            _ if !context.store_is_up => return Some(Remedy::Unavailable),
-            _ if (hands_off && standing != Standing::Optimized) || request.options.chose_binding => return None,
-            Complaint::Unbound if request.api.dialect().drop_unbound_reasoning(request, &mut Default::default()) => {
-                Recovery::DropUnbound
-            }
-            Complaint::Unbound | Complaint::Unpaired => Recovery::StripUnknown,
-        };
-        (self.recovery() != Some(recovery)).then_some(Remedy::Retry(recovery))
     }
 
     pub fn open(&mut self, piece: &Piece, behind_held: bool) -> Opened {
@@ -337,58 +293,6 @@ impl Exchange {
         Joined { pieces: self.joined.as_deref(), calls: self.charges.len() as u32, total: self.total() }
     }
 
-    /// Whether what is filed of the reply will have to be waited for.
-    pub fn is_urgent(&self) -> bool {
-        self.recorder.is_needed() || self.context.request.options.stores
-    }
-
-    /// What must be stored before the client gets the blocks so far.
-    pub fn due(&mut self) -> Option<Filing> {
-        self.recorder.due()
-    }
-
-    /// What must be stored when a call has ended, and the reply with it if `whole`. `toolset` names the client's tools in the store.
-    pub fn filings(&mut self, whole: bool, streamed: bool, toolset: Option<crate::digest::Digest>) -> Vec<Filing> {
-        let mut filings = Vec::from_iter(whole.then(|| self.recorder.finish(&self.context)));
-        let (request, keys) = (&self.context.request, self.context.history.keys);
-        let shown_id = if streamed { self.replies.first() } else { self.replies.last() }.filter(|id| !id.is_empty());
-        let renamed = streamed && self.replies.len() > 1 && !request.api.words().merges_turns;
-        if let Some(id) = shown_id.filter(|_| request.options.stores || (renamed && whole)) {
-            let mut held = Held { replies: self.replies.clone(), ..Held::default() };
-            if request.options.stores {
-                // Until the reply is whole, the last call to have ended is the one that a client would continue.
-                let ended = self.recorder.entry.rounds.iter().nth_back(usize::from(!whole));
-                let mut reply = Vec::new();
-                self.draft.scribe.turn(&mut reply, &self.recorder.shown().cloned().collect::<Vec<_>>());
-                held = Held {
-                    lead: self.context.history.lead_after(&reply),
-                    rewritten: !self.is_transparent(),
-                    previous: request.continues(),
-                    toolset,
-                    view: self.draft.scribe.view.clone(),
-                    pending: ended.into_iter().flat_map(Round::answers).cloned().collect(),
-                    explicit_only: request.options.explicit_only,
-                    awaits_server: self.awaits_server(),
-                    marked: request.has_markers()
-                        || self.context.held().map_or(self.context.is_continuation(), |held| held.marked),
-                    features: self.draft.scribe.used,
-                    used: self.gate.used().map_or_else(|| self.context.used(), |used| used.concat()),
-                    ours: if request.api.words().holds_tools { Vec::new() } else { self.fingerprints() },
-                    dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()).map(str::to_owned),
-                    ..held
-                };
-            }
-            filings.push(self.recorder.file_held(keys.alone(Id::new(id)), held, !self.is_transparent()));
-        }
-        if !self.tokens.is_empty() {
-            filings.push(self.recorder.file_replay(
-                self.tokens.iter().map(|token| keys.alone(*token)).collect(),
-                self.draft.prompt.marks.clone(),
-            ));
-        }
-        filings
-    }
-
     pub(super) fn total(&self) -> Tokens {
         let mut total = Tokens::default();
         self.charges.iter().flatten().for_each(|charge| total += charge.tokens);
@@ -416,24 +320,6 @@ impl Exchange {
             self.recorder.entry.course.visit = self.account.visit();
         }
         self.recorder.next_round();
-    }
-
-    fn awaits_server(&self) -> bool {
-        let dialect = self.context.request.api.dialect();
-        let ids = |kind| {
-            self.recorder.shown_now().filter(move |(_, piece)| piece.kind == kind).map(|(_, piece)| dialect.ids(piece))
-        };
-        ids(Kind::ServerCall).any(|call| !ids(Kind::ServerResult).any(|result| result == call))
-    }
-
-    fn fingerprints(&self) -> Vec<crate::digest::Digest> {
-        let pending = self.recorder.round().answers().map(|answer| &answer.plain);
-        let earlier = self.context.held().into_iter().flat_map(|held| held.ours.iter().copied());
-        let mut ours: Vec<_> =
-            self.draft.scribe.ours.iter().chain(pending).map(stored::fingerprint).chain(earlier).collect();
-        ours.sort_unstable();
-        ours.dedup();
-        ours
     }
 
     fn scene(&self) -> Scene<'_> {

@@ -17,7 +17,8 @@ use super::upstream::{Outbound, collect};
 use super::{Proxy, caller, gather, headers, intake, pass, relay, route, stored};
 use crate::config::UpstreamKind;
 use crate::conversation::context::Caller;
-use crate::conversation::exchange::{Exchange, Next, Remedy};
+use crate::conversation::exchange::{Exchange, Next};
+use crate::conversation::remedy::Remedy;
 use crate::wire::Api;
 use crate::wire::endpoint::{Endpoint, Purpose};
 
