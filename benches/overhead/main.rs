@@ -32,7 +32,7 @@ struct Options {
     /// Measurements of each figure, taken in turn with nginx's; the median counts
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    /// How many times a limit a ratio may be, on a noisy machine
+    /// How many times its limit a figure of CPU may be, on a noisy machine
     #[arg(long, default_value_t = 1.0)]
     margin: f64,
     /// Only the requests whose name has this in it
@@ -113,7 +113,8 @@ fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
             costs.iter().chain(&others).map(|cost| format!(" {cost} |")).collect::<String>()
         );
         holds &= costs.iter().all(|cost| check(scenario.name, cost.ratio, most * options.margin));
-        holds &= scenario.name != Scenario::MEDIUM.name || check("CPU for 120 KB, µs", costs[0].micros, 500.0);
+        holds &= scenario.name != Scenario::MEDIUM.name
+            || check("CPU for 120 KB, µs", costs[0].micros, 500.0 * options.margin);
         let others = peers.iter().zip(&others).map(|(peer, cost)| (peer.name, cost.ratio));
         bars.push((scenario.name, [("nginx", 1.0), ("warmfront", costs[0].ratio)].into_iter().chain(others).collect()));
     }

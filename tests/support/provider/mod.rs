@@ -121,6 +121,10 @@ impl Provider {
         self.engine.lock().scripts.extend(replies.into_iter().map(|reply| (text.to_owned(), reply)));
     }
 
+    pub fn clear_script_for(&self, text: &str) {
+        self.engine.lock().scripts.retain(|(wanted, _)| wanted != text);
+    }
+
     /// Drops the queued replies, and says how many there were.
     pub fn clear_script(&self) -> usize {
         std::mem::take(&mut self.engine.lock().scripts).len()

@@ -52,8 +52,8 @@ async fn five_thousand_streams_stay_within_their_memory() {
                     stage.api
                 );
                 stage.matches_the_bill().await;
-                // The aim is 250 MB, which HTTP/1.1 on both sides misses. This holds what is reached.
-                assert!(peak < 350.0);
+                // An HTTP/1.1 connection holds 16 KB of buffers, and with one on each side the aim of 250 MB is missed.
+                assert!(while_open < if tls { 250.0 } else { 290.0 } && peak < 330.0);
             })
             .await;
     }

@@ -30,13 +30,9 @@ async fn agent(stage: &Stage, seed: u64, until: Instant) -> Tally {
         (StdRng::seed_from_u64(seed), Tally::default(), Http::new(seed.is_multiple_of(2)));
     for number in (0..).take_while(|_| Instant::now() < until) {
         let (api, case) = (Api::ALL[random.random_range(0..3)], format!("Case {seed}-{number}."));
-        let mut client = Client {
-            system: stage.client.system.clone(),
-            http: http.clone(),
-            ..Client::new(api, stage.proxy.address())
-        };
-        client = client.streamed(random.random()).with_tools(catalog::tools(20)).with_header("x-case", &case);
-        client.say(&format!("{case}\n{}", task::call(&catalog::tool(random.random_range(0..20)).name)));
+        let mut client = Client { system: prose(500), http: http.clone(), ..Client::new(api, stage.proxy.address()) };
+        client = client.streamed(random.random()).with_tools(catalog::tools(5)).with_header("x-case", &case);
+        client.say(&format!("{case}\n{}", task::call(&catalog::tool(random.random_range(0..5)).name)));
         let mut pace = tokio::time::interval(Duration::from_millis(40));
         pace.tick().await;
         for attempt in 0.. {
@@ -60,6 +56,7 @@ async fn agent(stage: &Stage, seed: u64, until: Instant) -> Tally {
             client.keep(&answer);
             client.give_results(&answer.calls);
             if answer.calls.is_empty() {
+                stage.provider.clear_script_for(&case);
                 break;
             }
         }
@@ -76,47 +73,49 @@ fn open_sockets(proxy: &Proxy) -> usize {
 #[tokio::test]
 #[ignore = "needs a release build"]
 async fn a_soak_with_faults_ends_with_flat_memory_no_leak_and_an_exact_ledger() {
-    let seconds = std::env::var("WARMFRONT_SOAK_SECONDS").map_or(60, |seconds| seconds.parse().unwrap());
-    let length = Duration::from_secs(seconds);
-    let soak = async |tls| {
-        let stage = measured(&format!("{DEFERRED}limits.idle_timeout = \"2s\"")).tls(tls).start(Api::Chat, false).await;
-        let (sockets, until) = (open_sockets(&stage.proxy), Instant::now() + length);
-        let watch = async {
-            let mut samples = Vec::new();
-            for _ in 0..10 {
-                tokio::time::sleep(length / 10).await;
-                samples.push(megabytes(&stage.proxy, "VmRSS"));
-                stage.provider.go_away();
-            }
-            samples
-        };
-        let (tallies, memory) = tokio::join!(join_all((0..AGENTS).map(|seed| agent(&stage, seed, until))), watch);
-        let delivered: Vec<_> = tallies.iter().flat_map(|tally| &tally.delivered).collect();
-        let broken: usize = tallies.iter().map(|tally| tally.broken).sum();
-        println!(
-            "TLS {tls}: {} replies delivered and {broken} broken; MB at each tenth: {memory:.0?}",
-            delivered.len()
-        );
-
-        stage.counts("in_flight_requests", &[], 0).await;
-        stage.provider.go_away();
-        eventually("every connection to close", async || (open_sockets(&stage.proxy) <= sockets).then_some(())).await;
-        let rows = stage.metric("requests_total", &[]).await as usize;
-        stage.counts("ledger_rows_total", &[("result", "written")], rows).await;
-        let ledgers = Ledgers::open(&[stage.proxy.state()]).unwrap();
-        for (id, billed) in delivered {
-            assert_close(ledgers.explain(id, |found| found.entry.dollars).unwrap().flatten().unwrap(), *billed, 1e-9);
-        }
-        assert!(broken > 0 && stage.provider.counts().refusals == 0, "{:?}", stage.provider.counts());
-        memory
-    };
-    for memory in join_all([false, true].map(soak)).await {
-        assert!(memory[9] < 200.0);
-        assert!(length < FILLING * 2 || memory[9] < memory[4] * 1.05 + 5.0, "memory grew in the second half");
-    }
+    soak(false).await;
 }
 
-const AGENTS: u64 = 28;
+#[tokio::test]
+#[ignore = "needs a release build"]
+async fn a_soak_over_tls_and_http2_does_too() {
+    soak(true).await;
+}
+
+async fn soak(tls: bool) {
+    let seconds = std::env::var("WARMFRONT_SOAK_SECONDS").map_or(60, |seconds| seconds.parse().unwrap());
+    let length = Duration::from_secs(seconds);
+    let stage = measured(&format!("{DEFERRED}limits.idle_timeout = \"2s\"")).tls(tls).start(Api::Chat, false).await;
+    let (sockets, until) = (open_sockets(&stage.proxy), Instant::now() + length);
+    let watch = async {
+        let mut samples = Vec::new();
+        for _ in 0..10 {
+            tokio::time::sleep(length / 10).await;
+            samples.push(megabytes(&stage.proxy, "VmRSS"));
+            stage.provider.go_away();
+        }
+        samples
+    };
+    let (tallies, memory) = tokio::join!(join_all((0..AGENTS).map(|seed| agent(&stage, seed, until))), watch);
+    let delivered: Vec<_> = tallies.iter().flat_map(|tally| &tally.delivered).collect();
+    let broken: usize = tallies.iter().map(|tally| tally.broken).sum();
+    println!("TLS {tls}: {} replies delivered and {broken} broken; MB at each tenth: {memory:.0?}", delivered.len());
+
+    stage.counts("in_flight_requests", &[], 0).await;
+    stage.provider.go_away();
+    eventually("every connection to close", async || (open_sockets(&stage.proxy) <= sockets).then_some(())).await;
+    let rows = stage.metric("requests_total", &[]).await as usize;
+    stage.counts("ledger_rows_total", &[("result", "written")], rows).await;
+    let ledgers = Ledgers::open(&[stage.proxy.state()]).unwrap();
+    for (id, billed) in delivered {
+        assert_close(ledgers.explain(id, |found| found.entry.dollars).unwrap().flatten().unwrap(), *billed, 1e-9);
+    }
+    assert!(broken > 0 && stage.provider.counts().refusals == 0, "{:?}", stage.provider.counts());
+    assert!(memory[9] < 200.0);
+    assert!(length < FILLING * 2 || memory[9] < memory[4] * 1.05 + 5.0, "memory grew in the second half");
+}
+
+const AGENTS: u64 = 48;
 
 /// The time in which this many agents fill the caches that grow with each request.
 const FILLING: Duration = Duration::from_mins(5);
