@@ -15,6 +15,11 @@ impl Time {
         Self(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64))
     }
 
+    /// Days since the epoch, in UTC.
+    pub fn day(self) -> u64 {
+        self.0 / 86_400_000
+    }
+
     /// Zero if the clock has stepped back past `earlier`.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

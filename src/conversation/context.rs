@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::entry::Held;
 use super::plan::Plan;
@@ -29,6 +29,8 @@ pub struct Memory {
     pub shelf: Shelf,
     pub books: Books,
     pub checker: Checker,
+    /// The last day on which keep-warm's budget ran out.
+    pub out_of_budget: Mutex<Option<u64>>,
 }
 
 /// Who asks, of whom, and under which settings.
@@ -157,6 +159,13 @@ impl Context {
         let rates = self.list_rates();
         let is_open = self.caller.config.cache.lifetimes && self.request.options.lifetime.is_none();
         Rates { long: rates.long.filter(|_| is_open), ..rates }
+    }
+
+    /// Whether renewals can bridge this conversation's pauses.
+    pub fn is_kept_warm(&self) -> bool {
+        self.caller.config.keep_warm.enabled
+            && *self.memory.out_of_budget.lock() != Some(self.caller.now.day())
+            && self.request.api.dialect().prewarm(&self.request, &mut Default::default())
     }
 
     pub fn planner<'a>(&'a self, statistics: &'a Statistics, agent: Digest) -> Planner<'a> {

@@ -133,8 +133,10 @@ impl Marking<'_> {
         let live = self.previous.and_then(|visit| {
             visit.lifetime.filter(|lifetime| context.caller.now.since(visit.at) < lifetime.duration())
         });
+        // The long lifetime is paid for on every token, and renewals only in the pauses.
+        let longest = if context.is_kept_warm() { Some(rates.short.lifetime) } else { live };
         let tail =
-            workload.tails.best(self.turn, has_paused, rates).map(|best| live.map_or(best, |live| best.min(live)));
+            workload.tails.best(self.turn, has_paused, rates).map(|best| longest.map_or(best, |most| best.min(most)));
         Wishes {
             shared,
             tail,

@@ -120,7 +120,7 @@ impl Statistics {
     /// About how many bytes it takes.
     pub fn size(&self) -> usize {
         let tools = self.agents.iter().map(|(_, own)| own.tools.len() + 8).sum::<usize>() + self.all.tools.len();
-        (tools + self.sightings.len() / 3 + self.servers.len() / 3) * 80 + 1000
+        (tools + self.sightings.len() / 3 + self.servers.len() / 3) * 80 + 3000
     }
 
     pub fn apply(&mut self, seen: &Observation) {

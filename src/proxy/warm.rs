@@ -108,8 +108,10 @@ impl Idle {
             .await
             .is_ok_and(|found| found.into_iter().flatten().any(|found| found.value == self.row.id));
         let expected = self.renewal.tokens as f64 * self.rates.read;
-        if !is_latest || !spend(store, now, expected, config.keep_warm.daily_budget).await {
+        if !is_latest {
             return;
+        } else if !spend(store, now, expected, config.keep_warm.daily_budget).await {
+            return *proxy.memory.out_of_budget.lock() = Some(now.day());
         }
         let mut tally = Tally::new(proxy.clone());
         let (id, at) = (tally.row.id.clone(), tally.row.at);
@@ -138,7 +140,7 @@ impl Idle {
 
 /// Adds to the day's spend, unless that would pass the budget. The sum is in the store, so it outlives a restart.
 async fn spend(store: &dyn Store, now: Time, dollars: f64, budget: f64) -> bool {
-    let key = Digest::of(format!("keep-warm spend on day {}", now.0 / 86_400_000));
+    let key = Digest::of(format!("keep-warm spend on day {}", now.day()));
     for _ in 0..TRIES {
         let Ok(mut found) = store.get(&[key]).await else { break };
         let before = found.pop().flatten().map(|found| found.value);

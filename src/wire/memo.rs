@@ -173,4 +173,5 @@ thread_local! {
 const RECENT_SLOTS: usize = 2048;
 const OPENING: usize = 256;
 const CHUNK: usize = 8192;
-const ENTRY_OVERHEAD: usize = 200;
+/// What moka keeps for an entry, and the structs around a small value.
+const ENTRY_OVERHEAD: usize = 700;

@@ -49,7 +49,7 @@ impl Journal {
     pub fn new(store: Arc<dyn Store>) -> Self {
         Self {
             store,
-            entries: lru(48 << 20, |kept: &Option<Kept<Entry>>| kept.as_ref().map_or(0, |kept| kept.size + 700)),
+            entries: lru(48 << 20, |kept: &Option<Kept<Entry>>| kept.as_ref().map_or(0, |kept| kept.size + 400)),
             plans: lru(24 << 20, |kept: &Kept<Plan>| kept.size * 2),
             toolsets: lru(16 << 20, |kept: &Kept<Toolset>| kept.size * 3),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::{decode, encode};
 use crate::digest::Digest;
@@ -21,6 +21,8 @@ pub struct Learning {
     families: Lru<Digest, Arc<Family>>,
     /// Where merging runs, so that no request waits for it.
     runtime: Handle,
+    /// Each family that waits to be merged holds one, as it then outlives its place in `families`.
+    turns: Arc<Semaphore>,
 }
 
 /// One tenant's traffic to one model.
@@ -49,6 +51,7 @@ impl Learning {
         Self {
             store,
             runtime: Handle::current(),
+            turns: Arc::new(Semaphore::new(MOST_WAITING)),
             families: lru(48 << 20, |family: &Arc<Family>| family.statistics.read().size()),
         }
     }
@@ -87,8 +90,11 @@ impl Learning {
         if state.pending.len() < MOST_PENDING {
             state.pending.push(observation);
         }
-        if !std::mem::replace(&mut state.scheduled, true) {
-            self.runtime.spawn(self.clone().keep_merging(family.clone()));
+        if !state.scheduled
+            && let Ok(turn) = self.turns.clone().try_acquire_owned()
+        {
+            state.scheduled = true;
+            self.runtime.spawn(self.clone().keep_merging(family.clone(), turn));
         }
     }
 
@@ -100,7 +106,7 @@ impl Learning {
         }
     }
 
-    async fn keep_merging(self, family: Arc<Family>) {
+    async fn keep_merging(self, family: Arc<Family>, _turn: OwnedSemaphorePermit) {
         loop {
             let interval = family.state.lock().interval.max(INTERVAL);
             let _ = tokio::time::timeout(interval, family.due.notified()).await;
@@ -172,4 +178,5 @@ impl Family {
 const INTERVAL: Duration = Duration::from_secs(1);
 const BYTES_PER_INTERVAL: usize = 256 << 10;
 const MOST_PENDING: usize = 4096;
+const MOST_WAITING: usize = 4096;
 const TRIES: usize = 4;

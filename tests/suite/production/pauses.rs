@@ -155,6 +155,21 @@ async fn keep_warm_bridges_a_usual_pause_and_gives_up_on_a_conversation_that_has
 }
 
 #[tokio::test]
+async fn renewals_take_the_place_of_a_long_tail_until_their_budget_runs_out() {
+    for (budget, long) in [(1.0, false), (0.0, true)] {
+        timed(&format!("keep_warm = {{ enabled = true, daily_budget = {budget:?} }}"))
+            .streamed(false)
+            .run(async |stage| {
+                let pause = short_lifetime(stage).mul_f64(1.5);
+                converse(stage, 3, pause).await;
+                idle(stage).await;
+                assert_eq!(long_writes(&converse(stage, 1, pause).await.1) > 0, long);
+            })
+            .await;
+    }
+}
+
+#[tokio::test]
 async fn keep_warm_is_off_by_default_and_idle_where_nobody_returns() {
     for (config, pause) in [("cache.lifetimes = false", 1.5), (KEEP_WARM, 0.05)] {
         timed(config)
