@@ -158,6 +158,11 @@ impl Toolset {
         Self::new(self.tools.iter().map(|tool| spelled(&tool.name).unwrap_or(tool).clone()).collect(), Vec::new())
     }
 
+    /// As an array, also for a request that had none.
+    pub fn json(&self) -> Bytes {
+        if self.tools.is_empty() { "[]".into() } else { self.list.json.clone() }
+    }
+
     /// The hash of these definitions in this order.
     pub fn content(&self) -> Digest {
         *self.content.get_or_init(|| Digest::of(&self.list.json))

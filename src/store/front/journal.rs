@@ -93,8 +93,7 @@ impl Journal {
 
     pub fn keep_toolset(&self, toolset: &Arc<Toolset>, api: Api, now: Time) -> (Digest, Option<Blob>) {
         let id = toolset.content().named(api.words().name);
-        let json = if toolset.tools.is_empty() { "[]".into() } else { toolset.list.json.clone() };
-        (id, self.keep(&self.toolsets, id, toolset, now, || encode(&json)))
+        (id, self.keep(&self.toolsets, id, toolset, now, || encode(&toolset.json())))
     }
 
     /// Stores entries, after the `blobs` that they point to. If the store is down, this process still has them.

@@ -46,16 +46,17 @@ impl Spellings {
         if let Some(known) = known.as_ref().filter(|known| known.expires > now) {
             return known.clone();
         }
-        let slots: Vec<Digest> = toolset.tools.iter().map(|tool| seal(tenant, tool).slot).collect();
+        let seals: Vec<Seal> = toolset.tools.iter().map(|tool| seal(tenant, tool)).collect();
+        let slots: Vec<Digest> = seals.iter().map(|seal| seal.slot).collect();
         let stored = self.store.get(&slots).await.unwrap_or_else(|_| vec![None; slots.len()]);
         let mut unsaved = Vec::new();
-        let tools = toolset.tools.iter().zip(stored).map(|(theirs, stored)| {
+        let tools = toolset.tools.iter().zip(seals).zip(stored).map(|((theirs, seal), stored)| {
             let usual = known
                 .as_ref()
                 .and_then(|known| known.catalog.get(&theirs.name))
                 .filter(|usual| usual.identity == theirs.identity)
                 .unwrap_or(theirs);
-            let json = stored.as_ref().and_then(|stored| decode::<Bytes>(&seal(tenant, theirs).open(&stored.value)?));
+            let json = stored.as_ref().and_then(|stored| decode::<Bytes>(&seal.open(&stored.value)?));
             let tool = json
                 .filter(|json| *json != usual.json)
                 .map_or_else(|| usual.clone(), |json| Tool { spelling: Digest::of(&json), json, ..usual.clone() });

@@ -43,7 +43,7 @@ impl Hidden<'_> {
         }
         let echo = Echo {
             id: Some(id.to_owned()),
-            tools: Some(if self.toolset.tools.is_empty() { "[]".into() } else { self.toolset.list.json.clone() }),
+            tools: Some(self.toolset.json()),
             previous,
             tool_choice: None,
             explicit_only,
