@@ -17,10 +17,10 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, ensure};
 use traffic::{DAY, MINUTE};
-use warmfront::admin::Admin;
+use warmfront::base::digest::Digest;
+use warmfront::base::time::Time;
 use warmfront::config::Config;
-use warmfront::digest::Digest;
-use warmfront::time::Time;
+use warmfront::telemetry::Telemetry;
 
 struct Shape {
     name: &'static str,
@@ -50,7 +50,7 @@ fn main() -> anyhow::Result<()> {
 
 /// Returns the time spent on metrics, rows, summaries and the catalog.
 fn fill(folder: &Path, shape: &Shape) -> anyhow::Result<Duration> {
-    let admin = Admin::open(&Config { state: folder.into(), ..Config::default() })?;
+    let admin = Telemetry::open(&Config { state: folder.into(), ..Config::default() })?;
     let names: Vec<_> = (0..200).map(|tool| format!("server{}__get_record_{tool}", tool / 10)).collect();
     let tools = traffic::offer(&names.iter().map(|name| (name.as_str(), r#"{"type":"object"}"#)).collect::<Vec<_>>());
     let (start, slice, mut spent) =

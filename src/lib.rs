@@ -4,14 +4,18 @@
 //! clock. `proxy`, `store`, `admin` and `cli` are the shell that drives it.
 
 pub mod admin;
+pub mod base;
+pub mod cache;
 pub mod catalog;
 pub mod cli;
 pub mod config;
 pub mod conversation;
-pub mod digest;
 pub mod ledger;
+pub mod model;
 pub mod planner;
-pub mod proxy;
+pub mod provider;
+pub mod server;
 pub mod store;
-pub mod time;
+pub mod telemetry;
+pub mod view;
 pub mod wire;

@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::effort::Branching;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::lru::{Lru, lru};
 use crate::wire::Api;
-use crate::wire::memo::{Lru, lru};
 use crate::wire::tools::Tool;
 
 /// Compiled schemas, by their tools' identities.

@@ -3,7 +3,6 @@
 pub mod check;
 pub mod contract;
 mod effort;
-pub mod identity;
 pub mod lint;
 pub mod names;
 mod search;
@@ -12,9 +11,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use self::search::Index;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::wire::Api;
-use crate::wire::tools::{Class, Tool};
+use crate::wire::tools::{Tool, ToolClass};
 
 /// A set of tools in bytewise name order, spelled as their tenant first sent them.
 #[derive(Debug)]
@@ -50,7 +49,7 @@ impl Catalog {
         }
         let group = |(prefix, members): (&str, Vec<usize>)| Group {
             prefix: prefix.into(),
-            id: members.iter().fold(Digest::default(), |id, at| id.named(&*tools[*at].name)),
+            id: members.iter().fold(Digest::default(), |id, at| id.tagged(&*tools[*at].name)),
             members,
         };
         Self {
@@ -99,10 +98,10 @@ impl Catalog {
 /// Whether a tool is a plain function, with a name that can stand in a list of names.
 pub fn can_be_listed(tool: &Tool) -> bool {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
-    tool.class == Class::Function && (1..=128).contains(&tool.name.len()) && tool.name.bytes().all(plain)
+    tool.class == ToolClass::Function && (1..=128).contains(&tool.name.len()) && tool.name.bytes().all(plain)
 }
 
 /// An estimate, for when no provider has counted them.
 pub fn tokens(bytes: usize) -> u32 {
-    (bytes as f64 * crate::ledger::scale::USUAL_RATIO).round() as u32
+    (bytes as f64 * crate::cache::estimator::USUAL_RATIO).round() as u32
 }

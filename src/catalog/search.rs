@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::{Catalog, can_be_listed, names};
-use crate::wire::json::Maybe;
+use crate::base::json::Maybe;
 
 #[derive(Debug)]
 pub struct Index {

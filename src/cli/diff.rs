@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use super::lint::{counted, read_tools, shown};
 use crate::catalog::contract::{self, Change, ChangeKind, Contract};
-use crate::catalog::identity::identity;
 use crate::catalog::lint::credentials::redact;
+use crate::wire::identity::identity;
 
 #[derive(Args)]
 pub struct Diff {

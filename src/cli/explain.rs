@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::report::Reading;
-use crate::admin::view;
+use crate::view;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -10,12 +10,12 @@ use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::admin::view::terminal::inert;
-use crate::admin::view::words;
 use crate::catalog::contract::Contract;
 use crate::catalog::lint::credentials::redact;
 use crate::catalog::lint::{self, Finding, Rule};
 use crate::catalog::tokens;
+use crate::view::terminal::inert;
+use crate::view::words;
 
 #[derive(Args)]
 pub struct Lint {

@@ -3,15 +3,15 @@
 use std::process::ExitCode;
 
 use super::report;
-use crate::admin::view;
 use crate::ledger::capacity::Growth;
+use crate::view;
 
 #[derive(clap::Args)]
 #[group(id = "plan")]
 pub struct Arguments {
     #[command(flatten)]
     scope: report::Arguments,
-    /// Plan for this many times the traffic
+    /// CapacityPlan for this many times the traffic
     #[arg(long, value_name = "TIMES", default_value = "1")]
     growth: Growth,
 }

@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::admin::{LEDGER_DELAY, view};
+use crate::base::time::Time;
 use crate::config::default_state;
 use crate::ledger::report::period::{Minute, parse_range};
 use crate::store::ledger::{FILE_NAME, Ledgers};
-use crate::time::Time;
+use crate::telemetry::LEDGER_DELAY;
+use crate::view;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -14,7 +14,7 @@ pub fn run(source: Source) -> anyhow::Result<ExitCode> {
     let config = source.load()?;
     start_logging(config.server.log_format)?;
     warn_of_likely_slips(&config);
-    crate::proxy::serve(source, config)?;
+    crate::server::serve(source, config)?;
     Ok(ExitCode::SUCCESS)
 }
 

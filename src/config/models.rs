@@ -10,8 +10,8 @@ use toml::Spanned;
 
 use super::error::{Document, Error, nearest};
 use super::{UpstreamKind, values};
-use crate::ledger::model::{Caching, Features, Model, Style, Tariff};
-use crate::ledger::tokens::{ByKind, Kind, Lifetime, Prices};
+use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind};
+use crate::model::{CacheStyle, Caching, Features, Model, Pricing};
 
 /// The models of one upstream.
 pub(super) struct Models {
@@ -154,27 +154,27 @@ impl Entry {
 
     fn model(&self, kind: UpstreamKind, scale: f64) -> Model {
         let (style, short, long, minimum, tool_preamble) = match kind {
-            UpstreamKind::Anthropic => (Style::Explicit, Lifetime::FiveMinutes, Some(Lifetime::Hour), 1024, 500),
-            UpstreamKind::OpenAi => (Style::Automatic, Lifetime::FiveMinutes, None, 1024, 0),
-            UpstreamKind::Compatible => (Style::Automatic, Lifetime::Hour, None, 0, 0),
+            UpstreamKind::Anthropic => (CacheStyle::Explicit, Lifetime::FiveMinutes, Some(Lifetime::Hour), 1024, 500),
+            UpstreamKind::OpenAi => (CacheStyle::Automatic, Lifetime::FiveMinutes, None, 1024, 0),
+            UpstreamKind::Compatible => (CacheStyle::Automatic, Lifetime::Hour, None, 0, 0),
         };
         let (style, short, long) =
             self.caching.map_or((style, short, long), |keys| (keys.style, keys.short.0, keys.long.map(|long| long.0)));
         let features = self.features.iter().flatten().filter(|_| kind != UpstreamKind::Compatible);
         Model {
-            tariff: self.tariff(scale),
+            pricing: self.pricing(scale),
             caching: Caching { style, minimum: self.minimum.unwrap_or(minimum), short, long },
             features: features.fold(Features::NONE, |all, feature| all.with(feature.bit())),
             tool_preamble: self.tool_preamble.unwrap_or(tool_preamble),
         }
     }
 
-    fn tariff(&self, scale: f64) -> Option<Tariff> {
+    fn pricing(&self, scale: f64) -> Option<Pricing> {
         let prices = self.prices?;
         let listed = |amounts: &Option<BTreeMap<String, Amount>>| {
             amounts.iter().flatten().map(|(name, amount)| (name.clone(), amount.0)).collect()
         };
-        Some(Tariff {
+        Some(Pricing {
             prices: prices.per_token(scale, scale),
             long_prompt: self
                 .long_prompt
@@ -201,15 +201,15 @@ struct PriceKeys {
 impl PriceKeys {
     fn per_token(&self, input_factor: f64, output_factor: f64) -> Prices {
         let input_side = |price: Option<Amount>| price.unwrap_or(self.input).0 * input_factor;
-        ByKind(Kind::ALL.map(|kind| {
+        ByKind(TokenKind::ALL.map(|kind| {
             let per_million = match kind {
-                Kind::Input => input_side(None),
-                Kind::Read => input_side(self.cache_read),
-                Kind::Write(Lifetime::FiveMinutes) => input_side(self.cache_write_5m),
-                Kind::Write(Lifetime::HalfHour) => input_side(self.cache_write_30m),
-                Kind::Write(Lifetime::Hour) => input_side(self.cache_write_1h),
-                Kind::Write(Lifetime::HalfDay) => input_side(self.cache_write_12h),
-                Kind::Output => self.output.0 * output_factor,
+                TokenKind::Input => input_side(None),
+                TokenKind::Read => input_side(self.cache_read),
+                TokenKind::Write(Lifetime::FiveMinutes) => input_side(self.cache_write_5m),
+                TokenKind::Write(Lifetime::HalfHour) => input_side(self.cache_write_30m),
+                TokenKind::Write(Lifetime::Hour) => input_side(self.cache_write_1h),
+                TokenKind::Write(Lifetime::HalfDay) => input_side(self.cache_write_12h),
+                TokenKind::Output => self.output.0 * output_factor,
             };
             per_million / 1e6
         }))
@@ -228,7 +228,7 @@ struct LongPrompt {
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CachingKeys {
-    style: Style,
+    style: CacheStyle,
     short: NamedLifetime,
     long: Option<NamedLifetime>,
 }

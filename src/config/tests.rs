@@ -2,8 +2,8 @@ use std::fs;
 use std::time::Duration;
 
 use super::*;
-use crate::ledger::model::{Features, Style};
-use crate::ledger::tokens::{Kind, Lifetime};
+use crate::model::tokens::{Lifetime, TokenKind};
+use crate::model::{CacheStyle, Features};
 
 const COMMENTED: &str = include_str!("../../config/warmfront.toml");
 
@@ -30,8 +30,8 @@ fn upstream(kind: &str, models: &str) -> Arc<Upstream> {
     load_with(&[("w.toml", &settings), ("m.toml", models)], Source::default()).unwrap().upstreams.remove(0)
 }
 
-fn price(upstream: &Upstream, model: &str, kind: Kind) -> Option<f64> {
-    upstream.model(model).tariff.as_ref().map(|tariff| (tariff.prices[kind] * 1e12).round() / 1e6)
+fn price(upstream: &Upstream, model: &str, kind: TokenKind) -> Option<f64> {
+    upstream.model(model).pricing.as_ref().map(|pricing| (pricing.prices[kind] * 1e12).round() / 1e6)
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_model_is_found_by_its_usual_spellings_and_no_others() {
         ("ééééééééééé", None),
         ("", None),
     ] {
-        assert_eq!(price(&upstream, name, Kind::Input), expected, "{name}");
+        assert_eq!(price(&upstream, name, TokenKind::Input), expected, "{name}");
     }
 }
 
@@ -179,16 +179,16 @@ fn features_and_caching_hold_only_at_the_vendor() {
     assert!(anthropic.model("claude-opus-5-6").features.has(Features::DEFERRAL.with(Features::INLINE_TOOLS)));
     assert_eq!(anthropic.model("claude-sonnet-5").features, Features::DEFERRAL.with(Features::FORCED_LOADS));
     assert_eq!(openai.model("gpt-5.5").features, Features::DEFERRAL);
-    assert_eq!(openai.model("gpt-6.1-sol").caching.style, Style::Implicit);
+    assert_eq!(openai.model("gpt-6.1-sol").caching.style, CacheStyle::Implicit);
     for name in ["claude-opus-4-1", "claude-new", "anthropic/claude-opus-5-6", "gpt-6.1-sol"] {
         let model = anthropic.model(name);
-        assert_eq!((model.features, model.caching.style), (Features::NONE, Style::Explicit), "{name}");
+        assert_eq!((model.features, model.caching.style), (Features::NONE, CacheStyle::Explicit), "{name}");
     }
 
     let own = "[[model]]\nnames = ['mine']\nfeatures = ['deferral']\ncaching = { style = 'explicit', short = '5m' }";
     let compatible = upstream("compatible", own);
-    assert_eq!(price(&compatible, "claude-opus-5-6", Kind::Output), Some(20.0));
-    for (name, style) in [("claude-opus-5-6", Style::Automatic), ("mine", Style::Explicit)] {
+    assert_eq!(price(&compatible, "claude-opus-5-6", TokenKind::Output), Some(20.0));
+    for (name, style) in [("claude-opus-5-6", CacheStyle::Automatic), ("mine", CacheStyle::Explicit)] {
         let model = compatible.model(name);
         assert_eq!((model.features, model.caching.style), (Features::NONE, style));
     }
@@ -201,10 +201,10 @@ fn an_override_keeps_what_it_leaves_out() {
     let upstream = upstream("anthropic", models);
     let haiku = upstream.model("claude-haiku-5-5");
     assert!(haiku.features.has(Features::DEFERRAL) && haiku.caching.minimum == 512);
-    assert_eq!(price(&upstream, "claude-haiku-5-5", Kind::Write(Lifetime::Hour)), Some(1.0));
-    let (above, prices) = haiku.tariff.as_ref().unwrap().long_prompt.unwrap();
-    assert_eq!((above, prices[Kind::Output]), (100_000, 10.0 / 1e6));
-    assert_eq!(price(&upstream, "deployment", Kind::Read), Some(0.25));
+    assert_eq!(price(&upstream, "claude-haiku-5-5", TokenKind::Write(Lifetime::Hour)), Some(1.0));
+    let (above, prices) = haiku.pricing.as_ref().unwrap().long_prompt.unwrap();
+    assert_eq!((above, prices[TokenKind::Output]), (100_000, 10.0 / 1e6));
+    assert_eq!(price(&upstream, "deployment", TokenKind::Read), Some(0.25));
 
     let files = [("w.toml", "models = 'm.toml'"), ("m.toml", "[[model]]\nnames = ['x']\nlike = 'gpt-5.6-tera'")];
     let error = load_with(&files, Source::default()).unwrap_err();

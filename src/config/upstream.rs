@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::error::{Document, Error, nearest};
 use super::models::{Models, Table};
-use crate::ledger::model::Model;
+use crate::model::Model;
 
 #[derive(Debug)]
 pub struct Upstream {

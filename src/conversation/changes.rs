@@ -9,10 +9,10 @@ use super::recognise::mark;
 use super::view::{Change, Presence, View};
 use super::wording;
 use crate::catalog::{can_be_listed, names};
-use crate::ledger::model::Features;
-use crate::wire::ToolChange;
-use crate::wire::outline::{Kind, Message, Role};
-use crate::wire::tools::{Class, Tool};
+use crate::model::Features;
+use crate::wire::dialect::ToolChange;
+use crate::wire::outline::{BlockKind, Message, Role};
+use crate::wire::tools::{Tool, ToolClass};
 
 /// How the offered tools differ from those that the model knows of.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl<'a> Differences<'a> {
             match (seen, presence(&tool.name)) {
                 (Some(seen), _) if seen != tool.identity => found.redefined.push(tool),
                 (_, Some(Presence::Withdrawn | Presence::Removed)) => found.returned.push(&tool.name),
-                (None, None) if tool.class != Class::Deferred && !plan.defers(&tool.name) => found.added.push(tool),
+                (None, None) if tool.class != ToolClass::Deferred && !plan.defers(&tool.name) => found.added.push(tool),
                 _ => {}
             }
         }
@@ -77,7 +77,7 @@ impl<'a> Differences<'a> {
         let in_thread = context.is_in_thread();
         let features = if in_thread || emulates { Features::NONE } else { context.model.features };
         let is_function =
-            |tool: &Tool| tool.class == Class::Function && loader.is_none_or(|loader| !loader.is_ours(&tool.name));
+            |tool: &Tool| tool.class == ToolClass::Function && loader.is_none_or(|loader| !loader.is_ours(&tool.name));
         let mut changed = self.added.iter().chain(&self.redefined).copied();
         let mut was_resident = self
             .gone
@@ -85,7 +85,7 @@ impl<'a> Differences<'a> {
             .copied()
             .chain(self.redefined.iter().map(|tool| &tool.name))
             .filter_map(|name| plan.resident(name));
-        let lost_its_kind = was_resident.any(|tool| tool.class != Class::Function) || !changed.all(is_function);
+        let lost_its_kind = was_resident.any(|tool| tool.class != ToolClass::Function) || !changed.all(is_function);
         if !in_thread && !self.is_empty() && (plan.follows || lost_its_kind) {
             return Err(NeedsNewPlan);
         }
@@ -94,7 +94,7 @@ impl<'a> Differences<'a> {
         defined.extend(&self.redefined);
         let say = |text: String, changes| Notice { message: dialect.notice(&text), needs: Features::NONE, changes };
         let act = |change: ToolChange<'_>, changes| {
-            dialect.change_tools(change, features).map(|(message, needs)| Notice { message, needs, changes })
+            change_tools(api, change, features).map(|(message, needs)| Notice { message, needs, changes })
         };
         let (mut words, mut acts) = (Vec::new(), Vec::new());
         if !defined.is_empty() && !in_thread {
@@ -105,7 +105,8 @@ impl<'a> Differences<'a> {
             if fits && emulates && !resident && defined.iter().all(can_wait) {
                 words.push(say(wording::redefined(&super::loader::definitions(api, &defined)), defined_anew(&defined)));
             } else {
-                let replaces = !resident || api.words().holds_tools;
+                let replaces =
+                    !resident || api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads);
                 acts.push(
                     act(ToolChange::Define(&jsons), defined_anew(&defined))
                         .filter(|_| fits && replaces)
@@ -144,7 +145,7 @@ impl<'a> Differences<'a> {
             say(wording::returned(&names::list(withdrawn.iter().copied())), mark(&withdrawn, Presence::Available))
         }));
         // A tool that was given by value is in no list that a later return could point to.
-        let removes = dialect.change_tools(ToolChange::Remove(&[]), features).is_some();
+        let removes = change_tools(api, ToolChange::Remove(&[]), features).is_some();
         let is_listed = |name: &str| view.declares(plan, name) && view.get(name).is_none_or(|known| !known.inline);
         let (removed, withdrawn): (Vec<&str>, Vec<&str>) =
             self.gone.iter().map(|name| &***name).partition(|name| removes && is_listed(name));
@@ -171,12 +172,18 @@ pub fn overrule(context: &Context, view: &View, can_speak: bool) -> Vec<Notice> 
     let is_stale = |tool: &&Tool| can_speak && view.shown(&tool.name).is_some_and(|shown| shown != tool.identity);
     let stale: Vec<&Tool> = context.catalog.tools.iter().filter(is_stale).collect();
     let jsons: Vec<_> = stale.iter().map(|tool| &tool.json).collect();
-    let message = context.request.api.dialect().change_tools(ToolChange::Define(&jsons), context.model.features);
+    let message = change_tools(context.request.api, ToolChange::Define(&jsons), context.model.features);
     Vec::from_iter(message.filter(|_| !stale.is_empty()).map(|(message, needs)| Notice {
         message,
         needs,
         changes: defined_anew(&stale),
     }))
+}
+
+fn change_tools(api: crate::wire::Api, change: ToolChange, features: Features) -> Option<(bytes::Bytes, Features)> {
+    let native = api.dialect().native_loading()?;
+    let needs = native.features_for(change.kind()).filter(|needs| features.has(*needs))?;
+    Some((native.change_tools(change), needs))
 }
 
 fn defined_anew(tools: &[&Tool]) -> Vec<Change> {
@@ -188,16 +195,17 @@ fn defined_anew(tools: &[&Tool]) -> Vec<Change> {
 pub fn ends_in_ordinary_turn(messages: &[Message], pending_on_server: bool) -> bool {
     // Code that the server runs may wait through several rounds of the client's results.
     let goes_on = |message: &&Message| {
-        message.role() != Role::User || message.parts().first().is_some_and(|part| part.kind == Kind::Result)
+        message.role() != Role::User || message.parts().first().is_some_and(|part| part.kind == BlockKind::Result)
     };
     let last_turn = messages.iter().rev().skip_while(|message| message.role() != Role::Assistant).take_while(goes_on);
     let parts = || last_turn.clone().flat_map(Message::parts);
-    let answered: foldhash::HashSet<_> = parts().filter(|part| part.kind == Kind::ServerResult).map(mark).collect();
+    let answered: foldhash::HashSet<_> =
+        parts().filter(|part| part.kind == BlockKind::ServerResult).map(mark).collect();
     // Our own answer to a load may end in a message of definitions, which others can follow.
     let is_turn = |message: &&Message| message.source.is_some() || message.outline.declares.is_empty();
     !pending_on_server
         && messages.iter().rfind(is_turn).is_some_and(|last| matches!(last.role(), Role::User | Role::Tool))
-        && parts().filter(|part| part.kind == Kind::ServerCall).all(|call| answered.contains(&mark(call)))
+        && parts().filter(|part| part.kind == BlockKind::ServerCall).all(|call| answered.contains(&mark(call)))
 }
 
 const MOST_DEFINED: usize = 16;

@@ -8,16 +8,16 @@ use super::entry::Held;
 use super::plan::Plan;
 use super::recognise::{History, Keys};
 use super::shelf::Shelf;
+use crate::base::digest::Digest;
+use crate::base::time::Time;
 use crate::catalog::Catalog;
 use crate::catalog::check::Checker;
 use crate::config::{Config, GateMode, Policy, Upstream, UpstreamKind};
-use crate::digest::Digest;
-use crate::ledger::account::Books;
-use crate::ledger::model::Model;
+use crate::ledger::account::CacheState;
+use crate::model::Model;
 use crate::planner::layout::Planner;
 use crate::planner::rates::Rates;
 use crate::planner::statistics::Statistics;
-use crate::time::Time;
 use crate::wire::Api;
 use crate::wire::endpoint::Purpose;
 use crate::wire::request::Request;
@@ -27,7 +27,7 @@ use crate::wire::tools::Toolset;
 #[derive(Default)]
 pub struct Memory {
     pub shelf: Shelf,
-    pub books: Books,
+    pub cache_state: CacheState,
     pub checker: Checker,
     /// The last day on which keep-warm's budget ran out.
     pub out_of_budget: Mutex<Option<u64>>,
@@ -141,7 +141,8 @@ impl Context {
     /// The tools to store with a reply that the server will hold. A thread's go as they were spelled upstream.
     pub fn tools_to_hold(&self) -> Option<Arc<Toolset>> {
         let toolset = self.toolset.as_ref().filter(|_| self.request.options.stores)?;
-        let differs = self.request.api.words().holds_tools && toolset.spelling != self.catalog.spelling;
+        let differs = self.request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads)
+            && toolset.spelling != self.catalog.spelling;
         Some(if differs { Arc::new(toolset.respelled(|name| self.catalog.get(name))) } else { toolset.clone() })
     }
 
@@ -165,12 +166,12 @@ impl Context {
     pub fn is_kept_warm(&self) -> bool {
         self.caller.config.keep_warm.enabled
             && *self.memory.out_of_budget.lock() != Some(self.caller.now.day())
-            && self.request.api.dialect().prewarm(&self.request, &mut Default::default())
+            && self.request.options.can_prewarm
     }
 
     pub fn planner<'a>(&'a self, statistics: &'a Statistics, agent: Digest) -> Planner<'a> {
-        let scale = statistics.calibration.scale(self.model.tool_preamble);
-        Planner { statistics, agent, catalog: &self.catalog, rates: self.rates(), scale }
+        let estimator = statistics.calibration.estimator(self.model.tool_preamble);
+        Planner { statistics, agent, catalog: &self.catalog, rates: self.rates(), estimator }
     }
 
     /// The names of the tools that the conversation has called, in order.

@@ -9,13 +9,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::view::{Change, View};
-use crate::digest::Digest;
-use crate::ledger::account::Visit;
-use crate::ledger::model::Features;
+use crate::base::digest::Digest;
+use crate::ledger::account::Footprint;
 use crate::ledger::row::Treatment;
+use crate::model::Features;
 use crate::planner::likely::Guess;
-use crate::wire::outline::{Kind, Piece};
-use crate::wire::prompt::MarkEdit;
+use crate::wire::outline::{BlockKind, ContentBlock};
+use crate::wire::prompt::MarkerEdit;
 
 /// What a client must hold to find an entry and to read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub struct Key {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
-    pub course: Course,
+    pub state: ConversationState,
     /// Whether it was stored before the client had the reply, and so has outlived any crash.
     pub durable: bool,
     /// What we put after the client's last message.
@@ -42,7 +42,7 @@ pub struct Entry {
 
 /// What a conversation carries from one request to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Course {
+pub struct ConversationState {
     pub conversation: Digest,
     pub standing: Standing,
     /// For a conversation that we only observe, the plan that it would have had.
@@ -62,7 +62,7 @@ pub struct Course {
     pub calls: u32,
     pub recovery: Option<Recovery>,
     pub guesses: Vec<Guess>,
-    pub visit: Visit,
+    pub footprint: Footprint,
 }
 
 /// Decided at a conversation's first request, for life.
@@ -106,14 +106,14 @@ pub struct Round {
 pub enum Slot {
     /// The client has it, and may have edited it on purpose. So only what identifies it is kept.
     Theirs {
-        kind: Kind,
+        kind: BlockKind,
         /// Its ids, and the hash of its text.
         marks: Vec<Digest>,
         /// The length of its text, to find it at the start of a longer one.
         length: u32,
     },
     Ours {
-        piece: Piece,
+        piece: ContentBlock,
         answer: Option<Answer>,
     },
 }
@@ -171,14 +171,14 @@ pub struct Held {
 pub struct Replay {
     /// The hidden turns, whole.
     pub rounds: Vec<Round>,
-    pub marks: Vec<MarkEdit>,
+    pub marks: Vec<MarkerEdit>,
 }
 
 impl Key {
     /// Where the first write wins, a finished reply cannot replace what was stored of it so far, and has its own key.
     #[must_use]
     pub fn finished(self) -> Self {
-        if self.shared { Self { material: self.material.named("finished"), ..self } } else { self }
+        if self.shared { Self { material: self.material.tagged("finished"), ..self } } else { self }
     }
 }
 
@@ -205,7 +205,7 @@ impl Entry {
 
     /// The tool calls that the client has had, with this reply's.
     pub fn calls(&self) -> u32 {
-        self.course.calls
+        self.state.calls
             + self.slots().filter(|slot| matches!(slot, Slot::Theirs { kind, .. } if kind.is_client_call())).count()
                 as u32
     }
@@ -218,7 +218,7 @@ impl Round {
 }
 
 impl Slot {
-    pub fn is(&self, wanted: Kind, mark: Digest) -> bool {
+    pub fn is(&self, wanted: BlockKind, mark: Digest) -> bool {
         matches!(self, Self::Theirs { kind, marks, .. } if *kind == wanted && marks.contains(&mark))
     }
 }

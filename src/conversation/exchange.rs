@@ -6,24 +6,24 @@ use bytes::Bytes;
 
 use super::context::Context;
 use super::entry::{Recovery, Standing};
-use super::gate::{Gate, Scene, Verdict};
+use super::gate::{Gate, GateContext, Verdict};
 use super::outlook::{self, World};
 use super::plan::Plan;
-pub use super::recorder::Filing;
+pub use super::recorder::JournalWrite;
 use super::recorder::{Need, Recorder};
 use super::restore::dress;
 use super::start::Draft;
+use crate::base::splice::{Rope, apply};
+use crate::base::time::Time;
 use crate::config::Mode;
-use crate::ledger::account::{Account, Outlook};
-use crate::ledger::bill::Charge;
-use crate::ledger::model::Style;
-use crate::ledger::tokens::Tokens;
-use crate::time::Time;
+use crate::ledger::account::{Account, ModelledPrompt};
+use crate::model::CacheStyle;
+use crate::model::charge::Charge;
+use crate::model::tokens::Tokens;
 use crate::wire::call::Call;
 use crate::wire::endpoint::Purpose;
-use crate::wire::outline::{Id, Kind, Piece};
-use crate::wire::reply::{Joined, Summary};
-use crate::wire::splice::{Rope, apply};
+use crate::wire::outline::{BlockKind, ContentBlock, IssuedId};
+use crate::wire::reply::{CallSummary, JoinedReply};
 use crate::wire::stored;
 
 pub struct Exchange {
@@ -36,12 +36,12 @@ pub struct Exchange {
     pub(super) charges: Vec<Option<Charge>>,
     pub(super) replies: Vec<String>,
     served_by: String,
-    pub(super) tokens: Vec<Id>,
+    pub(super) tokens: Vec<IssuedId>,
     repairs: usize,
     unwrapped: bool,
     breaks_policy: bool,
     /// The blocks that the client gets, once the reply is whole and if they differ from the only call's.
-    joined: Option<Vec<Piece>>,
+    joined: Option<Vec<ContentBlock>>,
 }
 
 /// A block that has begun.
@@ -55,7 +55,7 @@ pub struct Opened {
 /// What the client gets of a block that has ended.
 pub enum Shown {
     AsItCame,
-    Instead(Piece),
+    Instead(ContentBlock),
     Nothing,
 }
 
@@ -74,8 +74,8 @@ impl Exchange {
         let account = outlook::open_account(&context, &statistics, &mut draft);
         drop(statistics);
         let mut entry = std::mem::take(&mut draft.entry);
-        entry.course.visit = account.visit();
-        let decided = entry.course.standing == Standing::Optimized || context.caller.observes;
+        entry.state.footprint = account.footprint();
+        let decided = entry.state.standing == Standing::Optimized || context.caller.observes;
         let counts_calls = context.caller.policy().is_some_and(|policy| policy.max_calls.is_some());
         let need = match () {
             () if (decided && context.history.latest.is_none()) || draft.replanned || counts_calls => Need::Yes,
@@ -83,7 +83,7 @@ impl Exchange {
             () => Need::No,
         };
         Self {
-            gate: Gate::new(entry.course.calls),
+            gate: Gate::new(entry.state.calls),
             recorder: Recorder::new(entry, need),
             context,
             account,
@@ -111,11 +111,15 @@ impl Exchange {
     }
 
     pub fn betas(&self) -> Vec<&'static str> {
-        self.context.request.api.dialect().betas(self.draft.scribe.used, self.recovery() == Some(Recovery::DropUnbound))
+        let mut used = self.draft.writer.used;
+        if self.recovery() == Some(Recovery::DropUnbound) {
+            used = used.with(crate::model::Features::REASONING_CONTROLS);
+        }
+        self.context.request.api.dialect().betas(used)
     }
 
     pub fn recovery(&self) -> Option<Recovery> {
-        self.recorder.entry.course.recovery
+        self.recorder.entry.state.recovery
     }
 
     pub fn is_optimized(&self) -> bool {
@@ -136,56 +140,59 @@ impl Exchange {
         let context = &self.context;
         let guards = context.enforces()
             || (context.toolset.is_none() && context.caller.config.mode == Mode::Optimize && !context.caller.observes);
-        let several_choices = context.request.options.single_call && context.request.api.words().merges_turns;
+        let several_choices = context.request.options.single_call
+            && context.request.api.rules().turn_layout.eq(&crate::wire::dialect::TurnLayout::Fields);
         several_choices
             || context.caller.signed
             || !(self.draft.plan.is_some() || guards || !context.history.aliases.is_empty())
     }
 
-    pub fn open(&mut self, piece: &Piece, behind_held: bool) -> Opened {
+    pub fn open(&mut self, piece: &ContentBlock, behind_held: bool) -> Opened {
         let opened = self.reserve(piece, behind_held);
-        if !opened.held && matches!(piece.kind, Kind::Call | Kind::TypedCall | Kind::ServerCall) {
+        if !opened.held && matches!(piece.kind, BlockKind::Call | BlockKind::TypedCall | BlockKind::ServerCall) {
             self.recorder.show(&self.context, opened.slot, piece.clone());
         }
         opened
     }
 
-    fn reserve(&mut self, piece: &Piece, behind_held: bool) -> Opened {
+    fn reserve(&mut self, piece: &ContentBlock, behind_held: bool) -> Opened {
         let slot = self.recorder.reserve(piece.kind);
         let held = !self.is_transparent()
             && match piece.kind {
-                Kind::Call => {
+                BlockKind::Call => {
                     behind_held || self.scene().must_hold(&Call::read(self.context.request.api, piece.value()).name)
                 }
-                Kind::TypedCall => behind_held || self.context.caller.policy().is_some(),
+                BlockKind::TypedCall => behind_held || self.context.caller.policy().is_some(),
                 _ => false,
             };
         Opened { slot, held }
     }
 
     /// `piece` is `None` for a block that the upstream took back, or never finished.
-    pub fn close(&mut self, Opened { slot, held }: Opened, piece: Option<Piece>) -> Shown {
+    pub fn close(&mut self, Opened { slot, held }: Opened, piece: Option<ContentBlock>) -> Shown {
         let Some(piece) = piece else {
             self.recorder.withdraw(slot);
             return if held { Shown::Nothing } else { Shown::AsItCame };
         };
-        let scene = Scene {
+        let scene = GateContext {
             context: &self.context,
             plan: self.draft.plan.as_deref(),
-            view: &self.draft.scribe.view,
-            agent: self.recorder.entry.course.agent,
+            view: &self.draft.writer.view,
+            agent: self.recorder.entry.state.agent,
         };
         let verdict = match piece.kind {
-            Kind::Call => self.gate.judge(scene, &piece, held),
-            Kind::TypedCall if !self.gate.admit_typed(scene, &piece) && held => {
+            BlockKind::Call => self.gate.judge(scene, &piece, held),
+            BlockKind::TypedCall if !self.gate.admit_typed(scene, &piece) && held => {
                 self.breaks_policy = true;
                 return Shown::Nothing;
             }
             _ => Verdict::Pass,
         };
         let request = &self.context.request;
-        let is_held_bare =
-            piece.kind == Kind::Call && held && request.options.stores && !request.api.words().holds_tools;
+        let is_held_bare = piece.kind == BlockKind::Call
+            && held
+            && request.options.stores
+            && !request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads);
         if is_held_bare
             && scene.plan.is_some_and(Plan::loads_natively)
             && scene.is_unseen(&Call::read(request.api, piece.value()).name)
@@ -207,7 +214,7 @@ impl Exchange {
                 let native = scene.plan.filter(|plan| plan.dispatcher().is_none());
                 let json =
                     apply(&piece.json, dress(self.context.request.api, native, piece.value(), &name)).into_bytes();
-                self.recorder.hide(slot, Piece { kind: piece.kind, json }, Some(answer));
+                self.recorder.hide(slot, ContentBlock { kind: piece.kind, json }, Some(answer));
                 Shown::Nothing
             }
         }
@@ -244,10 +251,14 @@ impl Exchange {
     }
 
     /// Books a call's usage, whether or not it came to its end.
-    pub fn charge(&mut self, summary: &Summary) {
-        let mut charge = Charge::of(summary, &self.context.model, |name| self.context.caller.upstream.model(name));
-        let looped =
-            self.recorder.shown_now().any(|(_, piece)| matches!(piece.kind, Kind::ServerCall | Kind::ServerResult));
+    pub fn charge(&mut self, summary: &CallSummary) {
+        let mut charge = summary.usage.clone().map(|usage| {
+            Charge::of(usage, &summary.model, &self.context.model, |name| self.context.caller.upstream.model(name))
+        });
+        let looped = self
+            .recorder
+            .shown_now()
+            .any(|(_, piece)| matches!(piece.kind, BlockKind::ServerCall | BlockKind::ServerResult));
         charge
             .iter_mut()
             .for_each(|charge| charge.usage.looped = looped || charge.usage.uses.iter().any(|(_, count)| *count > 0));
@@ -256,7 +267,7 @@ impl Exchange {
         self.served_by.clone_from(&summary.model);
     }
 
-    pub fn end_call(&mut self, summary: &Summary, now: Time) -> Next {
+    pub fn end_call(&mut self, summary: &CallSummary, now: Time) -> Next {
         self.context.panic_if_asked("panic-in-reply");
         self.charge(summary);
         self.tokens.clone_from(&summary.tokens);
@@ -264,7 +275,9 @@ impl Exchange {
         self.repairs += usize::from(std::mem::take(&mut self.gate.repairing));
         let waits_for_client = self.recorder.shown_now().any(|(_, piece)| piece.kind.is_client_call());
         let is_last = waits_for_client || summary.cut_short || self.recorder.round().answers().next().is_none();
-        if self.context.request.api.words().merges_turns && (!is_last || self.charges.len() > 1) {
+        if self.context.request.api.rules().turn_layout.eq(&crate::wire::dialect::TurnLayout::Fields)
+            && (!is_last || self.charges.len() > 1)
+        {
             self.recorder.keep_fields();
         }
         if self.breaks_policy {
@@ -289,8 +302,8 @@ impl Exchange {
         }
     }
 
-    pub fn joined(&self) -> Joined<'_> {
-        Joined { pieces: self.joined.as_deref(), calls: self.charges.len() as u32, total: self.total() }
+    pub fn joined(&self) -> JoinedReply<'_> {
+        JoinedReply { pieces: self.joined.as_deref(), calls: self.charges.len() as u32, total: self.total() }
     }
 
     pub(super) fn total(&self) -> Tokens {
@@ -300,34 +313,37 @@ impl Exchange {
     }
 
     /// Answers the round's calls, and makes the prompt that of the next.
-    fn hide_turn(&mut self, reply: &Summary, now: Time) {
-        let (context, Draft { prompt, scribe, .. }) = (&self.context, &mut self.draft);
+    fn hide_turn(&mut self, reply: &CallSummary, now: Time) {
+        let (context, Draft { prompt, writer, .. }) = (&self.context, &mut self.draft);
         let before = prompt.messages.len();
-        let on_server = context.request.api.dialect().continue_from(&context.request, &mut prompt.fields, reply);
+        prompt.adjust(&context.request, crate::wire::dialect::Adjustment::ContinueFrom(reply));
+        let on_server = context.request.options.stores
+            && context.request.api.rules().server_history == crate::wire::dialect::ServerHistory::Threads;
         if !on_server {
             let round = self.recorder.whole(self.recorder.entry.rounds.len() - 1);
-            scribe.turn(&mut prompt.messages, &round.map(|(piece, _)| piece.clone()).collect::<Vec<_>>());
+            writer.turn(&mut prompt.messages, &round.map(|(piece, _)| piece.clone()).collect::<Vec<_>>());
         }
-        scribe.answer(&mut prompt.messages, self.recorder.round().answers(), true, &[]);
-        if context.model.caching.style == Style::Explicit && context.caller.allows_markers {
+        writer.answer(&mut prompt.messages, self.recorder.round().answers(), true, &[]);
+        if context.model.caching.style == CacheStyle::Explicit && context.caller.allows_markers {
             prompt.follow_tail(before);
         }
         if on_server {
             prompt.keep_from(before);
         } else {
-            let shape = outlook::shape(context, prompt, World::Sent, None);
-            self.account.hidden = Outlook::new(shape, &context.memory.books, &self.account.scale, now).forecast.stores;
-            self.recorder.entry.course.visit = self.account.visit();
+            let chain = outlook::chain(context, prompt, World::Sent, None);
+            self.account.hidden =
+                ModelledPrompt::new(chain, &context.memory.cache_state, &self.account.estimator, now).forecast.stores;
+            self.recorder.entry.state.footprint = self.account.footprint();
         }
         self.recorder.next_round();
     }
 
-    fn scene(&self) -> Scene<'_> {
-        Scene {
+    fn scene(&self) -> GateContext<'_> {
+        GateContext {
             context: &self.context,
             plan: self.draft.plan.as_deref(),
-            view: &self.draft.scribe.view,
-            agent: self.recorder.entry.course.agent,
+            view: &self.draft.writer.view,
+            agent: self.recorder.entry.state.agent,
         }
     }
 }

@@ -1,9 +1,9 @@
 //! What an exchange leaves in the journal, and when.
 
 use super::entry::{Held, Round};
-use super::exchange::{Exchange, Filing};
-use crate::digest::Digest;
-use crate::wire::outline::{Id, Kind};
+use super::exchange::{Exchange, JournalWrite};
+use crate::base::digest::Digest;
+use crate::wire::outline::{BlockKind, IssuedId};
 use crate::wire::stored;
 
 impl Exchange {
@@ -13,42 +13,48 @@ impl Exchange {
     }
 
     /// What must be stored before the client gets the blocks so far.
-    pub fn due(&mut self) -> Option<Filing> {
+    pub fn due(&mut self) -> Option<JournalWrite> {
         self.recorder.due()
     }
 
     /// What must be stored when a call has ended, and the reply with it if `whole`. `toolset` names the client's tools in the store.
-    pub fn filings(&mut self, whole: bool, streamed: bool, toolset: Option<Digest>) -> Vec<Filing> {
+    pub fn filings(&mut self, whole: bool, streamed: bool, toolset: Option<Digest>) -> Vec<JournalWrite> {
         let mut filings = Vec::from_iter(whole.then(|| self.recorder.finish(&self.context)));
         let (request, keys) = (&self.context.request, self.context.history.keys);
         let shown_id = if streamed { self.replies.first() } else { self.replies.last() }.filter(|id| !id.is_empty());
-        let renamed = streamed && self.replies.len() > 1 && !request.api.words().merges_turns;
+        let renamed = streamed
+            && self.replies.len() > 1
+            && !request.api.rules().turn_layout.eq(&crate::wire::dialect::TurnLayout::Fields);
         if let Some(id) = shown_id.filter(|_| request.options.stores || (renamed && whole)) {
             let mut held = Held { replies: self.replies.clone(), ..Held::default() };
             if request.options.stores {
                 // Until the reply is whole, the last call to have ended is the one that a client would continue.
                 let ended = self.recorder.entry.rounds.iter().nth_back(usize::from(!whole));
                 let mut reply = Vec::new();
-                self.draft.scribe.turn(&mut reply, &self.recorder.shown().cloned().collect::<Vec<_>>());
+                self.draft.writer.turn(&mut reply, &self.recorder.shown().cloned().collect::<Vec<_>>());
                 held = Held {
                     lead: self.context.history.lead_after(&reply),
                     rewritten: !self.is_transparent(),
                     previous: request.continues(),
                     toolset,
-                    view: self.draft.scribe.view.clone(),
+                    view: self.draft.writer.view.clone(),
                     pending: ended.into_iter().flat_map(Round::answers).cloned().collect(),
                     explicit_only: request.options.explicit_only,
                     awaits_server: self.awaits_server(),
                     marked: request.has_markers()
                         || self.context.held().map_or(self.context.is_continuation(), |held| held.marked),
-                    features: self.draft.scribe.used,
+                    features: self.draft.writer.used,
                     used: self.gate.used().map_or_else(|| self.context.used(), |used| used.concat()),
-                    ours: if request.api.words().holds_tools { Vec::new() } else { self.fingerprints() },
+                    ours: if request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads) {
+                        Vec::new()
+                    } else {
+                        self.fingerprints()
+                    },
                     dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()).map(str::to_owned),
                     ..held
                 };
             }
-            filings.push(self.recorder.file_held(keys.alone(Id::new(id)), held, !self.is_transparent()));
+            filings.push(self.recorder.file_held(keys.alone(IssuedId::new(id)), held, !self.is_transparent()));
         }
         if !self.tokens.is_empty() {
             filings.push(self.recorder.file_replay(
@@ -64,14 +70,14 @@ impl Exchange {
         let ids = |kind| {
             self.recorder.shown_now().filter(move |(_, piece)| piece.kind == kind).map(|(_, piece)| dialect.ids(piece))
         };
-        ids(Kind::ServerCall).any(|call| !ids(Kind::ServerResult).any(|result| result == call))
+        ids(BlockKind::ServerCall).any(|call| !ids(BlockKind::ServerResult).any(|result| result == call))
     }
 
     pub(super) fn fingerprints(&self) -> Vec<Digest> {
         let pending = self.recorder.round().answers().map(|answer| &answer.plain);
         let earlier = self.context.held().into_iter().flat_map(|held| held.ours.iter().copied());
         let mut ours: Vec<_> =
-            self.draft.scribe.ours.iter().chain(pending).map(stored::fingerprint).chain(earlier).collect();
+            self.draft.writer.ours.iter().chain(pending).map(stored::fingerprint).chain(earlier).collect();
         ours.sort_unstable();
         ours.dedup();
         ours

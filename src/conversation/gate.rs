@@ -8,14 +8,14 @@ use super::loader::{self, Loading};
 use super::plan::{self, Plan};
 use super::view::{Change, View};
 use super::wording;
+use crate::base::digest::Digest;
+use crate::base::json::Json;
+use crate::base::label;
 use crate::catalog::check::{Fit, Problem};
-use crate::digest::Digest;
-use crate::ledger::account::label;
 use crate::ledger::row::{Decision, Proposal};
 use crate::wire::call::Call;
-use crate::wire::json::Json;
-use crate::wire::outline::Piece;
-use crate::wire::tools::{Class, Tool};
+use crate::wire::outline::ContentBlock;
+use crate::wire::tools::{Tool, ToolClass};
 
 /// The gate's memory of one request.
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub struct Gate {
 
 /// What the gate may look at.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct GateContext<'a> {
     pub context: &'a Context,
     /// `None` in a conversation that we do not optimise.
     pub plan: Option<&'a Plan>,
@@ -46,7 +46,7 @@ pub struct Scene<'a> {
 pub enum Verdict {
     Pass,
     /// The client gets this in its place.
-    Unwrap(Piece),
+    Unwrap(ContentBlock),
     Answer(Answer),
 }
 
@@ -56,7 +56,7 @@ impl Gate {
     }
 
     /// `held` says that the client has nothing of the call yet. One that it has can only be counted.
-    pub fn judge(&mut self, scene: Scene, piece: &Piece, held: bool) -> Verdict {
+    pub fn judge(&mut self, scene: GateContext, piece: &ContentBlock, held: bool) -> Verdict {
         let api = scene.context.request.api;
         let call = Call::read(api, piece.value());
         let Some(loading) = scene.loading().filter(|loading| held && loading.loader.is_ours(&call.name)) else {
@@ -79,7 +79,7 @@ impl Gate {
     }
 
     /// Counts a call that is no function's. We cannot answer one, so against the policy the request must fail.
-    pub fn admit_typed(&mut self, scene: Scene, piece: &Piece) -> bool {
+    pub fn admit_typed(&mut self, scene: GateContext, piece: &ContentBlock) -> bool {
         self.calls += 1;
         let name = Call::read(scene.context.request.api, piece.value()).name;
         scene.budget().is_none_or(|budget| self.calls <= budget)
@@ -92,7 +92,7 @@ impl Gate {
     }
 
     /// Returns our answer to a call that is refused.
-    fn check(&mut self, scene: Scene, call: &Call, held: bool, dispatched: bool) -> Option<Answer> {
+    fn check(&mut self, scene: GateContext, call: &Call, held: bool, dispatched: bool) -> Option<Answer> {
         let (context, api) = (scene.context, scene.context.request.api);
         let tool = context.catalog.get(&call.name);
         let refuse = |text: &str| Some(loader::error(api, &call.id, text)).filter(|_| held);
@@ -110,7 +110,7 @@ impl Gate {
             }
             None if context.toolset.is_none() || context.request.manages_tools() => (Decision::Unchecked, None),
             None => (Decision::Unknown, None),
-            Some(tool) if dispatched && (tool.strict || tool.class != Class::Function) => {
+            Some(tool) if dispatched && (tool.strict || tool.class != ToolClass::Function) => {
                 (Decision::InvalidRefused, refuse(&wording::call_directly(&tool.name)))
             }
             Some(tool) => match context.memory.checker.check(api, tool, &call.arguments) {
@@ -145,7 +145,7 @@ impl Gate {
     /// A model that may not have read the definition gets it, and one more try. In `repair` mode it gets more.
     fn send_back(
         &mut self,
-        scene: Scene,
+        scene: GateContext,
         tool: &Tool,
         call: &Call,
         problems: &[Problem],
@@ -175,7 +175,7 @@ impl Gate {
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> GateContext<'a> {
     /// Whether a call must be whole before the client gets any of it.
     pub fn must_hold(&self, name: &str) -> bool {
         let offered = self.context.catalog.get(name).is_some();

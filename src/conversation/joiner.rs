@@ -3,11 +3,12 @@
 use bytes::Bytes;
 
 use super::exchange::{Exchange, Next, Opened, Shown};
-use crate::time::Time;
-use crate::wire::outline::Piece;
-use crate::wire::reply::{Event, Lane, Stream};
-use crate::wire::splice::Rope;
-use crate::wire::sse::{Frame, Framer};
+use crate::base::splice::Rope;
+use crate::base::time::Time;
+use crate::wire::framing::FrameDecoder;
+use crate::wire::framing::sse::{Frame, Framer};
+use crate::wire::outline::ContentBlock;
+use crate::wire::reply::{Event, Stream, UpstreamIndex};
 
 pub struct Joiner {
     stream: Box<dyn Stream>,
@@ -27,7 +28,7 @@ pub struct Joiner {
 }
 
 struct Block {
-    lane: Lane,
+    lane: UpstreamIndex,
     opened: Opened,
     indexed: bool,
     /// The client's index for it. `None` while it is held.
@@ -46,7 +47,11 @@ impl Joiner {
     pub fn new(exchange: &Exchange) -> Self {
         let context = &exchange.context;
         Self {
-            stream: context.request.api.dialect().stream(&context.request),
+            stream: context
+                .request
+                .api
+                .dialect()
+                .stream(&context.request, crate::wire::framing::Framing::ServerSentEvents),
             framer: Framer::new(context.caller.config.limits.event),
             blocks: Vec::with_capacity(1),
             next_index: 0,
@@ -68,7 +73,7 @@ impl Joiner {
         }
         self.framer.feed(chunk);
         loop {
-            match self.framer.frame() {
+            match self.framer.next_frame() {
                 Ok(None) => return Progress::More,
                 Ok(Some(frame)) if self.held_bytes <= exchange.context.caller.config.limits.body => {
                     self.stream.read(frame, &mut self.events)
@@ -91,7 +96,7 @@ impl Joiner {
 
     /// The upstream closed its stream in good order. `More` then means that the reply is not whole.
     pub fn closed(&mut self, exchange: &mut Exchange, now: Time, out: &mut Rope) -> Progress {
-        self.framer.rest().into_iter().for_each(|frame| self.stream.read(frame, &mut self.events));
+        self.framer.finish().into_iter().for_each(|frame| self.stream.read(frame, &mut self.events));
         self.stream.closed(&mut self.events);
         self.dispatch(exchange, now, out)
     }
@@ -122,8 +127,12 @@ impl Joiner {
     }
 
     /// `None` for a stream whose bytes are not ours to add to.
-    pub fn ping(&self) -> Option<&'static str> {
-        (!self.transparent).then(|| self.stream.ping())
+    pub fn ping(&self) -> Vec<u8> {
+        let mut out = Rope::default();
+        if !self.transparent {
+            self.stream.ping(&mut out);
+        }
+        out.into_bytes().into()
     }
 
     fn dispatch(&mut self, exchange: &mut Exchange, now: Time, out: &mut Rope) -> Progress {
@@ -169,7 +178,7 @@ impl Joiner {
         progress
     }
 
-    fn open(&mut self, exchange: &mut Exchange, lane: Lane, piece: &Piece) {
+    fn open(&mut self, exchange: &mut Exchange, lane: UpstreamIndex, piece: &ContentBlock) {
         // Calls keep their order, so one that follows a held call waits with it.
         let opened = exchange.open(piece, self.blocks.iter().any(|block| block.index.is_none()));
         let indexed = self.stream.is_indexed(piece);
@@ -177,7 +186,14 @@ impl Joiner {
         self.blocks.push(Block { lane, opened, indexed, index, frames: Vec::new() });
     }
 
-    fn close(&mut self, exchange: &mut Exchange, lane: Lane, piece: Option<Piece>, frames: Vec<Frame>, out: &mut Rope) {
+    fn close(
+        &mut self,
+        exchange: &mut Exchange,
+        lane: UpstreamIndex,
+        piece: Option<ContentBlock>,
+        frames: Vec<Frame>,
+        out: &mut Rope,
+    ) {
         if let Some(piece) = piece.as_ref().filter(|_| self.blocks.iter().all(|block| block.lane != lane)) {
             self.open(exchange, lane, piece);
         }
@@ -207,7 +223,7 @@ impl Joiner {
         self.next_index - u64::from(indexed)
     }
 
-    fn write(&mut self, exchange: &Exchange, frame: &Frame, index: Option<(Lane, u64)>, out: &mut Rope) {
+    fn write(&mut self, exchange: &Exchange, frame: &Frame, index: Option<(UpstreamIndex, u64)>, out: &mut Rope) {
         if !self.transparent {
             self.stream.write(frame, index, &exchange.context.request, out);
         }

@@ -5,12 +5,13 @@ use super::entry::{Answer, Showing};
 use super::plan::{Loader, Plan};
 use super::view::{Change, Presence, View};
 use super::wording;
+use crate::base::digest::Digest;
+use crate::base::json::{Json, Maybe};
 use crate::catalog::names;
-use crate::digest::Digest;
+use crate::wire::Api;
 use crate::wire::call::Call;
-use crate::wire::json::{Json, Maybe};
-use crate::wire::tools::{Class, Tool};
-use crate::wire::{Api, Reveal};
+use crate::wire::dialect::Reveal;
+use crate::wire::tools::{Tool, ToolClass};
 
 pub struct Loading<'a> {
     pub context: &'a Context,
@@ -80,7 +81,7 @@ impl Loading<'_> {
                 &wording::definitions(dispatcher, &definitions(api, &loadable)),
                 false,
             ))),
-            None => dialect.reveal(call_id, &named),
+            None => dialect.native_loading().map(|native| native.reveal(call_id, &named)),
         };
         let by_reference = self.loader.dispatcher.is_none() && matches!(reveal, Some(Reveal::Result(_)));
         let (result, message) = match reveal {
@@ -108,7 +109,7 @@ impl Loading<'_> {
         let tool = &self.context.catalog.tools[at];
         let overruled =
             self.view.get(&tool.name).is_some_and(|known| known.inline || known.presence == Presence::Removed);
-        tool.class == Class::Function
+        tool.class == ToolClass::Function
             && self.plan.resident(&tool.name).is_none()
             && (self.loader.dispatcher.is_some() || !overruled)
     }

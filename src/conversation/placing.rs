@@ -1,16 +1,16 @@
 //! Finds where each block of a reply, as the client sends it back, stood in the model's turns.
 
 use super::entry::{Entry, Slot};
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::json::{Json, quote};
+use crate::base::splice::{Patch, apply, edited};
 use crate::wire::Api;
-use crate::wire::json::{Json, quote};
-use crate::wire::outline::{Kind, Piece};
-use crate::wire::splice::{Patch, apply, edited};
+use crate::wire::outline::{BlockKind, ContentBlock};
 
 /// One of the client's blocks.
 #[derive(Clone)]
 pub struct Block<'a> {
-    pub piece: Piece,
+    pub piece: ContentBlock,
     pub mark: Digest,
     pub tool: Option<&'a str>,
 }
@@ -48,7 +48,8 @@ pub fn place<'a>(api: Api, entry: &Entry, blocks: &[Block<'a>]) -> Vec<(Position
         }
         let (after, before) = (placed.last().map(|(at, _)| *at), exact[index..].iter().flatten().next().copied());
         let fits = |(at, slot): &(Position, &Slot)| {
-            let between = api.words().merges_turns || (Some(*at) > after && before.is_none_or(|before| *at < before));
+            let between = api.rules().turn_layout.eq(&crate::wire::dialect::TurnLayout::Fields)
+                || (Some(*at) > after && before.is_none_or(|before| *at < before));
             between && matches!(slot, Slot::Theirs { kind, .. } if *kind == block.piece.kind)
         };
         // Edited text may be that of several turns, and must not come before any of them.
@@ -57,15 +58,18 @@ pub fn place<'a>(api: Api, entry: &Entry, blocks: &[Block<'a>]) -> Vec<(Position
         placed.push((own.or(before).unwrap_or(end), rest));
     }
     // Servers that want reasoning back want it on every turn, and an empty one vanishes when turns are merged.
-    let thought = blocks.iter().find(|block| api.words().merges_turns && block.piece.kind == Kind::Thought);
+    let thought = blocks.iter().find(|block| {
+        api.rules().turn_layout.eq(&crate::wire::dialect::TurnLayout::Fields) && block.piece.kind == BlockKind::Thought
+    });
     if let Some((block, string)) = thought.and_then(|block| Some((block, api.dialect().text(&block.piece)?))) {
         let reached = placed.iter().map(|(at, _)| at.round).max();
-        let is_empty = |slot: &Slot| matches!(slot, Slot::Theirs { kind: Kind::Thought, length: 0, .. });
+        let is_empty = |slot: &Slot| matches!(slot, Slot::Theirs { kind: BlockKind::Thought, length: 0, .. });
         let lost = free.iter().filter(|(at, slot)| is_empty(slot) && Some(at.round) <= reached);
         placed.extend(lost.map(|(at, _)| (*at, Block { piece: with_text(&block.piece, string, ""), ..block.clone() })));
     }
-    for (_, block) in placed.iter_mut().filter(|(_, block)| api.words().merges_turns && block.piece.kind == Kind::Other)
-    {
+    for (_, block) in placed.iter_mut().filter(|(_, block)| {
+        api.rules().turn_layout.eq(&crate::wire::dialect::TurnLayout::Fields) && block.piece.kind == BlockKind::Other
+    }) {
         block.piece = unkept_fields(entry, &block.piece);
     }
     placed.sort_by_key(|(at, _)| *at);
@@ -73,21 +77,21 @@ pub fn place<'a>(api: Api, entry: &Entry, blocks: &[Block<'a>]) -> Vec<(Position
 }
 
 /// A merged message's other fields, less those that the entry keeps with each turn.
-fn unkept_fields(entry: &Entry, block: &Piece) -> Piece {
+fn unkept_fields(entry: &Entry, block: &ContentBlock) -> ContentBlock {
     let kept = entry.slots().filter_map(|slot| match slot {
-        Slot::Ours { piece, .. } if piece.kind == Kind::Other => Some(piece.value().members()),
+        Slot::Ours { piece, .. } if piece.kind == BlockKind::Other => Some(piece.value().members()),
         _ => None,
     });
     let keys: Vec<String> = kept.flatten().filter_map(|member| member.key.string()).collect();
-    Piece { kind: block.kind, json: edited(&block.json, keys.iter().map(|key| (key.as_str(), None)).collect()) }
+    ContentBlock { kind: block.kind, json: edited(&block.json, keys.iter().map(|key| (key.as_str(), None)).collect()) }
 }
 
-fn with_text(piece: &Piece, string: Json, text: &str) -> Piece {
-    Piece { kind: piece.kind, json: apply(&piece.json, vec![Patch::replace(string, quote(text))]).into_bytes() }
+fn with_text(piece: &ContentBlock, string: Json, text: &str) -> ContentBlock {
+    ContentBlock { kind: piece.kind, json: apply(&piece.json, vec![Patch::replace(string, quote(text))]).into_bytes() }
 }
 
 /// Cuts a piece of text in two, if it begins with the text of `slot` and goes on.
-fn split(api: Api, piece: &Piece, slot: &Slot) -> Option<(Piece, Piece)> {
+fn split(api: Api, piece: &ContentBlock, slot: &Slot) -> Option<(ContentBlock, ContentBlock)> {
     let Slot::Theirs { length: length @ 1.., .. } = slot else { return None };
     let string = api.dialect().text(piece)?;
     let text = string.text()?;

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::wording;
+use crate::base::digest::Digest;
+use crate::base::json::quote;
 use crate::catalog::{Catalog, names};
-use crate::digest::Digest;
-use crate::ledger::model::Features;
-use crate::ledger::shape::Side;
+use crate::model::Features;
 use crate::planner::layout::Layout;
-use crate::wire::json::quote;
-use crate::wire::tools::{Class, Tool};
+use crate::wire::prompt::ListPosition;
+use crate::wire::tools::{Tool, ToolClass};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -36,7 +36,7 @@ pub struct Loader {
     pub dispatcher: Option<String>,
     pub tools: Vec<Tool>,
     /// The names that do not stand in the loader's description, as escaped text for the system prompt.
-    pub preface: Option<(Bytes, Side)>,
+    pub preface: Option<(Bytes, ListPosition)>,
 }
 
 pub const LOAD: &str = "tools__load";
@@ -46,7 +46,7 @@ pub const CALL: &str = "tools__call";
 impl Plan {
     /// Every tool resident, in canonical order.
     pub fn flat(catalog: &Catalog, follows: bool) -> Self {
-        let resident = catalog.tools.iter().filter(|tool| tool.class != Class::Deferred).cloned().collect();
+        let resident = catalog.tools.iter().filter(|tool| tool.class != ToolClass::Deferred).cloned().collect();
         Self { id: Digest::default(), catalog: catalog.id, resident, deferred: Vec::new(), loader: None, follows }
             .sealed(catalog)
     }
@@ -61,7 +61,7 @@ impl Plan {
         Self {
             id: Digest::default(),
             catalog: catalog.id,
-            resident: tools(true).filter(|tool| tool.class != Class::Deferred).map(Tool::detached).collect(),
+            resident: tools(true).filter(|tool| tool.class != ToolClass::Deferred).map(Tool::detached).collect(),
             deferred: tools(false).map(|tool| tool.name.clone()).collect(),
             loader: Some(Loader::new(catalog, layout, native)),
             follows: false,
@@ -89,7 +89,7 @@ impl Plan {
         if self.loads_natively() { Features::DEFERRAL } else { Features::NONE }
     }
 
-    pub fn side(&self) -> Option<Side> {
+    pub fn side(&self) -> Option<ListPosition> {
         Some(self.loader.as_ref()?.preface.as_ref()?.1)
     }
 

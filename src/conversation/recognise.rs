@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::entry::{Entry, Key};
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::wire::Api;
-use crate::wire::outline::{Id, Kind, Message, Part, Role};
+use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
 use crate::wire::request::Request;
 
 /// How keys are made for one tenant on one upstream.
@@ -57,11 +57,11 @@ pub struct Reply {
 
 impl Keys {
     pub fn new(api: Api, tenant: Digest, trusted: bool) -> Self {
-        Self { trusted, api: Digest::default().named(api.words().name), tenant }
+        Self { trusted, api: Digest::default().tagged(api.name()), tenant }
     }
 
     /// `None` for an id that could be guessed.
-    pub fn bare(&self, id: Id) -> Option<Key> {
+    pub fn bare(&self, id: IssuedId) -> Option<Key> {
         (self.trusted && id.long).then(|| Key { material: self.api.then(id.digest), shared: false })
     }
 
@@ -76,7 +76,7 @@ impl Keys {
     }
 
     /// The key of a reply's own id, or of a token, which come with no history.
-    pub fn alone(&self, id: Id) -> Key {
+    pub fn alone(&self, id: IssuedId) -> Key {
         self.bare(id).unwrap_or(Key { material: self.api.then(self.tenant).then(id.digest), shared: false })
     }
 }
@@ -88,7 +88,7 @@ impl History {
         let continues = request.continues();
         let mut history = Self { keys, continues: continues.is_some(), ..Self::default() };
         for (path, id) in request.references() {
-            let entry = finder.get(keys.alone(Id::new(&id)));
+            let entry = finder.get(keys.alone(IssuedId::new(&id)));
             let last = entry.as_ref().and_then(|entry| entry.held.as_ref()?.replies.last().cloned());
             history.aliases.extend(last.filter(|last| *last != id).map(|last| (path, last)));
             history.continued = history.continued.or(entry.filter(|_| Some(&id) == continues.as_ref()));
@@ -105,7 +105,7 @@ impl History {
             history.anchored |= has_call && reply.entries.iter().any(|(_, entry)| entry.durable);
         }
         finder.finish()?;
-        let scope = history.newest().map_or(keys.scope(request), |entry| entry.course.scope);
+        let scope = history.newest().map_or(keys.scope(request), |entry| entry.state.scope);
         for reply in history.replies.iter_mut().filter(|reply| reply.entries.is_empty()) {
             let (parts, lead) = (run(reply), reply.lead);
             reply.claim(&parts, |id| {
@@ -113,7 +113,7 @@ impl History {
                 finder.get(key.finished()).or_else(|| finder.get(key))
             });
             if reply.entries.is_empty() && !parts.iter().any(|part| part.kind.is_client_call()) {
-                let text = text_mark(parts.iter().filter(|part| part.kind == Kind::Text).map(|part| part.digest));
+                let text = text_mark(parts.iter().filter(|part| part.kind == BlockKind::Text).map(|part| part.digest));
                 reply.entries.extend(finder.get(keys.scoped(text, scope, lead).finished()).map(|entry| (0, entry)));
             }
         }
@@ -131,7 +131,7 @@ impl History {
 
     /// Whether the server holds the tools too, as they were first sent.
     pub fn is_in_thread(&self, request: &Request) -> bool {
-        self.continues && request.api.words().holds_tools
+        self.continues && request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads)
     }
 
     pub fn has_unknown_reasoning(&self) -> bool {
@@ -151,7 +151,7 @@ impl History {
 
     fn split(&mut self, request: &Request, continues: Option<&str>) {
         let held = self.continued.as_ref().and_then(|entry| entry.held.as_ref());
-        let start = || request.system.iter().fold(Digest::default().named(continues.unwrap_or_default()), extend);
+        let start = || request.system.iter().fold(Digest::default().tagged(continues.unwrap_or_default()), extend);
         let mut lead = held.map_or_else(start, |held| held.lead);
         let mut at = 0;
         for run in
@@ -182,17 +182,21 @@ impl History {
             .filter(|reply| reply.messages.end == request.messages.len() && reply.entries.is_empty());
         trailing.zip(self.resumed.clone()).into_iter().for_each(|(reply, entry)| reply.entries.push((0, entry)));
         self.latest = self.newest().cloned();
-        let conversation = self.latest.as_ref().map(|entry| entry.course.conversation);
+        let conversation = self.latest.as_ref().map(|entry| entry.state.conversation);
         let mut claimed = foldhash::HashSet::default();
         for reply in &mut self.replies {
-            reply.entries.retain(|(_, entry)| Some(entry.course.conversation) == conversation);
-            let is_known = |id: Id| {
-                reply.entries.iter().any(|(_, entry)| entry.slots().any(|slot| slot.is(Kind::Reasoning, id.digest)))
+            reply.entries.retain(|(_, entry)| Some(entry.state.conversation) == conversation);
+            let is_known = |id: IssuedId| {
+                reply
+                    .entries
+                    .iter()
+                    .any(|(_, entry)| entry.slots().any(|slot| slot.is(BlockKind::Reasoning, id.digest)))
             };
             let mut parts = request.messages[reply.messages.clone()].iter().flat_map(Message::parts);
-            reply.unknown_reasoning = parts.any(|part| part.kind == Kind::Reasoning && !part.id.is_some_and(is_known));
+            reply.unknown_reasoning =
+                parts.any(|part| part.kind == BlockKind::Reasoning && !part.id.is_some_and(is_known));
             // Some clients put each call of a reply in a message of its own. What we hid goes back with the first.
-            let request_of = |entry: &Entry| (entry.course.turn, entry.course.visit.at.0);
+            let request_of = |entry: &Entry| (entry.state.turn, entry.state.footprint.at.0);
             reply.entries.retain(|(_, entry)| !entry.is_edited() || !claimed.contains(&request_of(entry)));
             claimed.extend(
                 reply.entries.iter().filter(|(_, entry)| entry.is_edited()).map(|(_, entry)| request_of(entry)),
@@ -203,11 +207,12 @@ impl History {
 
 impl Reply {
     /// Works back from the end, since a reply's last id has its fullest entry.
-    fn claim(&mut self, parts: &[&Part], mut get: impl FnMut(Id) -> Option<Arc<Entry>>) {
+    fn claim(&mut self, parts: &[&Part], mut get: impl FnMut(IssuedId) -> Option<Arc<Entry>>) {
         let mut end = parts.len();
         while let Some(at) = end.checked_sub(1) {
             end = at;
-            let Some(entry) = parts[at].id.filter(|_| parts[at].kind != Kind::ServerResult).and_then(&mut get) else {
+            let Some(entry) = parts[at].id.filter(|_| parts[at].kind != BlockKind::ServerResult).and_then(&mut get)
+            else {
                 continue;
             };
             let is_in_entry = |part: &&Part| entry.slots().any(|slot| slot.is(part.kind, mark(part)));
@@ -221,8 +226,11 @@ impl Reply {
 
 /// Clients strip reasoning and respell arguments, so neither counts.
 fn extend(lead: Digest, message: &Message) -> Digest {
-    let parts = message.parts().iter().filter(|part| matches!(part.kind, Kind::Text | Kind::Call | Kind::Result));
-    parts.fold(lead, |lead, part| lead.then(if part.kind == Kind::Call { mark(part) } else { part.digest }))
+    let parts = message
+        .parts()
+        .iter()
+        .filter(|part| matches!(part.kind, BlockKind::Text | BlockKind::Call | BlockKind::Result));
+    parts.fold(lead, |lead, part| lead.then(if part.kind == BlockKind::Call { mark(part) } else { part.digest }))
 }
 
 /// What a client's part is matched to a slot by.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::context::Context;
 use super::entry::{Answer, Entry, Held, Key, Replay, Round, Slot};
 use super::recognise::text_mark;
-use crate::digest::Digest;
-use crate::wire::outline::{Id, Kind, Piece, prose_digest};
+use crate::base::digest::Digest;
+use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, prose_digest};
 
 pub struct Recorder {
     pub entry: Entry,
     /// For each slot of each round, the block that the client has.
-    shown: Vec<Vec<Option<Piece>>>,
+    shown: Vec<Vec<Option<ContentBlock>>>,
     keys: Vec<Key>,
     /// How many of the keys have been handed out for storing.
     stored: usize,
@@ -31,7 +31,7 @@ pub enum Need {
 }
 
 /// An entry to store.
-pub struct Filing {
+pub struct JournalWrite {
     pub keys: Vec<Key>,
     pub entry: Arc<Entry>,
     /// Whether it must be stored before the client gets any more.
@@ -54,7 +54,7 @@ impl Recorder {
         self.room = MOST_KEYS;
     }
 
-    pub fn reserve(&mut self, kind: Kind) -> usize {
+    pub fn reserve(&mut self, kind: BlockKind) -> usize {
         let (slots, shown) = self.present();
         slots.push(Slot::Theirs { kind, marks: Vec::new(), length: 0 });
         shown.push(None);
@@ -62,17 +62,17 @@ impl Recorder {
     }
 
     /// Notes that the client is about to get a block, or the start of one.
-    pub fn show(&mut self, context: &Context, slot: usize, piece: Piece) {
+    pub fn show(&mut self, context: &Context, slot: usize, piece: ContentBlock) {
         let (dialect, history) = (context.request.api.dialect(), &context.history);
         let ids = dialect.ids(&piece);
         // An item's own id comes back only as a reference to a stored one.
         let unused = match piece.kind {
-            Kind::ServerResult => ids.len(),
+            BlockKind::ServerResult => ids.len(),
             _ if context.request.options.stores => 0,
-            Kind::Text => ids.len(),
+            BlockKind::Text => ids.len(),
             _ => ids.len().saturating_sub(1),
         };
-        let scoped = |id: &Id| history.keys.scoped(id.digest, self.entry.course.scope, history.lead);
+        let scoped = |id: &IssuedId| history.keys.scoped(id.digest, self.entry.state.scope, history.lead);
         let keys: Vec<Key> =
             ids[unused..].iter().map(|id| history.keys.bare(*id).unwrap_or_else(|| scoped(id))).collect();
         self.last_key = keys.last().copied().or(self.last_key);
@@ -86,21 +86,21 @@ impl Recorder {
         (slots[slot], shown[slot]) = (Slot::Theirs { kind: piece.kind, marks, length }, Some(piece));
     }
 
-    pub fn hide(&mut self, slot: usize, piece: Piece, answer: Option<Answer>) {
+    pub fn hide(&mut self, slot: usize, piece: ContentBlock, answer: Option<Answer>) {
         let (slots, shown) = self.present();
-        let piece = Piece { kind: piece.kind, json: piece.json.to_vec().into() };
+        let piece = ContentBlock { kind: piece.kind, json: piece.json.to_vec().into() };
         (slots[slot], shown[slot]) = (Slot::Ours { piece, answer }, None);
     }
 
     /// Fields that we cannot tell apart once the client has merged several turns are kept with each.
     pub fn keep_fields(&mut self) {
-        let fields = self.shown_now().filter(|(_, piece)| piece.kind == Kind::Other);
+        let fields = self.shown_now().filter(|(_, piece)| piece.kind == BlockKind::Other);
         let fields: Vec<_> = fields.map(|(slot, piece)| (slot, piece.clone())).collect();
         fields.into_iter().for_each(|(slot, piece)| self.hide(slot, piece, None));
     }
 
     pub fn flatten_next(&mut self) {
-        (self.entry.course.must_flatten, self.need) = (true, Need::Yes);
+        (self.entry.state.must_flatten, self.need) = (true, Need::Yes);
     }
 
     pub fn withdraw(&mut self, slot: usize) {
@@ -112,16 +112,16 @@ impl Recorder {
     }
 
     /// The present round's blocks that the client has, by slot.
-    pub fn shown_now(&self) -> impl Iterator<Item = (usize, &Piece)> {
+    pub fn shown_now(&self) -> impl Iterator<Item = (usize, &ContentBlock)> {
         self.shown.last().into_iter().flatten().enumerate().filter_map(|(slot, piece)| Some((slot, piece.as_ref()?)))
     }
 
-    pub fn shown(&self) -> impl Iterator<Item = &Piece> {
+    pub fn shown(&self) -> impl Iterator<Item = &ContentBlock> {
         self.shown.iter().flatten().flatten()
     }
 
     /// A round as the model wrote it.
-    pub fn whole(&self, round: usize) -> impl Iterator<Item = (&Piece, Option<&Answer>)> {
+    pub fn whole(&self, round: usize) -> impl Iterator<Item = (&ContentBlock, Option<&Answer>)> {
         self.entry.rounds[round].slots.iter().zip(&self.shown[round]).filter_map(|(slot, shown)| match slot {
             Slot::Ours { piece, answer } => Some((piece, answer.as_ref())),
             Slot::Theirs { .. } => Some((shown.as_ref()?, None)),
@@ -129,7 +129,7 @@ impl Recorder {
     }
 
     /// What must be stored before the client gets the blocks so far, since it may keep half of a reply.
-    pub fn due(&mut self) -> Option<Filing> {
+    pub fn due(&mut self) -> Option<JournalWrite> {
         self.is_due().then_some(())?;
         let keys = self.keys[std::mem::replace(&mut self.stored, self.keys.len())..].to_vec();
         Some(self.filing(keys))
@@ -140,11 +140,11 @@ impl Recorder {
     }
 
     /// The entry of the finished reply.
-    pub fn finish(&mut self, context: &Context) -> Filing {
+    pub fn finish(&mut self, context: &Context) -> JournalWrite {
         self.add_keys(self.last_key);
         let has_call = self.shown().any(|piece| piece.kind.is_client_call());
         if self.keys.is_empty() || (self.is_needed() && !has_call) {
-            let (history, scope) = (&context.history, self.entry.course.scope);
+            let (history, scope) = (&context.history, self.entry.state.scope);
             self.add_keys(
                 self.text_marks(context).into_iter().map(|mark| history.keys.scoped(mark, scope, history.lead)),
             );
@@ -161,28 +161,30 @@ impl Recorder {
     }
 
     /// The entry under the id that the client knows the reply by.
-    pub fn file_held(&self, key: Key, held: Held, urgent: bool) -> Filing {
-        let course = super::entry::Course { calls: self.entry.calls(), ..self.entry.course.clone() };
-        Filing {
+    pub fn file_held(&self, key: Key, held: Held, urgent: bool) -> JournalWrite {
+        let state = super::entry::ConversationState { calls: self.entry.calls(), ..self.entry.state.clone() };
+        JournalWrite {
             keys: vec![key],
-            entry: Arc::new(Entry { course, held: Some(Arc::new(held)), ..Entry::default() }),
+            entry: Arc::new(Entry { state, held: Some(Arc::new(held)), ..Entry::default() }),
             urgent,
         }
     }
 
     /// The entry under tokens that bring the same request again, with or without what the client has of the reply.
-    pub fn file_replay(&self, keys: Vec<Key>, marks: Vec<crate::wire::prompt::MarkEdit>) -> Filing {
-        let ours =
-            |(piece, answer): (&Piece, Option<&Answer>)| Slot::Ours { piece: piece.clone(), answer: answer.cloned() };
+    pub fn file_replay(&self, keys: Vec<Key>, marks: Vec<crate::wire::prompt::MarkerEdit>) -> JournalWrite {
+        let ours = |(piece, answer): (&ContentBlock, Option<&Answer>)| Slot::Ours {
+            piece: piece.clone(),
+            answer: answer.cloned(),
+        };
         let rounds =
             (0..self.entry.rounds.len() - 1).map(|round| Round { slots: self.whole(round).map(ours).collect() });
         let replay = Some(Arc::new(Replay { rounds: rounds.collect(), marks }));
-        Filing { keys, entry: Arc::new(Entry { replay, ..self.entry.clone() }), urgent: true }
+        JournalWrite { keys, entry: Arc::new(Entry { replay, ..self.entry.clone() }), urgent: true }
     }
 
-    fn filing(&self, keys: Vec<Key>) -> Filing {
+    fn filing(&self, keys: Vec<Key>) -> JournalWrite {
         let urgent = self.is_needed();
-        Filing { keys, entry: Arc::new(Entry { durable: urgent, ..self.entry.clone() }), urgent }
+        JournalWrite { keys, entry: Arc::new(Entry { durable: urgent, ..self.entry.clone() }), urgent }
     }
 
     pub fn is_needed(&self) -> bool {
@@ -193,8 +195,11 @@ impl Recorder {
     /// The texts as they were sent, and as a client may have joined them.
     fn text_marks(&self, context: &Context) -> Vec<Digest> {
         let dialect = context.request.api.dialect();
-        let texts: Vec<_> =
-            self.shown().filter(|piece| piece.kind == Kind::Text).filter_map(|piece| dialect.text(piece)).collect();
+        let texts: Vec<_> = self
+            .shown()
+            .filter(|piece| piece.kind == BlockKind::Text)
+            .filter_map(|piece| dialect.text(piece))
+            .collect();
         let mut marks = vec![text_mark(texts.iter().copied().map(prose_digest))];
         if texts.len() > 1 {
             let texts: Vec<String> = texts.iter().filter_map(|text| text.string()).collect();
@@ -214,7 +219,7 @@ impl Recorder {
         }
     }
 
-    fn present(&mut self) -> (&mut Vec<Slot>, &mut Vec<Option<Piece>>) {
+    fn present(&mut self) -> (&mut Vec<Slot>, &mut Vec<Option<ContentBlock>>) {
         let last = self.shown.len() - 1;
         (&mut self.entry.rounds[last].slots, &mut self.shown[last])
     }

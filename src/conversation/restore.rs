@@ -3,20 +3,20 @@
 use bytes::Bytes;
 
 use super::context::Context;
-use super::entry::{Answer, Course, Entry, Notice, Recovery, Slot};
+use super::entry::{Answer, ConversationState, Entry, Notice, Recovery, Slot};
 use super::placing::{Block, place};
 use super::plan::Plan;
 use super::recognise::{Reply, mark};
 use super::view::{Change, View};
-use crate::ledger::model::Features;
-use crate::wire::json::Json;
-use crate::wire::outline::{Kind, Message, Piece, Role};
-use crate::wire::splice::{Patch, apply};
+use crate::base::json::Json;
+use crate::base::splice::{Patch, apply};
+use crate::model::Features;
+use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
 use crate::wire::{Api, call};
 
 /// What follows from the messages so far, and is needed to write the next.
 #[derive(Clone)]
-pub struct Scribe {
+pub struct HistoryWriter {
     pub api: Api,
     pub view: View,
     /// What the messages need of the upstream.
@@ -26,28 +26,33 @@ pub struct Scribe {
 }
 
 /// Restores a request's history under a plan. `epoch` is `None` where the conversation's own plan cannot be used.
-pub fn restore(context: &Context, course: &Course, plan: Option<&Plan>, epoch: Option<u32>) -> (Vec<Message>, Scribe) {
+pub fn restore(
+    context: &Context,
+    state: &ConversationState,
+    plan: Option<&Plan>,
+    epoch: Option<u32>,
+) -> (Vec<Message>, HistoryWriter) {
     let theirs = &context.request.messages;
-    let scribe = Scribe::new(context.request.api);
+    let writer = HistoryWriter::new(context.request.api);
     let mut restorer =
-        Restorer { context, plan, epoch, scribe, messages: Vec::with_capacity(theirs.len() * 9 / 8 + 1) };
+        Restorer { context, plan, epoch, writer, messages: Vec::with_capacity(theirs.len() * 9 / 8 + 1) };
     let mut next = 0;
     if let Some((entry, held)) = context.history.continued.as_ref().zip(context.held()) {
-        let current = Some(entry.course.epoch) == epoch;
-        restorer.scribe.used = held.features;
-        restorer.scribe.view = if current { held.view.clone() } else { held.view.definitions() };
-        next = restorer.scribe.answer(&mut restorer.messages, held.pending.iter(), current, theirs);
+        let current = Some(entry.state.epoch) == epoch;
+        restorer.writer.used = held.features;
+        restorer.writer.view = if current { held.view.clone() } else { held.view.definitions() };
+        next = restorer.writer.answer(&mut restorer.messages, held.pending.iter(), current, theirs);
     }
     for reply in &context.history.replies {
         restorer.messages.extend_from_slice(&theirs[next.min(reply.messages.start)..reply.messages.start]);
-        let strips = reply.unknown_reasoning && course.recovery == Some(Recovery::StripUnknown);
+        let strips = reply.unknown_reasoning && state.recovery == Some(Recovery::StripUnknown);
         next = reply.messages.end + restorer.reply(reply, strips);
     }
     restorer.messages.extend_from_slice(&theirs[next..]);
-    (restorer.messages, restorer.scribe)
+    (restorer.messages, restorer.writer)
 }
 
-impl Scribe {
+impl HistoryWriter {
     pub fn new(api: Api) -> Self {
         Self { api, view: View::default(), used: Features::NONE, ours: Vec::new() }
     }
@@ -59,7 +64,7 @@ impl Scribe {
         self.used = self.used.with(notice.needs);
     }
 
-    pub fn turn(&self, messages: &mut Vec<Message>, pieces: &[Piece]) {
+    pub fn turn(&self, messages: &mut Vec<Message>, pieces: &[ContentBlock]) {
         messages.extend(self.api.dialect().assistant(pieces).into_iter().map(|raw| Message::new(self.api, raw)));
     }
 
@@ -103,7 +108,9 @@ pub fn dress(api: Api, plan: Option<&Plan>, call: Json, name: &str) -> Vec<Patch
     let is_ours = |plan: &Plan| plan.loader.as_ref().is_some_and(|loader| loader.is_ours(name));
     match plan.filter(|plan| !plan.follows && plan.resident(name).is_none() && !is_ours(plan)).map(Plan::dispatcher) {
         Some(Some(dispatcher)) => call::wrap(api, call, dispatcher),
-        Some(None) => api.dialect().call_to_loaded(call, name),
+        Some(None) => {
+            api.dialect().native_loading().map(|native| native.call_to_loaded(call, name)).unwrap_or_default()
+        }
         None => Vec::new(),
     }
 }
@@ -112,7 +119,7 @@ struct Restorer<'a> {
     context: &'a Context,
     plan: Option<&'a Plan>,
     epoch: Option<u32>,
-    scribe: Scribe,
+    writer: HistoryWriter,
     messages: Vec<Message>,
 }
 
@@ -125,17 +132,17 @@ impl Restorer<'_> {
             run.iter().for_each(|message| self.keep(message));
             return 0;
         }
-        let dialect = self.scribe.api.dialect();
-        let blocks = run.iter().flat_map(|message| dialect.pieces(message).into_iter().zip(message.parts()));
+        let dialect = self.writer.api.dialect();
+        let blocks = run.iter().flat_map(|message| dialect.blocks(message).into_iter().zip(message.parts()));
         let blocks: Vec<Block> =
             blocks.map(|(piece, part)| Block { piece, mark: mark(part), tool: part.tool.as_deref() }).collect();
         if reply.entries.is_empty() {
             let pieces: Vec<_> = blocks
                 .iter()
-                .filter(|block| block.piece.kind != Kind::Reasoning)
+                .filter(|block| block.piece.kind != BlockKind::Reasoning)
                 .map(|block| self.dressed(block))
                 .collect();
-            self.scribe.turn(&mut self.messages, &pieces);
+            self.writer.turn(&mut self.messages, &pieces);
         }
         // What stands before the first entry's blocks is the rest of an earlier reply.
         let rest = blocks.iter().take(reply.entries.first().map_or(0, |(first, _)| *first));
@@ -157,11 +164,11 @@ impl Restorer<'_> {
         &mut self,
         entry: &Entry,
         blocks: &[Block],
-        open: &mut Vec<Piece>,
+        open: &mut Vec<ContentBlock>,
         following: Option<&[Message]>,
     ) -> usize {
-        let show = Some(entry.course.epoch) == self.epoch;
-        let placed = place(self.scribe.api, entry, blocks);
+        let show = Some(entry.state.epoch) == self.epoch;
+        let placed = place(self.writer.api, entry, blocks);
         // What lies past the last block that the client kept, it has not seen. A resumed request must keep all.
         let resumes = self.context.history.resumed.is_some() && following.is_some_and(<[Message]>::is_empty);
         let last = if resumes { Some(entry.rounds.len() - 1) } else { placed.last().map(|(at, _)| at.round) };
@@ -184,31 +191,31 @@ impl Restorer<'_> {
             open.extend(theirs.map(|(_, block)| self.dressed(block)));
             let following = following.filter(|_| Some(number) == last);
             if !answers.is_empty() || following.is_some() {
-                self.scribe.turn(&mut self.messages, &std::mem::take(open));
+                self.writer.turn(&mut self.messages, &std::mem::take(open));
                 taken =
-                    self.scribe.answer(&mut self.messages, answers.into_iter(), show, following.unwrap_or_default());
+                    self.writer.answer(&mut self.messages, answers.into_iter(), show, following.unwrap_or_default());
             }
         }
         if following.is_some() {
-            self.scribe.turn(&mut self.messages, &std::mem::take(open));
+            self.writer.turn(&mut self.messages, &std::mem::take(open));
         }
         taken
     }
 
     fn notices(&mut self, entry: &Entry) {
         let holds =
-            |notice: &&Notice| Some(entry.course.epoch) == self.epoch && self.context.model.features.has(notice.needs);
+            |notice: &&Notice| Some(entry.state.epoch) == self.epoch && self.context.model.features.has(notice.needs);
         let follows_client = self.messages.last().is_some_and(|last| last.role() != Role::Assistant);
         for notice in entry.notices.iter().filter(holds).filter(|_| follows_client) {
             if !self.dangles(notice) {
-                self.scribe.notice(&mut self.messages, notice);
+                self.writer.notice(&mut self.messages, notice);
             }
         }
     }
 
     /// Whether a notice points to a tool that `tools` does not hold, because its load was trimmed from the history.
     fn dangles(&self, notice: &Notice) -> bool {
-        let is_declared = |name: &str| self.plan.is_some_and(|plan| self.scribe.view.declares(plan, name));
+        let is_declared = |name: &str| self.plan.is_some_and(|plan| self.writer.view.declares(plan, name));
         notice.needs.has(Features::TOOL_CHANGES)
             && notice.changes.iter().any(|change| matches!(change, Change::Presence(name, _) if !is_declared(name)))
     }
@@ -216,22 +223,22 @@ impl Restorer<'_> {
     /// Dressing changes every request in the same way, so the outline can stay where no marker needs its spans.
     fn keep(&mut self, message: &Message) {
         let calls = message.parts().iter().filter_map(|part| Some((message.span(&part.span), part.tool.as_deref()?)));
-        let patches: Vec<_> = calls.flat_map(|(call, name)| dress(self.scribe.api, self.plan, call, name)).collect();
+        let patches: Vec<_> = calls.flat_map(|(call, name)| dress(self.writer.api, self.plan, call, name)).collect();
         if patches.is_empty() {
             return self.messages.push(message.clone());
         }
         let raw = apply(&message.raw, patches).into_bytes();
         let has_markers = message.parts().iter().any(|part| !part.markers.is_empty() || part.markable.is_some());
         self.messages.push(if has_markers {
-            Message::new(self.scribe.api, raw)
+            Message::new(self.writer.api, raw)
         } else {
             Message { raw, source: None, ..message.clone() }
         });
     }
 
-    fn dressed(&self, block: &Block) -> Piece {
+    fn dressed(&self, block: &Block) -> ContentBlock {
         let patches =
-            block.tool.map(|name| dress(self.scribe.api, self.plan, block.piece.value(), name)).unwrap_or_default();
-        Piece { kind: block.piece.kind, json: apply(&block.piece.json, patches).into_bytes() }
+            block.tool.map(|name| dress(self.writer.api, self.plan, block.piece.value(), name)).unwrap_or_default();
+        ContentBlock { kind: block.piece.kind, json: apply(&block.piece.json, patches).into_bytes() }
     }
 }

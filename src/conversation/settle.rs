@@ -7,14 +7,14 @@ use bytes::Bytes;
 use super::entry::{Recovery, Standing};
 use super::exchange::Exchange;
 use super::outlook::shared_keys;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::cache::forecast::CacheEntry;
 use crate::ledger::account::tail_lifetime;
-use crate::ledger::bill::Charge;
-use crate::ledger::cache::Stored;
 use crate::ledger::row::Row;
-use crate::ledger::tokens::Kind;
-use crate::planner::likely::Use;
-use crate::planner::rates::Write;
+use crate::model::charge::Charge;
+use crate::model::tokens::TokenKind;
+use crate::planner::likely::FirstUse;
+use crate::planner::rates::WritePrice;
 use crate::planner::reuse::Tail;
 use crate::planner::statistics::{Observation, Opening};
 use crate::wire::endpoint::Purpose;
@@ -23,17 +23,17 @@ use crate::wire::outline::Message;
 /// A request that only renews a conversation's prefix.
 pub struct Renewal {
     pub body: Bytes,
-    pub stores: Vec<Stored>,
-    pub write: Write,
+    pub stores: Vec<CacheEntry>,
+    pub write: WritePrice,
     pub tokens: u64,
 }
 
 impl Exchange {
     /// Fills in what is known of any request, accepted or not.
     pub fn describe(&self, row: &mut Row) {
-        let (course, context) = (&self.recorder.entry.course, &self.context);
-        (row.agent, row.conversation, row.treatment) = (course.agent, course.conversation, course.standing.treatment());
-        row.recovered = course.recovery.and_then(Recovery::code).is_some();
+        let (state, context) = (&self.recorder.entry.state, &self.context);
+        (row.agent, row.conversation, row.treatment) = (state.agent, state.conversation, state.standing.treatment());
+        row.recovered = state.recovery.and_then(Recovery::code).is_some();
         let resident =
             self.draft.plan.as_ref().map_or(context.request.toolset.list.ends.len(), |plan| plan.resident.len());
         row.tools_resident = resident as u32;
@@ -42,7 +42,7 @@ impl Exchange {
 
     /// Whether the conversation would break, or lose its reasoning, without us.
     pub fn depends_on_us(&self) -> bool {
-        self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some()) || !self.draft.scribe.ours.is_empty()
+        self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some()) || !self.draft.writer.ours.is_empty()
     }
 
     /// Completes the row of a request that the upstream accepted.
@@ -51,16 +51,16 @@ impl Exchange {
         if self.context.purpose != Purpose::Generate {
             return None;
         }
-        let (context, account, shape) = (&self.context, &self.account, &self.account.sent.shape);
+        let (context, account, chain) = (&self.context, &self.account, &self.account.sent.chain);
         let (first, last) =
             (self.charges.first().and_then(Option::as_ref), self.charges.last().and_then(Option::as_ref));
-        let scale = first.map_or(account.scale, |first| account.fitted(first));
+        let estimator = first.map_or(account.estimator, |first| account.fitted(first));
         row.opens = context.history.latest.is_none();
         row.miss = first.and_then(|first| account.miss(first));
-        row.prefix = shape.head.checked_sub(1).map(|last| shape.key(last)).unwrap_or_default();
-        row.prefix_tokens = scale.first(shape, shape.head);
+        row.prefix = chain.head.checked_sub(1).map(|last| chain.key(last)).unwrap_or_default();
+        row.prefix_tokens = estimator.first(chain, chain.head);
         row.context_tokens = last.map_or(0, |last| last.usage.tokens.prompt());
-        row.lifetime = tail_lifetime(shape);
+        row.lifetime = tail_lifetime(chain);
         row.tools_loaded = self.recorder.entry.loaded().count() as u32;
         if (row.opens || self.draft.tools_changed) && !context.catalog.tools.is_empty() {
             row.offer = Some(context.memory.shelf.offer(self.draft.plan.as_deref(), &context.catalog));
@@ -72,15 +72,16 @@ impl Exchange {
             let call = if loads { context.planner(&context.statistics.read(), row.agent).call_price() } else { 0.0 };
             row.optimized_dollars = account.shadow_dollars(first).map(|dollars| dollars + call);
         }
-        (self.recorder.entry.course.standing != Standing::Passed).then(|| self.observe(row, first))
+        (self.recorder.entry.state.standing != Standing::Passed).then(|| self.observe(row, first))
     }
 
     /// `None` where the API has no such request, or the provider holds nothing to renew.
     pub fn renewal(&self) -> Option<Renewal> {
         let (request, account) = (&self.context.request, &self.account);
-        let lifetime = tail_lifetime(&account.sent.shape).filter(|_| self.draft.plan.is_some() && !account.partial)?;
+        let lifetime = tail_lifetime(&account.sent.chain).filter(|_| self.draft.plan.is_some() && !account.partial)?;
         let mut prompt = self.draft.prompt.clone();
-        request.api.dialect().prewarm(request, &mut prompt.fields).then_some(())?;
+        request.options.can_prewarm.then_some(())?;
+        prompt.adjust(request, crate::wire::dialect::Adjustment::Prewarm);
         Some(Renewal {
             body: prompt.write(request)?.into_bytes(),
             stores: if account.hidden.is_empty() { &account.sent.forecast.stores } else { &account.hidden }.clone(),
@@ -89,7 +90,7 @@ impl Exchange {
                 .charges
                 .last()?
                 .as_ref()
-                .map(|last| last.usage.tokens[Kind::Read] + last.usage.tokens.written())
+                .map(|last| last.usage.tokens[TokenKind::Read] + last.usage.tokens.written())
                 .filter(|cached| *cached > 0)?,
         })
     }
@@ -111,20 +112,21 @@ impl Exchange {
     }
 
     fn observe(&self, row: &Row, first: Option<&Charge>) -> Observation {
-        let (context, account, course) = (&self.context, &self.account, &self.recorder.entry.course);
-        let (shape, scale) = (&account.shadow.as_ref().unwrap_or(&account.sent).shape, &account.scale);
-        let previous = account.previous.as_ref().filter(|visit| account.partial || visit.extent_in(shape).is_some());
-        let head = scale.first(shape, shape.head);
-        let repeated = previous.map_or(0, |visit| u64::from(visit.tokens).saturating_sub(head));
-        let hidden = self.charges.iter().rev().skip(1).flatten().map(|charge| charge.tokens[Kind::Output]);
+        let (context, account, state) = (&self.context, &self.account, &self.recorder.entry.state);
+        let (chain, estimator) = (&account.shadow.as_ref().unwrap_or(&account.sent).chain, &account.estimator);
+        let previous =
+            account.previous.as_ref().filter(|footprint| account.partial || footprint.extent_in(chain).is_some());
+        let head = estimator.first(chain, chain.head);
+        let repeated = previous.map_or(0, |footprint| u64::from(footprint.tokens).saturating_sub(head));
+        let hidden = self.charges.iter().rev().skip(1).flatten().map(|charge| charge.tokens[TokenKind::Output]);
         let [before, now] = self.gate.used().unwrap_or_default();
-        let first_use = |tool: &Arc<str>| Use {
+        let first_use = |tool: &Arc<str>| FirstUse {
             tool: tool.clone(),
             after: before.iter().chain(now).filter(|other| *other != tool).rev().take(MOST_BEFORE).cloned().collect(),
-            rank: course.guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
+            rank: state.guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
         };
         Observation {
-            agent: course.agent,
+            agent: state.agent,
             at: context.caller.now,
             opening: row.opens.then(|| Opening {
                 catalog: context.catalog.clone(),
@@ -132,21 +134,21 @@ impl Exchange {
                 layout: self.draft.layout.clone(),
             }),
             added: self.draft.added.clone(),
-            shared: if account.partial { Default::default() } else { shared_keys(shape, course.turn) },
+            shared: if account.partial { Default::default() } else { shared_keys(chain, state.turn) },
             tail: Tail {
-                turn: course.turn,
-                pause: previous.map(|visit| account.at.since(visit.at)),
+                turn: state.turn,
+                pause: previous.map(|footprint| account.at.since(footprint.at)),
                 repeated,
-                new: u64::from(course.visit.tokens).saturating_sub(head + repeated),
+                new: u64::from(state.footprint.tokens).saturating_sub(head + repeated),
             },
-            context: course.visit.tokens.into(),
+            context: state.footprint.tokens.into(),
             hidden: (row.hidden_calls, hidden.sum()),
             uses: now.iter().map(first_use).collect(),
             guesses: self.draft.guesses.clone(),
             spent: row.optimized_dollars.or(row.dollars).zip(row.direct_dollars),
             sample: first
                 .filter(|first| !account.partial && !first.usage.looped)
-                .and_then(|first| scale.sample(&account.sent.shape, first.usage.tokens.prompt())),
+                .and_then(|first| estimator.sample(&account.sent.chain, first.usage.tokens.prompt())),
         }
     }
 }

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use super::plan::{Plan, free_name};
 use super::view::View;
 use super::wording;
+use crate::base::digest::Digest;
+use crate::base::lru::{Lru, lru};
 use crate::catalog::{self, Catalog};
-use crate::digest::Digest;
 use crate::ledger::row::{Offer, OfferedTool};
 use crate::planner::layout::Layout;
-use crate::wire::memo::{Lru, lru};
-use crate::wire::tools::{Class, ToolList};
+use crate::wire::tools::{ToolClass, ToolList};
 
 pub struct Shelf {
     plans: Lru<Digest, Arc<Plan>>,
@@ -62,18 +62,20 @@ impl Shelf {
             let mut deferred = Vec::new();
             if plan.loads_natively() {
                 let ours =
-                    unplanned.clone().filter(|tool| tool.class == Class::Function && !inline.contains(&&tool.name));
+                    unplanned.clone().filter(|tool| tool.class == ToolClass::Function && !inline.contains(&&tool.name));
                 let ours: BTreeMap<_, &Bytes> =
                     ours.map(|tool| (&tool.name, &tool.json)).chain(pinned.iter().copied()).collect();
-                deferred.extend(ours.into_values().filter_map(|json| dialect.defer(json)));
+                deferred.extend(ours.into_values().filter_map(|json| dialect.native_loading()?.defer(json)));
                 // With no deferred tool at all, the provider would drop its preamble, and the prefix with it.
                 let placeholder =
                     || dialect.define(&free_name(catalog, "tools__none"), wording::PLACEHOLDER, r#"{"type":"object"}"#);
-                deferred.extend(deferred.is_empty().then(placeholder).and_then(|json| dialect.defer(&json)));
+                deferred.extend(
+                    deferred.is_empty().then(placeholder).and_then(|json| dialect.native_loading()?.defer(&json)),
+                );
             }
             let ours = plan.loader.as_ref().map_or(&[][..], |loader| &loader.tools);
             let theirs = unplanned
-                .filter(|tool| tool.class == Class::Deferred && pinned.iter().all(|(name, _)| **name != tool.name));
+                .filter(|tool| tool.class == ToolClass::Deferred && pinned.iter().all(|(name, _)| **name != tool.name));
             Arc::new(ToolList::new(ours.iter().chain(&plan.resident).chain(theirs), ours.len(), &deferred))
         })
     }
@@ -87,7 +89,7 @@ impl Shelf {
                 identity: tool.identity,
                 definition: tool.json.clone(),
                 tokens: catalog::tokens(tool.weight as usize),
-                resident: plan.map_or(tool.class != Class::Deferred, |plan| plan.resident(&tool.name).is_some()),
+                resident: plan.map_or(tool.class != ToolClass::Deferred, |plan| plan.resident(&tool.name).is_some()),
             });
             Arc::new(Offer { id, tools: tools.collect() })
         })

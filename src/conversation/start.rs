@@ -5,26 +5,26 @@ use std::sync::Arc;
 
 use super::changes::{self, Differences, NeedsNewPlan, ends_in_ordinary_turn};
 use super::context::Context;
-use super::entry::{Course, Entry, Notice, Recovery, Round, Slot, Standing};
-use super::gate::Scene;
+use super::entry::{ConversationState, Entry, Notice, Recovery, Round, Slot, Standing};
+use super::gate::GateContext;
 use super::plan::Plan;
-use super::restore::{Scribe, restore};
+use super::restore::{HistoryWriter, restore};
 use super::wording;
+use crate::base::digest::Digest;
 use crate::catalog::can_be_listed;
 use crate::config::{Mode, UpstreamKind};
-use crate::digest::Digest;
-use crate::ledger::model::{Features, Style};
+use crate::model::{CacheStyle, Features};
 use crate::planner::layout::{Constraints, Layout, Planner};
 use crate::planner::statistics::Statistics;
 use crate::wire::Api;
 use crate::wire::call::Call;
-use crate::wire::outline::{Kind, Role};
+use crate::wire::outline::{BlockKind, Role};
 use crate::wire::prompt::Prompt;
 
 /// A request as we are about to send it, but for our breakpoints.
 pub struct Draft {
     pub prompt: Prompt,
-    pub scribe: Scribe,
+    pub writer: HistoryWriter,
     /// The reply's entry, with what we have added before it.
     pub entry: Entry,
     /// The plan that the conversation has, or would have if we did more than observe it.
@@ -41,13 +41,13 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(context: &Context, statistics: &Statistics, recovery: Option<Recovery>) -> Self {
-        let course = course(context, statistics, recovery);
-        let planner = context.planner(statistics, course.agent);
+        let state = state(context, statistics, recovery);
+        let planner = context.planner(statistics, state.agent);
         let request = &context.request;
         let mut draft = Self {
             prompt: Prompt::without_messages(request),
-            scribe: Scribe::new(request.api),
-            entry: Entry { course, ..Entry::default() },
+            writer: HistoryWriter::new(request.api),
+            entry: Entry { state, ..Entry::default() },
             pinned: context.plan.clone(),
             plan: None,
             layout: None,
@@ -56,14 +56,14 @@ impl Draft {
             added: Vec::new(),
             guesses: Vec::new(),
         };
-        if draft.pinned.is_none() && draft.entry.course.standing != Standing::Passed {
+        if draft.pinned.is_none() && draft.entry.state.standing != Standing::Passed {
             draft.choose_plan(context, &planner);
         }
-        match draft.pinned.clone().filter(|_| draft.entry.course.standing == Standing::Optimized) {
+        match draft.pinned.clone().filter(|_| draft.entry.state.standing == Standing::Optimized) {
             Some(pinned) => draft.optimize(context, &planner, pinned),
             None => {
-                (draft.prompt.messages, draft.scribe) =
-                    restore(context, &draft.entry.course, None, Some(draft.entry.course.epoch));
+                (draft.prompt.messages, draft.writer) =
+                    restore(context, &draft.entry.state, None, Some(draft.entry.state.epoch));
                 let allowed = context.allowed.as_ref().filter(|_| request.has_tools_field());
                 allowed.into_iter().for_each(|allowed| draft.prompt.set_tools(allowed.list.clone(), request));
                 draft.repeat(context);
@@ -72,8 +72,8 @@ impl Draft {
         for (path, id) in &context.history.aliases {
             draft.prompt.fields.set_text(request, path, id);
         }
-        if draft.entry.course.recovery == Some(Recovery::DropUnbound) {
-            request.api.dialect().drop_unbound_reasoning(request, &mut draft.prompt.fields);
+        if draft.entry.state.recovery == Some(Recovery::DropUnbound) {
+            draft.prompt.adjust(request, crate::wire::dialect::Adjustment::DropUnboundReasoning);
         }
         draft
     }
@@ -82,40 +82,40 @@ impl Draft {
         let request = &context.request;
         let (plan, notices) = if suits(context, &pinned) {
             self.reconcile(context, pinned).unwrap_or_else(|NeedsNewPlan| {
-                self.entry.course.epoch += 1;
+                self.entry.state.epoch += 1;
                 (self.replanned, self.tools_changed) = (true, true);
                 let plan = self.choose_plan(context, planner);
-                (self.prompt.messages, self.scribe) =
-                    restore(context, &self.entry.course, Some(&plan), Some(self.entry.course.epoch));
-                (plan, changes::overrule(context, &self.scribe.view, can_speak(context, &self.prompt)))
+                (self.prompt.messages, self.writer) =
+                    restore(context, &self.entry.state, Some(&plan), Some(self.entry.state.epoch));
+                (plan, changes::overrule(context, &self.writer.view, can_speak(context, &self.prompt)))
             })
         } else {
             // For this request alone, the tools go as they are. The conversation keeps its plan for the next.
             let flat = context.memory.shelf.flat(&context.catalog);
-            (self.prompt.messages, self.scribe) = restore(context, &self.entry.course, Some(&flat), None);
+            (self.prompt.messages, self.writer) = restore(context, &self.entry.state, Some(&flat), None);
             (flat, Vec::new())
         };
         self.plan = Some(plan.clone());
         let preface =
             plan.loader.as_ref().and_then(|loader| loader.preface.as_ref()).filter(|_| !context.is_continuation());
         if let Some((text, side)) = preface {
-            self.scribe.ours.extend(request.api.dialect().preface(&mut self.prompt, text, *side));
+            self.writer.ours.extend(request.api.dialect().preface(&mut self.prompt, text, *side));
         }
         let (theirs, can_speak) = (self.prompt.messages.len(), can_speak(context, &self.prompt));
-        notices.iter().for_each(|notice| self.scribe.notice(&mut self.prompt.messages, notice));
+        notices.iter().for_each(|notice| self.writer.notice(&mut self.prompt.messages, notice));
         self.entry.notices = notices;
         self.repeat(context);
         if can_speak {
             self.preload(context, planner);
         }
-        if context.model.caching.style == Style::Explicit && context.caller.allows_markers {
+        if context.model.caching.style == CacheStyle::Explicit && context.caller.allows_markers {
             self.prompt.follow_tail(theirs);
         }
         if !context.is_in_thread() {
-            self.prompt.set_tools(context.memory.shelf.list(&plan, &context.catalog, &self.scribe.view), request);
+            self.prompt.set_tools(context.memory.shelf.list(&plan, &context.catalog, &self.writer.view), request);
         }
-        if context.can_hide() && self.entry.course.recovery != Some(Recovery::WithoutUsage) {
-            request.api.dialect().ask_for_usage(request, &mut self.prompt.fields);
+        if context.can_hide() && self.entry.state.recovery != Some(Recovery::WithoutUsage) {
+            self.prompt.adjust(request, crate::wire::dialect::Adjustment::AskForUsage);
         }
     }
 
@@ -123,19 +123,19 @@ impl Draft {
     fn reconcile(&mut self, context: &Context, plan: Arc<Plan>) -> Result<(Arc<Plan>, Vec<Notice>), NeedsNewPlan> {
         let mut parts = context.request.messages.iter().flat_map(|message| message.parts());
         let mut refers_to_calls =
-            || context.is_continuation() || parts.any(|part| part.kind == Kind::Call && part.tool.is_none());
+            || context.is_continuation() || parts.any(|part| part.kind == BlockKind::Call && part.tool.is_none());
         // A history that is sent whole has its calls dressed, and replaces the server's.
-        self.entry.course.must_flatten = self.entry.course.must_flatten && refers_to_calls();
-        if self.entry.course.must_flatten && !plan.follows {
+        self.entry.state.must_flatten = self.entry.state.must_flatten && refers_to_calls();
+        if self.entry.state.must_flatten && !plan.follows {
             return Err(NeedsNewPlan);
         }
-        (self.prompt.messages, self.scribe) =
-            restore(context, &self.entry.course, Some(&plan), Some(self.entry.course.epoch));
+        (self.prompt.messages, self.writer) =
+            restore(context, &self.entry.state, Some(&plan), Some(self.entry.state.epoch));
         if context.history.resumed.is_some() {
             return Ok((plan, Vec::new()));
         }
-        let differences = Differences::find(context, &plan, &self.scribe.view);
-        let mut notices = differences.announce(context, &plan, &self.scribe.view, can_speak(context, &self.prompt))?;
+        let differences = Differences::find(context, &plan, &self.writer.view);
+        let mut notices = differences.announce(context, &plan, &self.writer.view, can_speak(context, &self.prompt))?;
         self.tools_changed = !notices.is_empty();
         self.added = differences.added.iter().filter(|_| self.tools_changed).map(|tool| tool.name.clone()).collect();
         notices.extend(self.force(context, &plan)?);
@@ -148,9 +148,10 @@ impl Draft {
         let is_deferred =
             |name: &&String| plan.resident(name).is_none() && context.catalog.get(name).is_some_and(can_be_listed);
         let deferred: Vec<&String> = request.options.forced.iter().filter(is_deferred).collect();
-        let loaded = deferred.iter().filter(|name| self.scribe.view.shown(name).is_some()).count();
-        let is_declared =
-            request.api.words().holds_tools || loaded == deferred.len() || can_speak(context, &self.prompt);
+        let loaded = deferred.iter().filter(|name| self.writer.view.shown(name).is_some()).count();
+        let is_declared = request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads)
+            || loaded == deferred.len()
+            || can_speak(context, &self.prompt);
         if deferred.is_empty()
             || (plan.loads_natively() && context.model.features.has(Features::FORCED_LOADS) && is_declared)
         {
@@ -160,19 +161,20 @@ impl Draft {
             return Err(NeedsNewPlan);
         }
         // The server holds the load, and this model refuses to force that tool wherever it is declared.
-        dialect.force_any_tool(request, &mut self.prompt.fields);
+        self.prompt.adjust(request, crate::wire::dialect::Adjustment::ForceAnyTool);
         let message = dialect.notice(&wording::call_now(&request.options.forced.join(" or ")));
         Ok(Some(Notice { message, needs: Features::NONE, changes: Vec::new() }))
     }
 
     fn choose_plan(&mut self, context: &Context, planner: &Planner) -> Arc<Plan> {
         let (request, catalog, shelf) = (&context.request, &context.catalog, &context.memory.shelf);
-        let native = request.api.words().loads && context.model.features.has(Features::DEFERRAL);
-        let emulated = !request.api.words().loads || context.caller.upstream.kind == UpstreamKind::Compatible;
+        let native = request.api.dialect().native_loading().is_some() && context.model.features.has(Features::DEFERRAL);
+        let emulated = !request.api.dialect().native_loading().is_some()
+            || context.caller.upstream.kind == UpstreamKind::Compatible;
         let defers = context.caller.upstream.defer && (native || emulated) && context.can_hide() && context.store_is_up;
         // A server that holds the conversation holds its list of names too, and no other can go before it.
         let follows = context.plan.as_ref().is_some_and(|plan| plan.follows) || context.is_continuation();
-        let plan = if defers && !follows && !self.entry.course.must_flatten && !request.manages_tools() {
+        let plan = if defers && !follows && !self.entry.state.must_flatten && !request.manages_tools() {
             // A load holds only under its own plan, and the model would go on counting on it.
             let entries = context.history.replies.iter().flat_map(|reply| &reply.entries);
             let needed = context.used().into_iter().chain(entries.flat_map(|(_, entry)| entry.loaded()).cloned());
@@ -182,34 +184,34 @@ impl Draft {
             let constraints = Constraints {
                 pinned: &pins(context, native),
                 forced: &forced,
-                system_tokens: system.sum::<f64>() * planner.scale.text,
+                system_tokens: system.sum::<f64>() * planner.estimator.text,
             };
             let layout = self.layout.insert(Arc::new(planner.choose(&constraints, context.caller.now)));
             shelf.plan(catalog, layout, native)
         } else {
             shelf.flat(catalog)
         };
-        self.entry.course.plan = Some(plan.id);
+        self.entry.state.plan = Some(plan.id);
         self.pinned.insert(plan).clone()
     }
 
     /// Loads the tools that the request forces, and those that the user's words make likely.
     fn preload(&mut self, context: &Context, planner: &Planner) {
-        let (request, course) = (&context.request, &mut self.entry.course);
-        let scene = Scene { context, plan: self.plan.as_deref(), view: &self.scribe.view, agent: course.agent };
+        let (request, state) = (&context.request, &mut self.entry.state);
+        let scene = GateContext { context, plan: self.plan.as_deref(), view: &self.writer.view, agent: state.agent };
         let Some(loading) = scene.loading().filter(|_| !request.options.own_turns_only) else { return };
         let forced = request.options.forced.iter().filter_map(|name| context.catalog.position(name));
         let mut tools: Vec<usize> = forced.filter(|at| loading.is_unseen(*at)).collect();
         // Other servers may demand a signature or reasoning with every call, and ours has none.
         let guesses = context.caller.config.tools.preload && context.caller.upstream.kind != UpstreamKind::Compatible;
         let asks = |message: &&crate::wire::outline::Message| {
-            message.role() == Role::User && message.parts().iter().all(|part| part.kind != Kind::Result)
+            message.role() == Role::User && message.parts().iter().all(|part| part.kind != BlockKind::Result)
         };
         if let Some(message) = request.messages.last().filter(asks).filter(|_| guesses && tools.is_empty()) {
             let used = context.used();
             let forecast = planner.forecast(&message.opening(MOST_READ), |at| loading.is_unseen(at));
             let open = forecast.guesses.into_iter().filter(|(guess, _)| !used.iter().any(|tool| guess.is_of(tool)));
-            (course.guesses, self.guesses) = open.map(|(guess, chance)| (guess.clone(), (guess.rank, chance))).unzip();
+            (state.guesses, self.guesses) = open.map(|(guess, chance)| (guess.clone(), (guess.rank, chance))).unzip();
             tools = forecast.load;
         }
         if tools.is_empty() {
@@ -217,7 +219,7 @@ impl Draft {
         }
         // The id follows from the prompt, so that a request that is sent again reads the cache.
         let names: Vec<&str> = tools.iter().map(|at| &*context.catalog.tools[*at].name).collect();
-        let id = context.history.lead.named(course.turn.to_le_bytes());
+        let id = context.history.lead.tagged(state.turn.to_le_bytes());
         let id = format!("{}{}", id.short(), id.then(id).short());
         let piece =
             request.api.dialect().call(&id, &loading.loader.load, &serde_json::json!({"names": names}).to_string());
@@ -233,7 +235,7 @@ impl Draft {
             return;
         };
         if context.request.messages.last().is_none_or(|last| last.role() != Role::Assistant) {
-            entry.notices.iter().for_each(|notice| self.scribe.notice(&mut self.prompt.messages, notice));
+            entry.notices.iter().for_each(|notice| self.writer.notice(&mut self.prompt.messages, notice));
             self.entry.notices = entry.notices.clone();
             replay.rounds.iter().for_each(|round| self.add_round(round.clone()));
         }
@@ -244,13 +246,13 @@ impl Draft {
             .slots
             .iter()
             .filter_map(|slot| if let Slot::Ours { piece, .. } = slot { Some(piece.clone()) } else { None });
-        self.scribe.turn(&mut self.prompt.messages, &pieces.collect::<Vec<_>>());
-        self.scribe.answer(&mut self.prompt.messages, round.answers(), true, &[]);
+        self.writer.turn(&mut self.prompt.messages, &pieces.collect::<Vec<_>>());
+        self.writer.answer(&mut self.prompt.messages, round.answers(), true, &[]);
         self.entry.rounds.push(round);
     }
 }
 
-fn course(context: &Context, statistics: &Statistics, recovery: Option<Recovery>) -> Course {
+fn state(context: &Context, statistics: &Statistics, recovery: Option<Recovery>) -> ConversationState {
     let (caller, request) = (&context.caller, &context.request);
     let in_history = || {
         request.messages.iter().flat_map(|message| message.parts()).filter(|part| part.kind.is_client_call()).count()
@@ -258,12 +260,12 @@ fn course(context: &Context, statistics: &Statistics, recovery: Option<Recovery>
     };
     let calls = if caller.policy().is_some() { in_history() } else { 0 };
     if let Some(latest) = &context.history.latest {
-        let course = latest.course.clone();
-        return Course {
-            turn: course.turn + 1,
+        let state = latest.state.clone();
+        return ConversationState {
+            turn: state.turn + 1,
             calls: calls.max(latest.calls()),
-            recovery: recovery.or(course.recovery),
-            ..course
+            recovery: recovery.or(state.recovery),
+            ..state
         };
     }
     let agent = agent(context);
@@ -283,12 +285,12 @@ fn course(context: &Context, statistics: &Statistics, recovery: Option<Recovery>
         () if caller.observes || caller.config.mode == Mode::Observe => Standing::Observed,
         () if begun_without_us || own_layout || request.messages.is_empty() => Standing::Passed,
         // More tools than the API takes cannot go as they are, whatever that costs.
-        () if context.catalog.tools.len() > request.api.words().most_tools => Standing::Optimized,
+        () if context.catalog.tools.len() > request.api.rules().max_tools => Standing::Optimized,
         () if chance < caller.config.cache.holdout => Standing::Holdout,
         () if statistics.workload(agent).left_alone => Standing::LeftAlone,
         () => Standing::Optimized,
     };
-    Course {
+    ConversationState {
         conversation: caller.random,
         standing,
         scope: context.history.keys.scope(request),
@@ -296,7 +298,7 @@ fn course(context: &Context, statistics: &Statistics, recovery: Option<Recovery>
         agent,
         calls,
         recovery,
-        ..Course::default()
+        ..ConversationState::default()
     }
 }
 
@@ -311,7 +313,8 @@ fn agent(context: &Context) -> Digest {
 fn suits(context: &Context, plan: &Plan) -> bool {
     let request = &context.request;
     // Where no signature binds the tools, a request with none gets none: some settings are refused beside them.
-    let wants_none = !request.api.words().holds_tools && request.toolset.tools.is_empty();
+    let wants_none = !request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads)
+        && request.toolset.tools.is_empty();
     context.model.features.has(plan.needs()) && (context.can_hide() || plan.follows) && !wants_none
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::plan::Plan;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct View(BTreeMap<Arc<str>, Known>);

@@ -78,7 +78,7 @@ pub fn call_directly(names: &str) -> String {
 
 /// The same words for a tool that does not exist, that was withdrawn, and that a policy hides.
 pub fn no_such_tool(name: &str, nearest: &[&str]) -> String {
-    let name = crate::ledger::account::label(name);
+    let name = crate::base::label(name);
     let hint =
         if nearest.is_empty() { String::new() } else { format!(" The nearest names are: {}.", nearest.join(", ")) };
     format!("No tool named {name} is available.{hint}")

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::tokens::{Lifetime, Tokens};
-use crate::digest::Digest;
-use crate::time::Time;
+use crate::base::codes::codes;
+use crate::base::digest::Digest;
+use crate::base::time::Time;
+use crate::cache::miss::Miss;
+use crate::model::tokens::{Lifetime, Tokens};
 
 #[derive(Clone, Debug, Default)]
 pub struct Row {
@@ -68,27 +70,6 @@ pub struct Row {
     pub calls: Vec<Proposal>,
 }
 
-/// Declares a set of codes that are stored and shown by name.
-macro_rules! codes {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        pub enum $name { $($(#[$variant_doc])* $variant,)+ }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant,)+];
-
-            pub fn code(self) -> &'static str {
-                match self { $(Self::$variant => $code,)+ }
-            }
-
-            pub fn from_code(code: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|known| known.code() == code)
-            }
-        }
-    };
-}
-
 codes! {
     /// What we did with the request.
     Treatment {
@@ -126,29 +107,6 @@ codes! {
 }
 
 codes! {
-    /// Why tokens that might have been read from the cache were not.
-    Reason {
-        FirstUse = "first_use",
-        Expired = "expired",
-        ToolAdded = "tool_added",
-        ToolRemoved = "tool_removed",
-        ToolRedefined = "tool_redefined",
-        /// The same tools, in another order or spelling.
-        ToolsReordered = "tools_reordered",
-        SystemChanged = "system_changed",
-        HistoryChanged = "history_changed",
-        ParameterChanged = "parameter_changed",
-        BelowMinimum = "below_minimum",
-        NoBreakpoint = "no_breakpoint",
-        Lookback = "lookback",
-        ConcurrentStart = "concurrent_start",
-        NewPlan = "new_plan",
-        #[default]
-        Unknown = "unknown",
-    }
-}
-
-codes! {
     /// What became of a call that the model proposed.
     Decision {
         #[default]
@@ -163,18 +121,6 @@ codes! {
         Denied = "denied",
         OverBudget = "over_budget",
     }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Miss {
-    pub reason: Reason,
-    /// Where the prompt diverged, in the client's terms: `tools.get_weather`, `system.1`, `messages.4`, `tool_choice`.
-    pub place: String,
-    /// Whether this place changed on each of the last few requests, as a timestamp does.
-    pub volatile: bool,
-    pub tokens: u64,
-    /// What those tokens cost above the price of reading them.
-    pub dollars: Option<f64>,
 }
 
 /// The upstream's rate-limit headers.

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::rates::{Rates, Write};
+use super::rates::{Rates, WritePrice};
 use super::reuse::Tails;
 
 /// How long after its last use an entry is renewed: late, but safely before it expires.
-pub fn period(write: Write) -> Duration {
+pub fn period(write: WritePrice) -> Duration {
     write.lifetime.duration().mul_f64(0.9)
 }
 
 /// Whether some number of renewals from now on is expected to save more than it costs, for each token.
-pub fn pays(tails: &Tails, idle: Duration, write: Write, rates: &Rates) -> bool {
+pub fn pays(tails: &Tails, idle: Duration, write: WritePrice, rates: &Rates) -> bool {
     let (period, mut expiry) = (period(write), idle + write.lifetime.duration() - period(write));
     let mut balance = 0.0;
     (0..MOST_AHEAD).any(|renewal| {

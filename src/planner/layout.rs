@@ -2,11 +2,12 @@
 
 use super::rates::Rates;
 use super::statistics::{Statistics, ToolUse, Workload};
+use crate::base::digest::Digest;
+use crate::base::time::Time;
+use crate::cache::chain::SharedPrefix;
+use crate::cache::estimator::TokenEstimator;
 use crate::catalog::{Catalog, Group, names};
-use crate::digest::Digest;
-use crate::ledger::scale::Scale;
-use crate::ledger::shape::{Shared, Side};
-use crate::time::Time;
+use crate::wire::prompt::ListPosition;
 
 /// Everything that a choice about one agent's tools rests on.
 #[derive(Clone, Copy)]
@@ -15,7 +16,7 @@ pub struct Planner<'a> {
     pub agent: Digest,
     pub catalog: &'a Catalog,
     pub rates: Rates,
-    pub scale: Scale,
+    pub estimator: TokenEstimator,
 }
 
 #[derive(Debug)]
@@ -28,7 +29,7 @@ pub struct Layout {
     pub changed: bool,
     /// For each group, whether its names stand in the prefix that all agents share.
     pub common: Vec<bool>,
-    pub side: Side,
+    pub side: ListPosition,
     /// Whether the list names only servers, and the model searches.
     pub searches: bool,
 }
@@ -47,17 +48,17 @@ pub(super) struct Costs {
     pub call: f64,
     /// One token that is loaded part of the way through.
     pub loaded: f64,
-    /// One token of a shared prefix, by `Shared`.
-    carried: [f64; Shared::ALL.len()],
+    /// One token of a shared prefix, by `SharedPrefix`.
+    carried: [f64; SharedPrefix::ALL.len()],
 }
 
 impl Planner<'_> {
     pub fn choose(&self, constraints: &Constraints, now: Time) -> Layout {
-        let (costs, chances, words) = (self.costs(), self.chances(), self.catalog.api.words());
+        let (costs, chances, rules) = (self.costs(), self.chances(), self.catalog.api.rules());
         let (count, pinned, groups) = (self.catalog.tools.len(), constraints.pinned, &self.catalog.groups);
         let common: Vec<bool> =
-            groups.iter().map(|group| words.rich_tools && self.statistics.is_common(group)).collect();
-        let carried = costs.carried[Shared::Tools as usize];
+            groups.iter().map(|group| rules.long_descriptions && self.statistics.is_common(group)).collect();
+        let carried = costs.carried[SharedPrefix::Tools as usize];
         // What deferring each tool would save. A common server's names are all listed, or none.
         let mut gains = vec![0.0; count];
         for (group, common) in groups.iter().zip(&common) {
@@ -74,7 +75,8 @@ impl Planner<'_> {
                 .zip(&common)
                 .filter(|(group, common)| **common && group.members.iter().any(|at| !resident[*at]));
             let list: f64 = listed.flat_map(|(group, _)| &group.members).map(|at| self.name_tokens(*at)).sum();
-            let fixed = list * costs.carried[Shared::Loader as usize] + LOADER_TOKENS * carried + costs.call * risk;
+            let fixed =
+                list * costs.carried[SharedPrefix::Loader as usize] + LOADER_TOKENS * carried + costs.call * risk;
             (0..count)
                 .filter(|at| !resident[*at])
                 .map(|at| gains[at])
@@ -83,7 +85,7 @@ impl Planner<'_> {
         };
         let complete = |choice: &dyn Fn(usize) -> bool| {
             let mut resident: Vec<bool> = (0..count).map(|at| pinned[at].unwrap_or_else(|| choice(at))).collect();
-            shed(&mut resident, words.most_tools, |at| pinned[at].is_none().then_some(gains[at]));
+            shed(&mut resident, rules.max_tools, |at| pinned[at].is_none().then_some(gains[at]));
             resident
         };
         let (selective, flat) = (complete(&|at| gains[at] <= 0.0), complete(&|_| true));
@@ -99,11 +101,11 @@ impl Planner<'_> {
         let learned = if changed { best } else { present };
         let mut resident = learned.clone();
         constraints.forced.iter().for_each(|at| resident[*at] = true);
-        shed(&mut resident, words.most_tools, |at| {
+        shed(&mut resident, rules.max_tools, |at| {
             (pinned[at].is_none() && !constraints.forced.contains(&at)).then_some(gains[at])
         });
         // Where too few tools can be deferred to make room for ours, the client's own list may still fit.
-        if count <= words.most_tools && resident.iter().filter(|is| **is).count() + OUR_TOOLS > words.most_tools {
+        if count <= rules.max_tools && resident.iter().filter(|is| **is).count() + OUR_TOOLS > rules.max_tools {
             resident.fill(true);
         }
         let side = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all).side();
@@ -116,7 +118,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn tokens(&self, at: usize) -> f64 {
-        f64::from(self.catalog.tools[at].weight) * self.scale.tools
+        f64::from(self.catalog.tools[at].weight) * self.estimator.tools
     }
 
     /// The chance that a conversation uses each tool.
@@ -158,8 +160,8 @@ impl Planner<'_> {
             call: context * rates.read + written * (rates.output + loaded) + rates.wait,
             loaded,
             carried: std::array::from_fn(|part| {
-                let pauses =
-                    &workload.shared[if workload.shared[part].count() > 0.0 { part } else { Shared::Tools as usize }];
+                let pauses = &workload.shared
+                    [if workload.shared[part].count() > 0.0 { part } else { SharedPrefix::Tools as usize }];
                 let first_write = (rates.write(pauses.best(rates)).price - rates.read)
                     / (f64::from(workload.conversations) + FIRST_SHARERS);
                 requests * pauses.upkeep(rates) + (calls - requests) * rates.read + first_write
@@ -178,13 +180,13 @@ impl Planner<'_> {
     }
 
     fn name_tokens(&self, at: usize) -> f64 {
-        (names::split(&self.catalog.tools[at].name).1.len() + 1) as f64 * self.scale.text
+        (names::split(&self.catalog.tools[at].name).1.len() + 1) as f64 * self.estimator.text
     }
 
     /// A workload is expected to go on for about as long as it has. A prefix that has expired costs nothing to change.
     fn repays(&self, gain: f64, rewritten_tokens: f64, now: Time) -> bool {
         let workload = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all);
-        let write = self.rates.write(self.workload().shared[Shared::Tools as usize].best(&self.rates));
+        let write = self.rates.write(self.workload().shared[SharedPrefix::Tools as usize].best(&self.rates));
         let warm = now.since(workload.last_request) < write.lifetime.duration();
         let horizon = f64::from(workload.conversations).clamp(LEAST_HORIZON, MOST_HORIZON);
         gain * horizon > if warm { rewritten_tokens * (write.price - self.rates.read) } else { 0.0 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Costs, Planner};
 use super::statistics::Observation;
+use crate::base::digest::Digest;
 use crate::catalog::names;
-use crate::digest::Digest;
 
 /// How well guesses have turned out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,12 +33,12 @@ impl Guess {
 }
 
 fn tag(tool: &str) -> u32 {
-    u128::from_le_bytes(Digest::default().named(tool).0) as u32
+    u128::from_le_bytes(Digest::default().tagged(tool).0) as u32
 }
 
 /// A conversation's first call to a tool.
 #[derive(Clone, Debug)]
-pub struct Use {
+pub struct FirstUse {
     pub tool: Arc<str>,
     /// The tools that it had used before.
     pub after: Vec<Arc<str>>,
@@ -46,7 +46,7 @@ pub struct Use {
 }
 
 #[derive(Default)]
-pub struct Forecast {
+pub struct Preload {
     pub guesses: Vec<(Guess, f32)>,
     pub load: Vec<usize>,
 }
@@ -54,7 +54,7 @@ pub struct Forecast {
 impl Odds {
     pub(super) fn apply(&mut self, seen: &Observation, halved: bool) {
         seen.guesses.iter().for_each(|(rank, chance)| self.ranks[usize::from(*rank)].1 += chance);
-        for Use { tool, after, rank } in &seen.uses {
+        for FirstUse { tool, after, rank } in &seen.uses {
             rank.and_then(|rank| self.ranks.get_mut(usize::from(rank))).into_iter().for_each(|(uses, _)| *uses += 1.0);
             let has_sibling = after.iter().any(|other| names::split(other).0 == names::split(tool).0);
             *(if has_sibling { &mut self.siblings.1 } else { &mut self.siblings.0 }) += 1.0;
@@ -67,8 +67,8 @@ impl Odds {
 
 impl Planner<'_> {
     /// Weighs the tools that match what the user wrote. `unseen` accepts those that could be loaded.
-    pub fn forecast(&self, text: &str, unseen: impl Fn(usize) -> bool) -> Forecast {
-        let (costs, mut forecast) = (self.costs(), Forecast::default());
+    pub fn forecast(&self, text: &str, unseen: impl Fn(usize) -> bool) -> Preload {
+        let (costs, mut forecast) = (self.costs(), Preload::default());
         let (chances, mut gain, ranks) = (self.chances(), 0.0, &self.statistics.odds.ranks);
         // A match counts for more with a tool that is used often, but less than in proportion.
         let weight = |at: usize| chances[at].powf(POPULARITY);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::rates::{Rates, Write};
-use crate::ledger::tokens::Lifetime;
+use super::rates::{Rates, WritePrice};
+use crate::model::tokens::Lifetime;
 
 /// The pauses between one use of a prefix and the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Pauses {
 
     fn cheapest(&self, rates: &Rates, hope: f64) -> (Option<Lifetime>, f64) {
         let all = self.count() + hope;
-        let cost = |write: Write| {
+        let cost = |write: WritePrice| {
             let hits = self.within(write.lifetime.duration()) + hope;
             (Some(write.lifetime), (hits * rates.read + (all - hits) * write.price) / all)
         };

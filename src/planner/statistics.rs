@@ -9,13 +9,14 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
-use super::likely::{Odds, Use};
+use super::likely::{FirstUse, Odds};
 use super::reuse::{Pauses, Tail, Tails};
+use crate::base::digest::Digest;
+use crate::base::time::Time;
+use crate::cache::chain::SharedPrefix;
+use crate::cache::estimator::{Calibration, Sample};
 use crate::catalog::{Catalog, Group};
-use crate::digest::Digest;
-use crate::ledger::scale::{Calibration, Sample};
-use crate::ledger::shape::{Shared, Side};
-use crate::time::Time;
+use crate::wire::prompt::ListPosition;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Statistics {
@@ -37,7 +38,7 @@ pub struct Workload {
     pub requests: f32,
     pub last_request: Time,
     pub tools: HashMap<Arc<str>, ToolUse>,
-    pub shared: [Pauses; Shared::ALL.len()],
+    pub shared: [Pauses; SharedPrefix::ALL.len()],
     pub tails: Tails,
     /// Tokens of context, summed over requests.
     pub context: f32,
@@ -77,11 +78,11 @@ pub struct Observation {
     pub opening: Option<Opening>,
     /// Tools that joined a conversation late.
     pub added: Vec<Arc<str>>,
-    pub shared: [Option<Digest>; Shared::ALL.len()],
+    pub shared: [Option<Digest>; SharedPrefix::ALL.len()],
     pub tail: Tail,
     pub context: u64,
     pub hidden: (u32, u64),
-    pub uses: Vec<Use>,
+    pub uses: Vec<FirstUse>,
     /// The rank of each guess that was made, and its tool's weight.
     pub guesses: Vec<(u8, f32)>,
     pub spent: Option<(f64, f64)>,
@@ -98,7 +99,7 @@ pub struct Opening {
 /// What an observation means, given what had been seen before it.
 struct Sighting {
     /// For each shared part that the prompt has, the time since its last use.
-    pauses: [Option<Option<Duration>>; Shared::ALL.len()],
+    pauses: [Option<Option<Duration>>; SharedPrefix::ALL.len()],
     steadier_system: f32,
 }
 
@@ -125,7 +126,7 @@ impl Statistics {
 
     pub fn apply(&mut self, seen: &Observation) {
         let mut pause = |key: Digest| self.sightings.insert(key, seen.at).map(|last| seen.at.since(last));
-        let mut pauses = [None; Shared::ALL.len()];
+        let mut pauses = [None; SharedPrefix::ALL.len()];
         for (at, key) in seen.shared.iter().enumerate() {
             // Two parts that end at the same place share one sighting.
             let same = seen.shared[..at].iter().position(|earlier| earlier == key);
@@ -140,7 +141,7 @@ impl Statistics {
             seen.opening.as_ref().map_or(0.0, |opening| known(opening.system) - known(opening.catalog.id));
         let sighting = Sighting { pauses, steadier_system };
         // An agent gets counts of its own when it comes back, as some never do.
-        let returning = seen.opening.is_some() && known(seen.agent.named("agent")) > 0.0;
+        let returning = seen.opening.is_some() && known(seen.agent.tagged("agent")) > 0.0;
         let own = self.agents.iter().position(|(id, _)| *id == seen.agent).map(|at| self.agents.remove(at));
         let own = own.or_else(|| {
             returning.then(|| (seen.agent, Workload { list_last: self.all.list_last, ..Workload::default() }))
@@ -173,8 +174,8 @@ impl Statistics {
 }
 
 impl Workload {
-    pub fn side(&self) -> Side {
-        if self.list_last { Side::Last } else { Side::First }
+    pub fn side(&self) -> ListPosition {
+        if self.list_last { ListPosition::Last } else { ListPosition::First }
     }
 
     /// Whether our changes have clearly saved it money so far.
@@ -198,7 +199,7 @@ impl Workload {
             self.left_alone = self.conversations >= FAIR_TRIAL && self.spent.0 > self.spent.1 * limit;
         }
         seen.added.iter().for_each(|name| self.tools.entry(name.clone()).or_default().offered += 1.0);
-        for Use { tool, after, .. } in &seen.uses {
+        for FirstUse { tool, after, .. } in &seen.uses {
             self.tools.get_mut(tool).into_iter().for_each(|tool| tool.used = (tool.used + 1.0).min(tool.offered));
             after.iter().for_each(|earlier| {
                 self.tools.get_mut(earlier).into_iter().for_each(|earlier| earlier.followed_by(tool))

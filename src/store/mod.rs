@@ -1,13 +1,13 @@
 //! State that outlives a request.
 
 pub mod audit;
-mod behind;
 mod database;
 mod folder;
 pub mod front;
 pub mod ledger;
 mod redis;
 mod sqlite;
+mod write_buffer;
 mod writer;
 
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use crate::base::digest::Digest;
+use crate::base::time::Time;
 use crate::config::Config;
-use crate::digest::Digest;
-use crate::time::Time;
 
 pub use folder::{create_private_file, create_private_folder};
 

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, Pipeline, RedisError};
 
-use super::behind::{Batch, Pending};
+use super::write_buffer::{Batch, Pending};
 use super::writer::{Backend, Held};
 use super::{Down, Stored};
-use crate::digest::Digest;
-use crate::time::Time;
+use crate::base::digest::Digest;
+use crate::base::time::Time;
 
 pub struct Redis {
     client: Client,

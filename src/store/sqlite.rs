@@ -10,13 +10,13 @@ use anyhow::{Context, ensure};
 use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
-use super::behind::{Batch, Pending};
 use super::database::{Inodes, create_database, used_bytes};
+use super::write_buffer::{Batch, Pending};
 use super::writer::{Backend, Held};
 use super::{Down, Stored, create_private_file, create_private_folder};
+use crate::base::digest::Digest;
+use crate::base::time::Time;
 use crate::config::Journal;
-use crate::digest::Digest;
-use crate::time::Time;
 
 pub struct Sqlite {
     readers: Arc<Readers>,

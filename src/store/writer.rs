@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::behind::{Batch, Behind, Pending};
+use super::write_buffer::{Batch, Pending, WriteBuffer};
 use super::{Down, Record, Store, Stored, Write};
-use crate::digest::Digest;
-use crate::time::Time;
+use crate::base::digest::Digest;
+use crate::base::time::Time;
 
 /// Only `read` runs on the proxy's workers. The rest run on the writer's thread, one at a time, and may block.
 pub trait Backend: Send + Sync + 'static {
@@ -238,7 +238,7 @@ impl<B: Backend> Shared<B> {
 
 #[derive(Default)]
 struct State {
-    behind: Behind,
+    behind: WriteBuffer,
     batch_due: Option<Instant>,
     waiters: Vec<Reply<()>>,
     swaps: Vec<Swap>,

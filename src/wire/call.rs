@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::Api;
-use super::json::{Json, Maybe, quote};
-use super::outline::Piece;
-use super::splice::{Patch, apply, copy, edit, set};
+use crate::base::json::{Json, Maybe, quote};
+use crate::base::splice::{Patch, apply, copy, edit, set};
+use crate::wire::Api;
+use crate::wire::outline::ContentBlock;
 
 pub struct Call<'a> {
     pub id: String,
@@ -46,14 +46,14 @@ impl<'a> Call<'a> {
     }
 
     /// `piece` with this call's name and arguments, and all its other fields.
-    pub fn write(&self, api: Api, piece: &Piece) -> Piece {
+    pub fn write(&self, api: Api, piece: &ContentBlock) -> ContentBlock {
         let arguments = match api {
             Api::Messages => copy(Json::known(&self.arguments)),
             Api::Responses | Api::Chat => quote(&String::from_utf8_lossy(&self.arguments)).into(),
         };
-        let changes = vec![set("name", quote(&self.name)), set(api.words().arguments, arguments)];
+        let changes = vec![set("name", quote(&self.name)), set(api.fields().arguments, arguments)];
         let patches = function(api, piece.value()).map(|function| edit(function, changes)).unwrap_or_default();
-        Piece { kind: piece.kind, json: apply(&piece.json, patches).into_bytes() }
+        ContentBlock { kind: piece.kind, json: apply(&piece.json, patches).into_bytes() }
     }
 }
 
@@ -75,15 +75,15 @@ pub fn wrap(api: Api, call: Json, dispatcher: &str) -> Vec<Patch> {
 
 /// The object that holds a call's or a tool's name.
 pub(super) fn function(api: Api, outer: Json<'_>) -> Option<Json<'_>> {
-    api.words().function.map_or(Some(outer), |key| outer.get(key))
+    api.fields().function.map_or(Some(outer), |key| outer.get(key))
 }
 
 /// A call's id, name and arguments.
 fn fields(api: Api, call: Json<'_>) -> (Option<Json<'_>>, Option<Json<'_>>, Option<Json<'_>>) {
-    let words = api.words();
-    let [id, name, arguments, inner] = call.pick([words.call_id, "name", words.arguments, "function"]);
+    let names = api.fields();
+    let [id, name, arguments, inner] = call.pick([names.call_id, "name", names.arguments, "function"]);
     let [name, arguments] = inner
-        .filter(|_| words.function.is_some())
-        .map_or([name, arguments], |inner| inner.pick(["name", words.arguments]));
+        .filter(|_| names.function.is_some())
+        .map_or([name, arguments], |inner| inner.pick(["name", names.arguments]));
     (id, name, arguments)
 }

@@ -2,8 +2,8 @@
 
 use http::Method;
 
-use super::Api;
-use super::json::Json;
+use crate::base::json::Json;
+use crate::wire::Api;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
@@ -70,7 +70,7 @@ pub fn takes_files(target: &str) -> bool {
         .any(|part| target.split('?').next().is_some_and(|path| path.contains(part)))
 }
 
-/// Whether a body for a path that we do not know might give a model tools, in any API's words.
+/// Whether a body for a path that we do not know might give a model tools, in any API's names.
 pub fn may_offer_tools(body: &[u8]) -> bool {
     fn holds_tools(value: Json, levels: u8) -> bool {
         let is_tools = |key: Json| ["tools", "functions", "toolConfig", "mcp_servers"].iter().any(|word| key.is(word));

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::json::{Json, Maybe, Member};
-use super::{Api, Vocabulary};
-use crate::digest::Digest;
-use crate::ledger::tokens::Lifetime;
+use crate::base::digest::Digest;
+use crate::base::json::{Json, Maybe, Member};
+use crate::model::tokens::Lifetime;
+use crate::wire::Api;
+use crate::wire::dialect::FieldNames;
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -53,7 +54,7 @@ impl Message {
     /// The start of its text, for telling agents apart and guessing at the tools that a task needs.
     pub fn opening(&self, most: usize) -> String {
         let mut text = String::new();
-        for part in self.parts().iter().filter(|part| part.kind == Kind::Text) {
+        for part in self.parts().iter().filter(|part| part.kind == BlockKind::Text) {
             let block = self.span(&part.span);
             let inner = block.get("text").unwrap_or(block).escaped().unwrap_or_default();
             let piece = String::from_utf8_lossy(&inner[..inner.len().min(most.saturating_sub(text.len()))]);
@@ -88,14 +89,14 @@ pub enum Role {
 
 #[derive(Debug)]
 pub struct Part {
-    pub kind: Kind,
+    pub kind: BlockKind,
     pub span: Range<usize>,
     /// What the provider's cache sees: not markers, nor whether text is a string or one block.
     pub digest: Digest,
     /// Bytes of text, which stand for tokens until usage is reported.
     pub weight: u32,
     /// The id by which the journal knows this part. For a result, that of its call.
-    pub id: Option<Id>,
+    pub id: Option<IssuedId>,
     /// The tool that a call names.
     pub tool: Option<Arc<str>>,
     pub markers: Vec<Marker>,
@@ -105,7 +106,7 @@ pub struct Part {
 
 /// The journal stores these: new kinds go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum BlockKind {
     Text,
     /// Signed or encrypted.
     Reasoning,
@@ -123,7 +124,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl BlockKind {
     pub fn is_client_call(self) -> bool {
         matches!(self, Self::Call | Self::TypedCall)
     }
@@ -135,13 +136,13 @@ impl Kind {
 
 /// The hash of an id or a signature that the upstream issued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Id {
+pub struct IssuedId {
     pub digest: Digest,
     /// Whether it is long enough to be unguessable, if its issuer can be trusted.
     pub long: bool,
 }
 
-impl Id {
+impl IssuedId {
     pub fn new(text: &str) -> Self {
         Self { digest: Digest::of(text), long: text.len() >= 16 }
     }
@@ -161,12 +162,12 @@ pub struct Marker {
 
 /// A block of a reply, standing alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece {
-    pub kind: Kind,
+pub struct ContentBlock {
+    pub kind: BlockKind,
     pub json: Bytes,
 }
 
-impl Piece {
+impl ContentBlock {
     pub fn value(&self) -> Json<'_> {
         Json::known(&self.json)
     }
@@ -183,7 +184,7 @@ pub(super) fn lifetime_of(marker: Json) -> Option<Lifetime> {
 
 impl Part {
     /// Measures `block`, which lies in `message`.
-    pub(super) fn new(kind: Kind, block: Json, message: Json, words: &Vocabulary) -> Self {
+    pub(super) fn new(kind: BlockKind, block: Json, message: Json, names: &FieldNames) -> Self {
         let mut part = Self {
             kind,
             span: block.span_in(message.bytes()),
@@ -194,7 +195,7 @@ impl Part {
             markers: Vec::new(),
             markable: None,
         };
-        part.digest = part.measure(block, message, words.marker, MOST_LEVELS);
+        part.digest = part.measure(block, message, names.marker, MOST_LEVELS);
         part
     }
 
@@ -205,7 +206,7 @@ impl Part {
     }
 
     pub(super) fn identified(mut self, id: Option<Json>) -> Self {
-        self.id = Id::of(id);
+        self.id = IssuedId::of(id);
         self
     }
 
@@ -240,11 +241,11 @@ impl Part {
                 // A lone text block and a string are the same to the provider.
                 b"text" => self.weigh(inner, inner.bytes().len()),
                 b"content" | b"output" | b"source" | b"function" | b"file" | b"input_audio" => {
-                    self.measure(inner, message, marker_key, levels - 1).named(key)
+                    self.measure(inner, message, marker_key, levels - 1).tagged(key)
                 }
-                b"signature" | b"encrypted_content" | b"role" => self.weigh(inner, 0).named(key),
-                b"data" | b"image_url" | b"file_data" => self.weigh(inner, inner.bytes().len().min(MEDIA)).named(key),
-                _ => self.weigh(inner, inner.bytes().len()).named(key),
+                b"signature" | b"encrypted_content" | b"role" => self.weigh(inner, 0).tagged(key),
+                b"data" | b"image_url" | b"file_data" => self.weigh(inner, inner.bytes().len().min(MEDIA)).tagged(key),
+                _ => self.weigh(inner, inner.bytes().len()).tagged(key),
             };
             digest = digest.plus(member);
         }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::json::{Json, quote};
-use super::outline::{Message, Role};
-use super::request::Request;
-use super::splice::{self, Patch, Rope, edit, edit_members, edited, set};
-use super::tools::{TOOL_MARKER, ToolList};
-use super::{Api, Vocabulary};
-use crate::ledger::tokens::Lifetime;
+use crate::base::json::{Json, quote};
+use crate::base::splice::{self, Patch, Rope, edit, edit_members, edited, set};
+use crate::model::tokens::Lifetime;
+use crate::wire::Api;
+use crate::wire::dialect::{Adjustment, FieldNames};
+use crate::wire::outline::{Message, Role};
+use crate::wire::request::Request;
+use crate::wire::tools::{TOOL_MARKER, ToolList};
 
 #[derive(Clone)]
 pub struct Prompt {
@@ -21,7 +22,7 @@ pub struct Prompt {
     pub system: Option<Message>,
     pub messages: Vec<Message>,
     pub fields: Fields,
-    pub marks: Vec<MarkEdit>,
+    pub marks: Vec<MarkerEdit>,
 }
 
 /// A part of a prompt.
@@ -33,13 +34,20 @@ pub enum Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum MarkEdit {
+pub enum MarkerEdit {
     Add(Place, Option<Lifetime>),
     /// Of the client's markers on that part, the one with this index.
     Retime(Place, usize, Lifetime),
     Remove(Place, usize),
     /// Gives the provider's own breakpoint at the end of the prompt a lifetime, or turns it off.
     Automatic(Option<Lifetime>),
+}
+
+/// Where our list of names stands in the system prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum ListPosition {
+    First,
+    Last,
 }
 
 /// Top-level fields that differ from the client's.
@@ -67,8 +75,13 @@ impl Prompt {
     pub fn set_tools(&mut self, tools: Arc<ToolList>, request: &Request) {
         let lifetime = request.toolset.markers.iter().map(|(_, lifetime)| *lifetime).max();
         let last = tools.ends.iter().rposition(|end| end.markable);
-        self.marks.extend(last.zip(lifetime).map(|(last, lifetime)| MarkEdit::Add(Place::Tool(last), lifetime)));
+        self.marks.extend(last.zip(lifetime).map(|(last, lifetime)| MarkerEdit::Add(Place::Tool(last), lifetime)));
         self.tools = Some(tools);
+    }
+
+    /// Changes the top-level settings of the request that this prompt is sent in.
+    pub fn adjust(&mut self, request: &Request, adjustment: Adjustment) {
+        self.api.dialect().adjust(request, &mut self.fields, adjustment);
     }
 
     /// How many of the first messages are part of the system prompt.
@@ -95,11 +108,11 @@ impl Prompt {
         let theirs = part.markers.len().checked_sub(1).map(|last| (last, part.markers[last].lifetime));
         let edited = self.marks.iter().rposition(|mark| mark.place() == Some(place)).map(|at| self.marks.remove(at));
         let moved = match (edited, theirs) {
-            (Some(MarkEdit::Add(_, lifetime)), _) => vec![MarkEdit::Add(target, lifetime)],
-            (Some(MarkEdit::Retime(_, at, lifetime)), _) => {
-                vec![MarkEdit::Remove(place, at), MarkEdit::Add(target, Some(lifetime))]
+            (Some(MarkerEdit::Add(_, lifetime)), _) => vec![MarkerEdit::Add(target, lifetime)],
+            (Some(MarkerEdit::Retime(_, at, lifetime)), _) => {
+                vec![MarkerEdit::Remove(place, at), MarkerEdit::Add(target, Some(lifetime))]
             }
-            (None, Some((at, lifetime))) => vec![MarkEdit::Remove(place, at), MarkEdit::Add(target, lifetime)],
+            (None, Some((at, lifetime))) => vec![MarkerEdit::Remove(place, at), MarkerEdit::Add(target, lifetime)],
             (other, _) => Vec::from_iter(other),
         };
         self.marks.extend(moved);
@@ -108,9 +121,9 @@ impl Prompt {
     /// Forgets all but the messages from `first` on, for a server that holds the rest.
     pub fn keep_from(&mut self, first: usize) {
         self.messages.drain(..first);
-        let shifted = |mark: &MarkEdit| match *mark {
-            MarkEdit::Add(Place::Message(at, part), lifetime) => {
-                Some(MarkEdit::Add(Place::Message(at.checked_sub(first)?, part), lifetime))
+        let shifted = |mark: &MarkerEdit| match *mark {
+            MarkerEdit::Add(Place::Message(at, part), lifetime) => {
+                Some(MarkerEdit::Add(Place::Message(at.checked_sub(first)?, part), lifetime))
             }
             _ => None,
         };
@@ -119,19 +132,19 @@ impl Prompt {
 
     /// The body to send. `None` if it would be the client's own.
     pub fn write(&self, request: &Request) -> Option<Rope> {
-        let words = self.api.words();
+        let names = self.api.fields();
         let mut fields = self.fields.clone();
         for mark in &self.marks {
-            if let MarkEdit::Automatic(lifetime) = mark {
-                self.api.dialect().set_automatic(request, &mut fields, *lifetime);
+            if let MarkerEdit::Automatic(lifetime) = mark {
+                self.api.dialect().adjust(request, &mut fields, Adjustment::AutomaticBreakpoint(*lifetime));
             }
         }
         let mut changes: Vec<_> = fields.0.into_iter().map(|(key, value)| (key, value.map(Rope::from))).collect();
         let removed = |key: &str| self.fields.0.iter().any(|(changed, _)| *changed == key);
         if let Some(tools) = self.tools.as_ref().filter(|_| !removed("tools")) {
             let patches = self.marks.iter().flat_map(|mark| match *mark {
-                MarkEdit::Add(Place::Tool(at), lifetime) => {
-                    add_marker(Json::known(&tools.json[tools.ends[at].span.clone()]), lifetime, words)
+                MarkerEdit::Add(Place::Tool(at), lifetime) => {
+                    add_marker(Json::known(&tools.json[tools.ends[at].span.clone()]), lifetime, names)
                 }
                 _ => Vec::new(),
             });
@@ -158,7 +171,7 @@ impl Prompt {
                 changes.push(set("tools", splice::apply(&tools.json, patches)));
             }
         }
-        if let Some((key, system)) = words.system.filter(|key| !removed(key)).zip(self.system.as_ref()) {
+        if let Some((key, system)) = names.system.filter(|key| !removed(key)).zip(self.system.as_ref()) {
             let patches = self.patches(system, |place| if let Place::System(part) = place { Some(part) } else { None });
             if !patches.is_empty()
                 || request.system.as_ref().is_none_or(|theirs| !Arc::ptr_eq(&theirs.outline, &system.outline))
@@ -166,7 +179,7 @@ impl Prompt {
                 changes.push(set(key, splice::apply(&system.raw, patches)));
             }
         }
-        changes.extend(self.history(request).map(|history| set(words.history, history)));
+        changes.extend(self.history(request).map(|history| set(names.history, history)));
         let whole = Json::known(request.body.trim_ascii());
         (!changes.is_empty()).then(|| splice::apply(&request.body, edit_members(whole, request.members(), changes)))
     }
@@ -208,24 +221,24 @@ impl Prompt {
     }
 
     fn patches(&self, message: &Message, part_at: impl Fn(Place) -> Option<usize>) -> Vec<Patch> {
-        let words = self.api.words();
-        let patch = |mark: &MarkEdit| {
+        let names = self.api.fields();
+        let patch = |mark: &MarkerEdit| {
             let part = message.parts().get(part_at(mark.place()?)?)?;
             let holder = |at: usize| part.markers.get(at).map(|marker| message.span(&marker.holder));
             Some(match *mark {
-                MarkEdit::Add(_, lifetime) => add_marker(message.span(part.markable.as_ref()?), lifetime, words),
-                MarkEdit::Retime(_, at, lifetime) => {
-                    edit(holder(at)?.get(words.marker)?, vec![set("ttl", quote(lifetime.name()))])
+                MarkerEdit::Add(_, lifetime) => add_marker(message.span(part.markable.as_ref()?), lifetime, names),
+                MarkerEdit::Retime(_, at, lifetime) => {
+                    edit(holder(at)?.get(names.marker)?, vec![set("ttl", quote(lifetime.name()))])
                 }
-                MarkEdit::Remove(_, at) => edit(holder(at)?, vec![(words.marker, None)]),
-                MarkEdit::Automatic(_) => return None,
+                MarkerEdit::Remove(_, at) => edit(holder(at)?, vec![(names.marker, None)]),
+                MarkerEdit::Automatic(_) => return None,
             })
         };
         self.marks.iter().filter_map(patch).flatten().collect()
     }
 }
 
-impl MarkEdit {
+impl MarkerEdit {
     pub fn place(self) -> Option<Place> {
         match self {
             Self::Add(place, _) | Self::Retime(place, ..) | Self::Remove(place, _) => Some(place),
@@ -263,12 +276,12 @@ impl Fields {
 }
 
 /// Marks an object, or makes a string the one text block that it stands for and marks that.
-fn add_marker(at: Json, lifetime: Option<Lifetime>, words: &Vocabulary) -> Vec<Patch> {
+fn add_marker(at: Json, lifetime: Option<Lifetime>, names: &FieldNames) -> Vec<Patch> {
     let ttl = lifetime.map(|lifetime| set("ttl", quote(lifetime.name())));
-    let marker = edited(&words.bare_marker.into(), Vec::from_iter(ttl));
+    let marker = edited(&names.bare_marker.into(), Vec::from_iter(ttl));
     if at.is_object() {
-        return edit(at, vec![set(words.marker, marker)]);
+        return edit(at, vec![set(names.marker, marker)]);
     }
-    let closing = splice::concat([b",\"", words.marker.as_bytes(), b"\":", &marker, b"}]"]);
-    vec![Patch::before(at, format!(r#"[{{"type":"{}","text":"#, words.text_type)), Patch::after(at, closing)]
+    let closing = splice::concat([b",\"", names.marker.as_bytes(), b"\":", &marker, b"}]"]);
+    vec![Patch::before(at, format!(r#"[{{"type":"{}","text":"#, names.text_type)), Patch::after(at, closing)]
 }

@@ -2,21 +2,22 @@
 
 use bytes::Bytes;
 
-use super::outline::{Id, Piece};
-use super::request::Request;
-use super::splice::Rope;
-use super::sse::Frame;
-use crate::ledger::tokens::{Kind, Tokens};
+use crate::base::splice::Rope;
+use crate::model::tokens::{TokenKind, Tokens};
+use crate::model::usage::Usage;
+use crate::wire::framing::sse::Frame;
+use crate::wire::outline::{ContentBlock, IssuedId};
+use crate::wire::request::Request;
 
 /// What a frame means. A lane is the upstream's number for a block in one call.
 #[derive(Debug)]
 pub enum Event {
     /// The piece is as far as it is known, which for a call includes its id and name.
-    Open { lane: Lane, piece: Piece },
+    Open { lane: UpstreamIndex, piece: ContentBlock },
     /// A frame of an open block.
-    Part { lane: Lane, frame: Frame },
+    Part { lane: UpstreamIndex, frame: Frame },
     /// `None` for a block that the upstream takes back. The frames finish the block, and may identify it.
-    Close { lane: Lane, piece: Option<Piece>, frames: Vec<Frame> },
+    Close { lane: UpstreamIndex, piece: Option<ContentBlock>, frames: Vec<Frame> },
     /// A frame of no block.
     Pass(Frame),
     /// The call is over, and its last frames are kept for `finish`.
@@ -25,7 +26,7 @@ pub enum Event {
     Failed(Frame),
 }
 
-pub type Lane = u64;
+pub type UpstreamIndex = u64;
 
 /// Reads the streams of a request's model calls, and writes them as one.
 pub trait Stream: Send {
@@ -35,34 +36,34 @@ pub trait Stream: Send {
     fn closed(&mut self, _events: &mut Vec<Event>) {}
 
     /// What is known of the current call.
-    fn summary(&self) -> &Summary;
+    fn summary(&self) -> &CallSummary;
 
     /// Whether the blocks of this kind are numbered. The others take no index from the client's count.
-    fn is_indexed(&self, _piece: &Piece) -> bool {
+    fn is_indexed(&self, _piece: &ContentBlock) -> bool {
         true
     }
 
     /// Writes a frame, with its block's lane and the client's index for it.
-    fn write(&mut self, frame: &Frame, index: Option<(Lane, u64)>, request: &Request, out: &mut Rope);
+    fn write(&mut self, frame: &Frame, index: Option<(UpstreamIndex, u64)>, request: &Request, out: &mut Rope);
 
     /// Writes a whole call that the upstream did not send in this form.
-    fn write_call(&mut self, call: &Piece, index: u64, request: &Request, out: &mut Rope);
+    fn write_call(&mut self, call: &ContentBlock, index: u64, request: &Request, out: &mut Rope);
 
     fn next_call(&mut self);
 
-    fn finish(&mut self, joined: &Joined, request: &Request, out: &mut Rope);
+    fn finish(&mut self, joined: &JoinedReply, request: &Request, out: &mut Rope);
 
     /// Writes our own error, from its JSON.
     fn fail(&mut self, error: &Bytes, out: &mut Rope);
 
     /// Bytes that keep a connection alive and mean nothing.
-    fn ping(&self) -> &'static str {
-        ": ping\n\n"
+    fn ping(&self, out: &mut Rope) {
+        out.push(": ping\n\n");
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Summary {
+pub struct CallSummary {
     pub id: String,
     pub model: String,
     pub usage: Option<Usage>,
@@ -71,48 +72,32 @@ pub struct Summary {
     /// The sandbox that server tools ran in, which the next call must use too.
     pub container: Option<String>,
     /// Tokens that let the client send this request again.
-    pub tokens: Vec<Id>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Usage {
-    pub tokens: Tokens,
-    pub cache_reported: bool,
-    /// The whole bill by model, where the provider gives one that `tokens` does not cover.
-    pub iterations: Vec<(Option<String>, Tokens)>,
-    /// What changes the price, such as `service_tier=priority`.
-    pub conditions: Vec<String>,
-    /// Uses of server tools, by their counters' names.
-    pub uses: Vec<(String, u64)>,
-    /// Whether server tools ran, so that the counts cover several passes over the prompt.
-    pub looped: bool,
-    /// The price, where the upstream states it.
-    pub dollars: Option<f64>,
+    pub tokens: Vec<IssuedId>,
 }
 
 /// The model calls of one request, as one reply.
-pub struct Joined<'a> {
+pub struct JoinedReply<'a> {
     /// The blocks that the client gets. `None` if they are those of the only call, unchanged.
-    pub pieces: Option<&'a [Piece]>,
+    pub pieces: Option<&'a [ContentBlock]>,
     pub calls: u32,
     pub total: Tokens,
 }
 
-impl Joined<'_> {
+impl JoinedReply<'_> {
     /// The value of `usage.warmfront`.
     pub(super) fn totals(&self) -> String {
-        let kinds = Kind::ALL.map(|kind| format!(r#","{}_tokens":{}"#, kind.name(), self.total[kind]));
+        let kinds = TokenKind::ALL.map(|kind| format!(r#","{}_tokens":{}"#, kind.name(), self.total[kind]));
         format!(r#"{{"model_calls":{}{}}}"#, self.calls, kinds.concat())
     }
 }
 
 /// A string that arrives in pieces. Escaped pieces join into an escaped whole, even inside a surrogate pair.
 #[derive(Debug, Default)]
-pub(super) struct Pieces(Vec<u8>);
+pub(super) struct StringParts(Vec<u8>);
 
-impl Pieces {
-    pub fn push(&mut self, piece: Option<super::json::Json>) {
-        self.0.extend_from_slice(piece.and_then(super::json::Json::escaped).unwrap_or_default());
+impl StringParts {
+    pub fn push(&mut self, piece: Option<crate::base::json::Json>) {
+        self.0.extend_from_slice(piece.and_then(crate::base::json::Json::escaped).unwrap_or_default());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -120,6 +105,6 @@ impl Pieces {
     }
 
     pub fn quoted(&self) -> Bytes {
-        super::splice::concat([b"\"", &self.0, b"\""])
+        crate::base::splice::concat([b"\"", &self.0, b"\""])
     }
 }

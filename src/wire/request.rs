@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Api;
-use super::json::{self, Cursor, Json, Maybe, Member};
-use super::memo::{Memo, lone_message};
-use super::outline::{Id, MOST_PARTS, Message, Role};
-use super::tools::Toolset;
-use crate::digest::Digest;
-use crate::ledger::tokens::Lifetime;
+use crate::base::digest::Digest;
+use crate::base::json::{self, Cursor, Json, Maybe, Member};
+use crate::model::tokens::Lifetime;
+use crate::wire::Api;
+use crate::wire::outline::{IssuedId, MOST_PARTS, Message, Role};
+use crate::wire::parse_cache::{ParseCache, lone_message};
+use crate::wire::tools::Toolset;
 
 pub struct Request {
     pub api: Api,
@@ -46,7 +46,7 @@ pub struct Options {
     /// Whether a marker added here could make a later request invalid.
     pub markers_bind: bool,
     /// A token that demands the same body as the request that it came from.
-    pub token: Option<Id>,
+    pub token: Option<IssuedId>,
     /// The breakpoint that the client has the provider set at the end of the prompt, and its lifetime.
     pub automatic: Option<Option<Lifetime>>,
     /// The lifetime that the client named for all its breakpoints.
@@ -55,6 +55,27 @@ pub struct Options {
     pub explicit_only: bool,
     /// Whether the client chose what becomes of reasoning that no longer fits.
     pub chose_binding: bool,
+    /// Whether the upstream can be asked to drop reasoning that no longer fits.
+    pub can_drop_reasoning: bool,
+    /// Whether the request can be turned into one that only renews the cache.
+    pub can_prewarm: bool,
+    /// Whether the reply is a stream that reports no usage unless we ask for it.
+    pub lacks_usage: bool,
+}
+
+/// What a request's path says about it. Some providers name the model or ask for a stream there, and not in the body.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub api: Api,
+    pub model: Option<String>,
+    pub stream: Option<bool>,
+}
+
+impl From<Api> for Target {
+    /// The target of a path that leaves the model and the choice of a stream to the body.
+    fn from(api: Api) -> Self {
+        Self { api, model: None, stream: None }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -83,9 +104,16 @@ impl From<json::Error> for Unreadable {
 }
 
 impl Request {
-    pub fn read(api: Api, body: Bytes, tenant: Digest, bounds: Bounds, memo: &Memo) -> Result<Self, Unreadable> {
-        let (words, depth) = (api.words(), bounds.nesting.saturating_sub(1));
-        let reader = memo.reader(api, tenant, depth);
+    pub fn read(
+        target: Target,
+        body: Bytes,
+        tenant: Digest,
+        bounds: Bounds,
+        parse_cache: &ParseCache,
+    ) -> Result<Self, Unreadable> {
+        let api = target.api;
+        let (names, depth) = (api.fields(), bounds.nesting.saturating_sub(1));
+        let reader = parse_cache.reader(api, tenant, depth);
         let (mut toolset, mut messages, mut members) = (None, Vec::new(), Vec::<(Range<usize>, Range<usize>)>::new());
         let mut cursor = Cursor::new(&body);
         let mut more = cursor.enter(b'{', b'}')?;
@@ -99,7 +127,7 @@ impl Request {
             let (is_array, start) = (cursor.peek() == Some(b'['), cursor.at);
             if is_array && key.is("tools") {
                 toolset = Some(reader.tools(&body, &mut cursor, bounds.tools)?.ok_or(Unreadable::TooManyTools)?);
-            } else if is_array && key.is(words.history) {
+            } else if is_array && key.is(names.history) {
                 let outlined = reader.history(&body, &mut cursor)?.ok_or(Unreadable::TooManyMessages)?;
                 messages.extend(outlined.into_iter().enumerate().map(|(index, (span, outline))| {
                     let raw = body.slice(start + span.start..start + span.end);
@@ -107,9 +135,9 @@ impl Request {
                 }));
             } else {
                 let value = cursor.value(depth)?;
-                if key.is(words.history) && value.is_string() && api == Api::Responses {
+                if key.is(names.history) && value.is_string() && api == Api::Responses {
                     messages.push(Message::new(api, lone_message(value)));
-                } else if (key.is(words.history) || key.is("tools")) && !value.is_null() {
+                } else if (key.is(names.history) || key.is("tools")) && !value.is_null() {
                     return Err(Unreadable::Malformed);
                 }
             }
@@ -128,9 +156,9 @@ impl Request {
             messages,
             options: Options::default(),
         };
-        request.model = request.field("model").string().unwrap_or_default();
-        request.stream = request.field("stream").is_true();
-        let system = words.system.and_then(|key| request.field(key));
+        request.model = target.model.or_else(|| request.field("model").string()).unwrap_or_default();
+        request.stream = target.stream.unwrap_or_else(|| request.field("stream").is_true());
+        let system = names.system.and_then(|key| request.field(key));
         request.system = system.map(|system| Message::system(api, request.body.slice_ref(system.bytes())));
         if request.system.as_ref().is_some_and(|system| system.parts().len() >= MOST_PARTS) {
             return Err(Unreadable::TooManyMessages);
@@ -145,18 +173,18 @@ impl Request {
 
     /// The id of the reply that this request continues on the server.
     pub fn continues(&self) -> Option<String> {
-        self.at(self.api.words().references.first()?).string()
+        self.at(self.api.fields().references.first()?).string()
     }
 
     /// Every id of an earlier reply that the request names, with its path.
     pub fn references(&self) -> impl Iterator<Item = (&'static [&'static str], String)> {
-        self.api.words().references.iter().filter_map(|path| Some((*path, self.at(path).string()?)))
+        self.api.fields().references.iter().filter_map(|path| Some((*path, self.at(path).string()?)))
     }
 
     /// The settings that are part of the cached prefix, by name.
     pub fn parameters(&self) -> Vec<(&'static str, Digest)> {
         let hashed = |key: &&'static str| Some((*key, Digest::of(self.field(key)?.bytes())));
-        self.api.words().parameters.iter().filter_map(hashed).collect()
+        self.api.fields().parameters.iter().filter_map(hashed).collect()
     }
 
     /// The system prompt, wherever the API puts it.

@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Api;
-use super::json::{Json, Maybe};
-use super::outline::lifetime_of;
-use super::splice::{array, copy, edited};
-use crate::catalog::identity::identity_of;
-use crate::digest::Digest;
-use crate::ledger::tokens::Lifetime;
+use crate::base::digest::Digest;
+use crate::base::json::{Json, Maybe};
+use crate::base::splice::{array, copy, edited};
+use crate::model::tokens::Lifetime;
+use crate::wire::Api;
+use crate::wire::identity::identity_of;
+use crate::wire::outline::lifetime_of;
 
 pub const TOOL_MARKER: &str = "cache_control";
 
@@ -21,13 +21,13 @@ pub struct ToolFacts<'a> {
     pub name: Option<Json<'a>>,
     pub description: Option<Json<'a>>,
     pub schema: Option<Json<'a>>,
-    pub class: Class,
+    pub class: ToolClass,
     pub strict: bool,
 }
 
 /// The journal stores these: new classes go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Class {
+pub enum ToolClass {
     Function,
     /// A server tool, a typed tool, or one that code calls. It is never deferred.
     Fixed,
@@ -46,7 +46,7 @@ pub struct Tool {
     /// Without its marker and its credentials.
     pub json: Bytes,
     pub weight: u32,
-    pub class: Class,
+    pub class: ToolClass,
     pub strict: bool,
 }
 
@@ -91,7 +91,7 @@ impl Tool {
 
     /// The names of the tools that this one holds, as a namespace does.
     pub fn members(&self) -> impl Iterator<Item = String> {
-        let holder = (self.class == Class::Search).then(|| Json::known(&self.json));
+        let holder = (self.class == ToolClass::Search).then(|| Json::known(&self.json));
         holder.get("tools").elements().filter_map(|member| member.get("name").string())
     }
 }
@@ -126,21 +126,21 @@ impl Toolset {
         for element in Json::known(&owner).elements() {
             let mut json = owner.slice_ref(element.bytes());
             if let Some(marker) = element.get(TOOL_MARKER) {
-                if api.words().rich_tools {
+                if api.rules().markers_on_tools {
                     markers.push((visible, lifetime_of(marker)));
                 } else {
                     gateway_marker.get_or_insert(copy(marker));
                 }
                 json = edited(&json, vec![(TOOL_MARKER, None)]);
             }
-            let held = api.words().secrets.iter().filter_map(|key| Some((*key, element.get(key)?)));
-            let held: Vec<_> = held.filter(|_| api.dialect().tool(element).class != Class::Function).collect();
+            let held = api.fields().secrets.iter().filter_map(|key| Some((*key, element.get(key)?)));
+            let held: Vec<_> = held.filter(|_| api.dialect().tool(element).class != ToolClass::Function).collect();
             if !held.is_empty() {
                 json = edited(&json, held.iter().map(|(key, _)| (*key, None)).collect());
             }
             let tool = Tool::new(api, json);
             secrets.extend(held.into_iter().map(|(key, value)| (tool.identity, key, copy(value))));
-            visible += usize::from(tool.class != Class::Deferred);
+            visible += usize::from(tool.class != ToolClass::Deferred);
             tools.push(tool);
         }
         Self { secrets, gateway_marker, ..Self::new(tools, markers) }
@@ -179,7 +179,7 @@ impl Toolset {
             secrets: Vec::new(),
             content: OnceLock::new(),
             list: Arc::new(ToolList::new(&tools, 0, &[])),
-            self_managed: tools.iter().any(|tool| matches!(tool.class, Class::Search | Class::Deferred)),
+            self_managed: tools.iter().any(|tool| matches!(tool.class, ToolClass::Search | ToolClass::Deferred)),
             repeats_a_name: names.windows(2).any(|pair| pair[0] == pair[1]),
             tools,
         }
@@ -212,16 +212,16 @@ pub struct ToolEnd {
 impl ToolList {
     pub fn new<'a>(tools: impl IntoIterator<Item = &'a Tool>, ours: usize, deferred: &[Bytes]) -> Self {
         let tools: Vec<&Tool> = tools.into_iter().collect();
-        let flagged = deferred.len() + tools.iter().filter(|tool| tool.class == Class::Deferred).count();
+        let flagged = deferred.len() + tools.iter().filter(|tool| tool.class == ToolClass::Deferred).count();
         // The first deferred tool adds a preamble of the provider's own.
-        let (mut key, mut weight, mut at) = (Digest::default().named([u8::from(flagged > 0)]), 0, 1);
+        let (mut key, mut weight, mut at) = (Digest::default().tagged([u8::from(flagged > 0)]), 0, 1);
         let (mut ends, mut typed) = (Vec::new(), Vec::new());
         for tool in &tools {
-            typed.extend((tool.class != Class::Function).then(|| (tool.identity, at..at + tool.json.len())));
-            if tool.class != Class::Deferred {
+            typed.extend((tool.class != ToolClass::Function).then(|| (tool.identity, at..at + tool.json.len())));
+            if tool.class != ToolClass::Deferred {
                 (key, weight) = (key.then(tool.spelling), weight + u64::from(tool.weight));
                 let markable =
-                    tool.class == Class::Function || memchr::memmem::find(&tool.json, b"defer_loading").is_none();
+                    tool.class == ToolClass::Function || memchr::memmem::find(&tool.json, b"defer_loading").is_none();
                 ends.push(ToolEnd { span: at..at + tool.json.len(), key, weight, markable });
             }
             at += tool.json.len() + 1;

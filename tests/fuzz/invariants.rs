@@ -5,8 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use serde_json::Value;
+use warmfront::base::json::Json;
+use warmfront::base::splice::{Rope, edited, set};
+use warmfront::base::time::Time;
 use warmfront::catalog::Catalog;
-use warmfront::catalog::identity::identity;
 use warmfront::config::{Config, UpstreamKind};
 use warmfront::conversation::context::{Caller, Context, Memory};
 use warmfront::conversation::entry::{Entry, Key};
@@ -14,14 +16,13 @@ use warmfront::conversation::exchange::{Exchange, Next};
 use warmfront::conversation::joiner::{Joiner, Progress};
 use warmfront::conversation::plan::Plan;
 use warmfront::conversation::recognise::{History, Lookup};
-use warmfront::time::Time;
 use warmfront::wire::Api;
 use warmfront::wire::endpoint::Purpose;
-use warmfront::wire::json::Json;
-use warmfront::wire::memo::Memo;
+use warmfront::wire::framing::FrameDecoder;
+use warmfront::wire::framing::sse::Framer;
+use warmfront::wire::identity::identity;
+use warmfront::wire::parse_cache::ParseCache;
 use warmfront::wire::request::{Bounds, Request};
-use warmfront::wire::splice::{Rope, edited, set};
-use warmfront::wire::sse::Framer;
 
 /// The indexer accepts whatever serde_json does, finds the same values, and edits only what it is asked to.
 pub fn json(input: &[u8]) {
@@ -49,9 +50,9 @@ pub fn sse(input: &[u8]) {
         let (mut framer, mut frames) = (Framer::new(usize::MAX), Vec::new());
         for chunk in stream.chunks(size) {
             framer.feed(Bytes::copy_from_slice(chunk));
-            frames.extend(std::iter::from_fn(|| framer.frame().expect("there is no limit")));
+            frames.extend(std::iter::from_fn(|| framer.next_frame().expect("there is no limit")));
         }
-        frames.extend(framer.rest());
+        frames.extend(framer.finish());
         frames.iter().map(|frame| frame.data().bytes().to_vec()).filter(|data| !data.is_empty()).collect::<Vec<_>>()
     };
     assert_eq!(events(usize::from(*size) + 1), events(usize::MAX));
@@ -110,7 +111,7 @@ fn begin(api: Api, body: Bytes, journal: &HashMap<Key, Arc<Entry>>, plan: Option
         now: Time(0),
         random: Default::default(),
     };
-    let request = Request::read(api, body, caller.tenant, Bounds { nesting: 64, tools: 100 }, &MEMO).ok()?;
+    let request = Request::read(api.into(), body, caller.tenant, Bounds { nesting: 64, tools: 100 }, &MEMO).ok()?;
     let look = |key| journal.get(&key).cloned().map_or(Lookup::Absent, Lookup::Found);
     let history = History::find(&request, caller.keys(api), &look).ok()?;
     let context = Context {
@@ -130,7 +131,7 @@ fn begin(api: Api, body: Bytes, journal: &HashMap<Key, Arc<Entry>>, plan: Option
     Some(Exchange::begin(Arc::new(context), None))
 }
 
-static MEMO: LazyLock<Memo> = LazyLock::new(|| Memo::new(0));
+static MEMO: LazyLock<ParseCache> = LazyLock::new(|| ParseCache::new(0));
 static MEMORY: LazyLock<Arc<Memory>> = LazyLock::new(Arc::default);
 
 /// The core has no sockets, so the upstreams here are only names.

@@ -72,7 +72,7 @@ fn the_examples_in_the_manual_and_for_kubernetes_load() {
         fs::write(&path, text).unwrap();
         Source { config: Some(path), ..Source::default() }.load().unwrap()
     };
-    assert!(load(upstreams).upstreams[0].model("support-bot").tariff.is_some());
+    assert!(load(upstreams).upstreams[0].model("support-bot").pricing.is_some());
     assert!(load(in_cluster).listen.ip().is_unspecified());
 }
 

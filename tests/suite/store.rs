@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use warmfront::base::digest::Digest;
 use warmfront::config::Config;
-use warmfront::digest::Digest;
 use warmfront::store::{self, Record, Store, Write};
 
 use crate::support::harness;

@@ -4,8 +4,8 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
+use warmfront::base::digest::Digest;
 use warmfront::config::Config;
-use warmfront::digest::Digest;
 use warmfront::store::{self, Store, Write};
 
 use crate::store::{expires_all_but_the_renewed_and_the_lasting, keeps_its_promises, read, record, until};

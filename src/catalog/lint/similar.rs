@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
 use super::{schema, wording};
+use crate::base::digest::Digest;
 use crate::catalog::contract::Contract;
-use crate::digest::Digest;
 
 /// For each tool, an earlier one that a model could hardly tell it from.
 pub fn twins(contracts: &[Contract]) -> Vec<Option<usize>> {

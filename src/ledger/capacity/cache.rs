@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::load::{PrefixUse, Touch};
-use crate::ledger::report::entry::Id;
+use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::Minute;
 use crate::ledger::report::totals::{ratio, summed};
 
@@ -19,7 +19,7 @@ summed! {
 
 #[derive(Default)]
 pub struct Cache {
-    held: HashMap<Id, Held>,
+    held: HashMap<ShortId, Held>,
     /// The tokens that expire at the start of each minute: own, and shared.
     expiries: BTreeMap<Minute, [i64; 2]>,
     live: [i64; 2],
@@ -27,7 +27,7 @@ pub struct Cache {
     room: usize,
     /// Past a size, only keys that end in this many zero bits are followed, and each stands for those that are not.
     sparseness: u32,
-    prefixes: HashMap<Id, Prefix>,
+    prefixes: HashMap<ShortId, Prefix>,
 }
 
 #[derive(Clone, Copy, Default)]

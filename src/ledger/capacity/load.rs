@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::report::entry::{Entry, Id};
+use crate::cache::miss::Reason;
+use crate::ledger::report::entry::{RequestRecord, ShortId};
 use crate::ledger::report::totals::summed;
-use crate::ledger::row::{Outcome, Reason};
-use crate::ledger::tokens::Kind;
+use crate::ledger::row::Outcome;
+use crate::model::tokens::TokenKind;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Load<'a> {
@@ -46,7 +47,7 @@ summed! {
 /// A use of something that the provider caches: a shared prefix, or what one conversation adds to it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Touch {
-    pub key: Id,
+    pub key: ShortId,
     pub tokens: u32,
     /// Of those, the tokens that the minute's first request read.
     pub read: u32,
@@ -65,19 +66,20 @@ summed! {
 
 /// Gathers the entries of one minute.
 #[derive(Debug, Default)]
-pub struct Loads(HashMap<Id, (Load<'static>, HashMap<Id, Touch>)>);
+pub struct Loads(HashMap<ShortId, (Load<'static>, HashMap<ShortId, Touch>)>);
 
 impl Loads {
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &RequestRecord) {
         let rate_limited = entry.outcome == Outcome::RateLimited;
         if !entry.reached_model() && (!rate_limited || entry.model.is_empty()) {
             return;
         }
-        let (load, touches) = self.0.entry(Id::of(entry.upstream).and(Id::of(entry.model))).or_insert_with(|| {
-            let (upstream, model) = (entry.upstream.to_owned().into(), entry.model.to_owned().into());
-            let limits_count_reads = entry.limits_count_reads;
-            (Load { upstream, model, limits_count_reads, ..Load::default() }, HashMap::default())
-        });
+        let (load, touches) =
+            self.0.entry(ShortId::of(entry.upstream).and(ShortId::of(entry.model))).or_insert_with(|| {
+                let (upstream, model) = (entry.upstream.to_owned().into(), entry.model.to_owned().into());
+                let limits_count_reads = entry.limits_count_reads;
+                (Load { upstream, model, limits_count_reads, ..Load::default() }, HashMap::default())
+            });
         load.limits = std::array::from_fn(|resource| load.limits[resource].max(entry.limits_per_minute[resource]));
         load.demand += Demand::of(entry);
         for touch in Touch::of(entry).into_iter().filter(|touch| touch.tokens > 0) {
@@ -91,7 +93,7 @@ impl Loads {
 }
 
 impl Demand {
-    fn of(entry: &Entry) -> Self {
+    fn of(entry: &RequestRecord) -> Self {
         let [calls, input_tokens, output_tokens, _] = entry.limited_use();
         let rewrote =
             entry.miss.as_ref().filter(|miss| !matches!(miss.reason, Reason::BelowMinimum | Reason::NoBreakpoint));
@@ -114,10 +116,10 @@ impl Demand {
 }
 
 impl Touch {
-    fn of(entry: &Entry) -> [Self; 2] {
+    fn of(entry: &RequestRecord) -> [Self; 2] {
         let narrow = |tokens: u64| u32::try_from(tokens).unwrap_or(u32::MAX);
         // Usage is summed over the calls. Each hidden one read about the whole prompt, which leaves the first's share.
-        let read = entry.usage()[Kind::Read];
+        let read = entry.usage()[TokenKind::Read];
         let hidden_calls = u64::from(entry.hidden_calls);
         let prefix_tokens = entry.prefix_tokens.min(entry.context_tokens);
         let warm = read > hidden_calls * prefix_tokens + prefix_tokens / 2;
@@ -125,7 +127,7 @@ impl Touch {
         let own_read = if entry.opens { 0 } else { (read / (1 + hidden_calls)).saturating_sub(prefix_tokens) };
 
         let lifetime_minutes = entry.lifetime_seconds.map_or(ASSUMED_LIFETIME_MINUTES, |seconds| (seconds / 60) as u16);
-        let tenant = Id::of(entry.tenant);
+        let tenant = ShortId::of(entry.tenant);
         let prefix = PrefixUse { conversations: entry.opens.into(), warm: warm.into(), cold: (!warm).into() };
         [
             (entry.prefix, prefix_tokens, if warm { prefix_tokens } else { 0 }, Some(prefix)),

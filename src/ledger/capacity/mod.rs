@@ -27,7 +27,7 @@ pub struct Growth(f64);
 
 /// Every figure is for the traffic after `growth`.
 #[derive(Debug, Serialize)]
-pub struct Plan {
+pub struct CapacityPlan {
     pub period: Option<Period>,
     pub minutes: usize,
     pub growth: Growth,
@@ -95,7 +95,7 @@ pub struct Replicas {
     pub peak_cores: f64,
 }
 
-impl Plan {
+impl CapacityPlan {
     pub fn new(range: &Range<Minute>, sweep: Sweep, growth: Growth) -> Self {
         let mut models: Vec<_> =
             sweep.models.into_values().map(|history| ModelPlan::new(history, range, growth.0)).collect();

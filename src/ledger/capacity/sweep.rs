@@ -4,12 +4,12 @@ use foldhash::HashMap;
 
 use super::cache::{Cache, Split};
 use super::load::{Demand, Load};
-use crate::ledger::report::entry::Id;
+use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::Minute;
 
 #[derive(Default)]
 pub struct Sweep {
-    pub(super) models: HashMap<Id, History>,
+    pub(super) models: HashMap<ShortId, History>,
     /// Of all models together, for each minute with traffic.
     pub(super) fleet: Vec<(Minute, Demand)>,
 }
@@ -47,7 +47,7 @@ impl Sweep {
             Some((last, demand)) if *last == minute => *demand += load.demand,
             _ => self.fleet.push((minute, load.demand)),
         }
-        let key = |model| Id::of(&load.upstream).and(Id::of(model));
+        let key = |model| ShortId::of(&load.upstream).and(ShortId::of(model));
         let own = key(&load.model);
         let has_room = self.models.len() < MOST_MODELS || self.models.contains_key(&own);
         let (key, model) = if has_room { (own, &*load.model) } else { (key("other"), "other") };

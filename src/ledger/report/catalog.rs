@@ -9,7 +9,7 @@ use crate::catalog::contract::{self, Contract};
 use crate::catalog::lint::{self, credentials::redact};
 
 #[derive(Debug, Default)]
-pub struct Catalog {
+pub struct ToolInventory {
     /// By tenant and name.
     tools: BTreeMap<(String, String), Tool>,
     /// For each code, the first tool that had such a finding.
@@ -62,7 +62,7 @@ pub struct Review {
     pub breaks: Vec<String>,
 }
 
-impl Catalog {
+impl ToolInventory {
     pub fn add(
         &mut self,
         tenant: String,

@@ -6,14 +6,15 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use twox_hash::XxHash3_128;
 
-use crate::digest::Digest;
-use crate::ledger::row::{Decision, Outcome, Reason, Row, Treatment};
-use crate::ledger::tokens::{ByKind, Kind, Lifetime, Tokens};
-use crate::time::Time;
+use crate::base::digest::Digest;
+use crate::base::time::Time;
+use crate::cache::miss::Reason;
+use crate::ledger::row::{Decision, Outcome, Row, Treatment};
+use crate::model::tokens::{ByKind, Lifetime, TokenKind, Tokens};
 
 /// It borrows its text, as a million of them may be read for one answer. The fields are those of [`Row`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry<'a> {
+pub struct RequestRecord<'a> {
     pub id: &'a str,
     pub at: Time,
     pub upstream: &'a str,
@@ -21,8 +22,8 @@ pub struct Entry<'a> {
     pub api: &'a str,
     pub model: &'a str,
     pub tenant: &'a str,
-    pub agent: Id,
-    pub conversation: Id,
+    pub agent: ShortId,
+    pub conversation: ShortId,
     pub opens: bool,
     pub treatment: Treatment,
     pub status: u16,
@@ -36,7 +37,7 @@ pub struct Entry<'a> {
     pub tools_resident: u32,
     pub tools_deferred: u32,
     pub tools_loaded: u32,
-    pub prefix: Id,
+    pub prefix: ShortId,
     pub prefix_tokens: u64,
     pub context_tokens: u64,
     pub lifetime_seconds: Option<u64>,
@@ -48,7 +49,7 @@ pub struct Entry<'a> {
     pub recovered: bool,
     /// In the order of [`RESOURCES`].
     pub limits_per_minute: [Option<u64>; 4],
-    pub offer: Option<Id>,
+    pub offer: Option<ShortId>,
     pub calls: Vec<Call<'a>>,
 }
 
@@ -71,7 +72,7 @@ pub struct Call<'a> {
 /// What providers limit by the minute. `tokens` is input and output together.
 pub const RESOURCES: [&str; 4] = ["requests", "input_tokens", "output_tokens", "tokens"];
 
-impl<'a> From<&'a Row> for Entry<'a> {
+impl<'a> From<&'a Row> for RequestRecord<'a> {
     fn from(row: &'a Row) -> Self {
         let micros = |span: Duration| span.as_micros() as u64;
         let limits = row.limits;
@@ -126,7 +127,7 @@ impl<'a> From<&'a Row> for Entry<'a> {
     }
 }
 
-impl Entry<'_> {
+impl RequestRecord<'_> {
     /// Whether a model took the request on, so that usage was due.
     pub fn reached_model(&self) -> bool {
         self.tokens.is_some() || (self.api != "other" && (200..300).contains(&self.status))
@@ -148,15 +149,15 @@ impl Entry<'_> {
     /// Whether most of the prompt was read from the cache. A small read does not make a reply faster.
     pub fn is_warm(&self) -> bool {
         let usage = self.usage();
-        usage[Kind::Read] * 2 > usage.prompt()
+        usage[TokenKind::Read] * 2 > usage.prompt()
     }
 
     /// What the request took of each of [`RESOURCES`], as its provider counts.
     pub fn limited_use(&self) -> [u64; 4] {
         let usage = self.usage();
-        let input = usage.prompt() - if self.limits_count_reads { 0 } else { usage[Kind::Read] };
+        let input = usage.prompt() - if self.limits_count_reads { 0 } else { usage[TokenKind::Read] };
         let calls = if self.reached_model() { 1 + u64::from(self.hidden_calls) } else { 0 };
-        [calls, input, usage[Kind::Output], input + usage[Kind::Output]]
+        [calls, input, usage[TokenKind::Output], input + usage[TokenKind::Output]]
     }
 
     /// What it cost and what `optimize` would have cost, where both are known.
@@ -167,9 +168,9 @@ impl Entry<'_> {
 
 /// 64 bits of a hash, which tell the lines of a report apart. People see the digits of [`Digest::short`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(pub u64);
+pub struct ShortId(pub u64);
 
-impl Id {
+impl ShortId {
     pub fn of(text: &str) -> Self {
         Self(XxHash3_128::oneshot(text.as_bytes()) as u64)
     }
@@ -180,25 +181,25 @@ impl Id {
     }
 }
 
-impl From<Digest> for Id {
+impl From<Digest> for ShortId {
     fn from(digest: Digest) -> Self {
         Self((u128::from_be_bytes(digest.0) >> 64) as u64)
     }
 }
 
-impl fmt::Display for Id {
+impl fmt::Display for ShortId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:012x}", self.0 >> 16)
     }
 }
 
-impl Serialize for Id {
+impl Serialize for ShortId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_u64(self.0) }
     }
 }
 
-impl<'de> Deserialize<'de> for Id {
+impl<'de> Deserialize<'de> for ShortId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         u64::deserialize(deserializer).map(Self)
     }
@@ -217,7 +218,7 @@ impl std::ops::AddAssign for Counts {
 impl Serialize for Counts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.collect_map(Kind::ALL.map(|kind| (kind.name(), self.0[kind])))
+            serializer.collect_map(TokenKind::ALL.map(|kind| (kind.name(), self.0[kind])))
         } else {
             self.0.0.serialize(serializer)
         }

@@ -14,14 +14,15 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use self::catalog::{Catalog, Rule, Tool};
-use self::entry::{Entry, Id};
+use self::catalog::{Rule, Tool, ToolInventory};
+use self::entry::{RequestRecord, ShortId};
 use self::period::{Minute, Period, step_for, timestamp};
 use self::summary::{Group, Place, Source, Summary, Table, tool_key};
 use self::totals::{Loss, ToolUse, Totals};
-use super::advice::{Advice, advise};
-use super::row::{Reason, Treatment};
-use crate::time::Time;
+use super::row::Treatment;
+use crate::base::time::Time;
+use crate::cache::advice::{Advice, advise};
+use crate::cache::miss::Reason;
 
 /// Lists are heaviest first.
 #[derive(Debug, Serialize)]
@@ -75,7 +76,7 @@ pub struct TenantLine {
 #[derive(Debug, Serialize)]
 pub struct PrefixLine {
     pub source: Source,
-    pub prefix: Id,
+    pub prefix: ShortId,
     pub prefix_tokens: u64,
     pub totals: Figures,
 }
@@ -129,7 +130,7 @@ pub struct Timeline {
 #[derive(Debug, Serialize)]
 pub struct Explanation<'a> {
     #[serde(flatten)]
-    pub entry: Entry<'a>,
+    pub entry: RequestRecord<'a>,
     pub advice: Option<Advice>,
 }
 
@@ -138,10 +139,10 @@ impl Report {
         range: &Range<Minute>,
         summary: Summary,
         timeline: Timeline,
-        catalog: Catalog,
-        offer: impl Fn(Id) -> Result<Vec<Offered>, E>,
+        catalog: ToolInventory,
+        offer: impl Fn(ShortId) -> Result<Vec<Offered>, E>,
     ) -> Result<Self, E> {
-        let top = |groups: Table<Id, Group>| groups.ranked().into_iter().take(MOST_LINES);
+        let top = |groups: Table<ShortId, Group>| groups.ranked().into_iter().take(MOST_LINES);
         let mut workloads = Vec::new();
         for (key, group) in top(summary.workloads) {
             let offered = group.offer.map(|(_, _, id)| offer(id)).transpose()?.unwrap_or_default();
@@ -160,7 +161,7 @@ impl Report {
             prefix_tokens,
             totals: Figures(totals),
         };
-        let miss = |(_, miss): (Id, Place)| MissLine { advice: advise(miss.reason, miss.volatile), miss };
+        let miss = |(_, miss): (ShortId, Place)| MissLine { advice: advise(miss.reason, miss.volatile), miss };
         Ok(Self {
             period: Period::of(range),
             totals: Figures(summary.totals),
@@ -178,11 +179,11 @@ impl Report {
 }
 
 fn tool_lines(
-    workload: Id,
+    workload: ShortId,
     source: &Source,
     offered: Vec<Offered>,
-    uses: &Table<Id, ToolUse>,
-    catalog: &Catalog,
+    uses: &Table<ShortId, ToolUse>,
+    catalog: &ToolInventory,
 ) -> Vec<ToolLine> {
     let line = |offered: Offered| {
         let known = catalog.tool(&source.tenant, &offered.name);
@@ -200,7 +201,7 @@ fn tool_lines(
 }
 
 impl CatalogLines {
-    fn of(catalog: &Catalog) -> Self {
+    fn of(catalog: &ToolInventory) -> Self {
         let mut tools: Vec<_> = catalog.tools().collect();
         tools.sort_by_cached_key(|tool| {
             Reverse((tool.breaking().map(|version| version.first_offered), tool.last_used()))
@@ -232,7 +233,7 @@ impl Timeline {
 }
 
 impl<'a> Explanation<'a> {
-    pub fn of(entry: Entry<'a>) -> Self {
+    pub fn of(entry: RequestRecord<'a>) -> Self {
         Self { advice: entry.miss.as_ref().map(|miss| advise(miss.reason, miss.volatile)), entry }
     }
 }

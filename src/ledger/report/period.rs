@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp, civil};
 use serde::Serialize;
 
-use crate::time::Time;
+use crate::base::time::Time;
 
 /// Minutes since the Unix epoch.
 pub type Minute = u32;

@@ -8,23 +8,24 @@ use std::hash::Hash;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Id};
+use super::entry::{RequestRecord, ShortId};
 use super::totals::{Loss, ToolUse, Totals};
-use crate::ledger::row::{Reason, Treatment};
-use crate::time::Time;
+use crate::base::time::Time;
+use crate::cache::miss::Reason;
+use crate::ledger::row::Treatment;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub totals: Totals,
     pub treatments: Table<Treatment, Totals>,
     pub reasons: Table<Reason, Loss>,
-    pub models: Table<Id, Group>,
-    pub tenants: Table<Id, Group>,
-    pub workloads: Table<Id, Group>,
-    pub prefixes: Table<Id, Group>,
-    pub misses: Table<Id, Place>,
+    pub models: Table<ShortId, Group>,
+    pub tenants: Table<ShortId, Group>,
+    pub workloads: Table<ShortId, Group>,
+    pub prefixes: Table<ShortId, Group>,
+    pub misses: Table<ShortId, Place>,
     /// By [`tool_key`].
-    pub tools: Table<Id, ToolUse>,
+    pub tools: Table<ShortId, ToolUse>,
 }
 
 /// Requests that have something in common.
@@ -34,10 +35,10 @@ pub struct Group {
     pub source: Source,
     pub totals: Totals,
     /// That of one of its requests.
-    pub prefix: Id,
+    pub prefix: ShortId,
     pub prefix_tokens: u64,
     /// The tools that were last offered, preferring an offer that we planned.
-    pub offer: Option<(bool, Time, Id)>,
+    pub offer: Option<(bool, Time, ShortId)>,
 }
 
 /// Misses of one workload, for one reason, at one place.
@@ -57,7 +58,7 @@ pub struct Source {
     pub upstream: String,
     pub model: String,
     pub tenant: String,
-    pub agent: Id,
+    pub agent: ShortId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,19 +71,19 @@ pub trait Line {
     fn weight(&self) -> f64;
 }
 
-pub fn tool_key(workload: Id, name: &str) -> Id {
-    workload.and(Id::of(name))
+pub fn tool_key(workload: ShortId, name: &str) -> ShortId {
+    workload.and(ShortId::of(name))
 }
 
 impl Summary {
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &RequestRecord) {
         let totals = Totals::of(entry);
         self.totals += totals;
         if !entry.reached_model() && entry.model.is_empty() {
             return;
         }
-        let model = Id::of(entry.upstream).and(Id::of(entry.model));
-        let tenant = Id::of(entry.tenant);
+        let model = ShortId::of(entry.upstream).and(ShortId::of(entry.model));
+        let tenant = ShortId::of(entry.tenant);
         self.models.count(model, entry, totals);
         self.tenants.count(tenant, entry, totals);
         if !entry.reached_model() {
@@ -122,16 +123,16 @@ impl Summary {
         self.tools.trim(room * STORED_TOOLS);
     }
 
-    fn add_miss(&mut self, account: Id, entry: &Entry) {
+    fn add_miss(&mut self, account: ShortId, entry: &RequestRecord) {
         let Some(miss) = &entry.miss else { return };
         let loss = Loss::of(miss);
         *self.reasons.0.entry(miss.reason).or_default() += loss;
 
         // A system prompt that changes makes each request a new agent, and one cause shows at any depth of a history.
         // Neither may scatter one dear fault over many cheap lines.
-        let agent = if miss.reason == Reason::SystemChanged { Id::default() } else { entry.agent };
+        let agent = if miss.reason == Reason::SystemChanged { ShortId::default() } else { entry.agent };
         let place = if miss.place.starts_with("messages.") && !miss.volatile { "messages" } else { miss.place };
-        let key = account.and(agent).and(Id::of(miss.reason.code())).and(Id::of(place));
+        let key = account.and(agent).and(ShortId::of(miss.reason.code())).and(ShortId::of(place));
         let line = self.misses.0.entry(key).or_insert_with(|| Place {
             source: Source::of(entry),
             reason: miss.reason,
@@ -147,7 +148,7 @@ impl Summary {
 }
 
 impl Source {
-    fn of(entry: &Entry) -> Self {
+    fn of(entry: &RequestRecord) -> Self {
         let (upstream, model, tenant) = (entry.upstream.into(), entry.model.into(), entry.tenant.into());
         Self { upstream, model, tenant, agent: entry.agent }
     }
@@ -177,8 +178,8 @@ impl<K: Eq + Hash + Ord + Copy, V: Line> Table<K, V> {
     }
 }
 
-impl Table<Id, Group> {
-    fn count(&mut self, key: Id, entry: &Entry, totals: Totals) {
+impl Table<ShortId, Group> {
+    fn count(&mut self, key: ShortId, entry: &RequestRecord, totals: Totals) {
         let new = || Group {
             source: Source::of(entry),
             totals: Totals::default(),

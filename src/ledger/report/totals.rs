@@ -1,8 +1,8 @@
 //! The sums that reports are made of. They are stored, so changing a field changes the format on disk.
 
-use super::entry::{Call, Counts, Entry, Miss};
+use super::entry::{Call, Counts, Miss, RequestRecord};
 use crate::ledger::row::{Decision, Outcome, Treatment};
-use crate::ledger::tokens::Kind;
+use crate::model::tokens::TokenKind;
 
 /// Declares a struct whose fields add up one by one.
 macro_rules! summed {
@@ -71,7 +71,7 @@ summed! {
 }
 
 impl Totals {
-    pub fn of(entry: &Entry) -> Self {
+    pub fn of(entry: &RequestRecord) -> Self {
         let (observed_dollars, observed_optimized_dollars) = entry.observed_dollars().unwrap_or_default();
         Self {
             requests: 1,
@@ -82,7 +82,7 @@ impl Totals {
             without_cache_counts: (entry.tokens.is_some() && !entry.cache_reported).into(),
             unpriced: entry.is_unpriced().into(),
             priced: entry.dollars.is_some().into(),
-            hits: (entry.usage()[Kind::Read] > 0).into(),
+            hits: (entry.usage()[TokenKind::Read] > 0).into(),
             left_alone: (entry.treatment == Treatment::LeftAlone).into(),
             recovered: entry.recovered.into(),
             hidden_calls: entry.hidden_calls.into(),
@@ -104,7 +104,7 @@ impl Totals {
 
     /// Tokens read over all prompt tokens. Unlike a share of requests, one large uncached prompt lowers it.
     pub fn read_share(&self) -> Option<f64> {
-        ratio(self.tokens.0[Kind::Read] as f64, self.tokens.0.prompt() as f64)
+        ratio(self.tokens.0[TokenKind::Read] as f64, self.tokens.0.prompt() as f64)
     }
 
     pub fn write_share(&self) -> Option<f64> {

@@ -9,16 +9,16 @@ use foldhash::HashMap;
 
 use super::seal::Seal;
 use super::{decode, encode};
+use crate::base::digest::Digest;
+use crate::base::json::Json;
+use crate::base::lru::{Lru, lru};
+use crate::base::time::Time;
 use crate::conversation::entry::{Entry, Key};
-use crate::conversation::exchange::Filing;
+use crate::conversation::exchange::JournalWrite;
 use crate::conversation::plan::Plan;
 use crate::conversation::recognise::{History, Keys, Lookup};
-use crate::digest::Digest;
 use crate::store::{Down, Record, Store, Write};
-use crate::time::Time;
 use crate::wire::Api;
-use crate::wire::json::Json;
-use crate::wire::memo::{Lru, lru};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
@@ -92,12 +92,12 @@ impl Journal {
     }
 
     pub fn keep_toolset(&self, toolset: &Arc<Toolset>, api: Api, now: Time) -> (Digest, Option<Blob>) {
-        let id = toolset.content().named(api.words().name);
+        let id = toolset.content().tagged(api.name());
         (id, self.keep(&self.toolsets, id, toolset, now, || encode(&toolset.json())))
     }
 
     /// Stores entries, after the `blobs` that they point to. If the store is down, this process still has them.
-    pub async fn file(&self, filings: Vec<Filing>, blobs: Vec<Blob>, now: Time) {
+    pub async fn file(&self, filings: Vec<JournalWrite>, blobs: Vec<Blob>, now: Time) {
         let (blobs, mut records): (Vec<Digest>, Vec<Record>) = blobs.into_iter().unzip();
         let urgent = !records.is_empty() || filings.iter().any(|filing| filing.urgent && !filing.keys.is_empty());
         filings.iter().for_each(|filing| records.extend(self.records(&filing.keys, &filing.entry, now)));

@@ -9,11 +9,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::{decode, encode};
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::lru::{Lru, lru};
+use crate::base::time::Time;
 use crate::planner::statistics::{Observation, Statistics};
 use crate::store::{Down, Store};
-use crate::time::Time;
-use crate::wire::memo::{Lru, lru};
 
 #[derive(Clone)]
 pub struct Learning {
@@ -58,7 +58,7 @@ impl Learning {
 
     /// A new conversation must get the plan that other replicas give, so it looks for their news first.
     pub async fn family(&self, key: Digest, opens: bool, now: Time) -> Arc<Family> {
-        let key = Digest::of(key.named("statistics").0);
+        let key = Digest::of(key.tagged("statistics").0);
         let new = || Family {
             statistics: Arc::default(),
             key,

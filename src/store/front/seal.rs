@@ -3,7 +3,7 @@
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::store::{Record, Write};
 
 pub struct Seal {

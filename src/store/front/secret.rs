@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::store::{Record, Store, Write};
 
 pub struct Secret {

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use super::journal::Blob;
 use super::seal::Seal;
 use super::{decode, encode};
+use crate::base::digest::Digest;
+use crate::base::lru::{Lru, lru};
+use crate::base::time::Time;
 use crate::catalog::Catalog;
-use crate::digest::Digest;
 use crate::store::{Store, Write};
-use crate::time::Time;
 use crate::wire::Api;
-use crate::wire::memo::{Lru, lru};
 use crate::wire::tools::{Tool, Toolset};
 
 pub struct Spellings {
@@ -41,7 +41,7 @@ impl Spellings {
     }
 
     pub async fn spell(&self, tenant: Digest, api: Api, toolset: &Toolset, now: Time) -> Arc<Spelled> {
-        let tenant = tenant.named(api.words().name);
+        let tenant = tenant.tagged(api.name());
         let known = self.sets.get(&tenant.then(toolset.id));
         if let Some(known) = known.as_ref().filter(|known| known.expires > now) {
             return known.clone();

@@ -8,14 +8,14 @@ use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 
 use super::{Error, Ledger, millis};
+use crate::base::digest::Digest;
+use crate::base::label;
+use crate::base::time::Time;
 use crate::catalog::lint::credentials::redact_definition;
-use crate::digest::Digest;
-use crate::ledger::account::label;
-use crate::ledger::report::catalog::{Catalog, Review, Version};
-use crate::ledger::report::entry::Id;
+use crate::ledger::report::catalog::{Review, ToolInventory, Version};
+use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, minute_of, start_of, timestamp};
 use crate::ledger::row::{Offer, Row};
-use crate::time::Time;
 
 /// The first glob that matches a tool's name gives its owner.
 pub type Owners = [(GlobMatcher, String)];
@@ -87,8 +87,8 @@ impl Ledger {
         Ok(versions.len())
     }
 
-    pub fn read_catalog(&self) -> Result<Catalog, Error> {
-        let mut catalog = Catalog::default();
+    pub fn read_catalog(&self) -> Result<ToolInventory, Error> {
+        let mut catalog = ToolInventory::default();
         read(&self.connection, &mut catalog)?;
         Ok(catalog)
     }
@@ -128,7 +128,7 @@ impl Ledger {
 }
 
 /// Adds each version of each tool to `catalog`.
-pub(super) fn read(connection: &Connection, catalog: &mut Catalog) -> Result<(), Error> {
+pub(super) fn read(connection: &Connection, catalog: &mut ToolInventory) -> Result<(), Error> {
     let mut select = connection.prepare(VERSIONS)?;
     let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
@@ -153,13 +153,13 @@ fn json_list<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> Result<
 
 fn store_offer(connection: &Connection, offer: &Offer, at: Time) -> Result<(), Error> {
     let tools: StoredOffer = offer.tools.iter().map(|tool| (label(&tool.name), tool.tokens, tool.resident)).collect();
-    let values = params![Id::from(offer.id).0.cast_signed(), millis(at), postcard::to_stdvec(&tools)?];
+    let values = params![ShortId::from(offer.id).0.cast_signed(), millis(at), postcard::to_stdvec(&tools)?];
     connection.prepare_cached("REPLACE INTO offers VALUES (?, ?, ?)")?.execute(values)?;
     Ok(())
 }
 
 fn key(tenant: &str, digest: Digest) -> i64 {
-    Id::of(tenant).and(digest.into()).0.cast_signed()
+    ShortId::of(tenant).and(digest.into()).0.cast_signed()
 }
 
 fn owner_of<'a>(name: &str, owners: &'a Owners) -> Option<&'a str> {

@@ -18,10 +18,10 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, Transaction, Tra
 pub use self::catalog::Owners;
 pub use self::read::Ledgers;
 use super::database::{Inodes, create_database, used_bytes};
-use crate::ledger::report::entry::Entry;
+use crate::base::time::Time;
+use crate::ledger::report::entry::RequestRecord;
 use crate::ledger::report::period::{SPANS, minute_of};
 use crate::ledger::row::Row;
-use crate::time::Time;
 
 pub const FILE_NAME: &str = "ledger.db";
 
@@ -125,11 +125,11 @@ impl Ledger {
         let mut insert = transaction.prepare_cached("INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         let mut bytes = Vec::new();
         for row in rows {
-            let entry = Entry::from(row);
+            let entry = RequestRecord::from(row);
             bytes.clear();
             bytes = postcard::to_extend(&entry, bytes)?;
             sequence += 1;
-            let Entry { id, upstream, model, tenant, dollars, direct_dollars, .. } = entry;
+            let RequestRecord { id, upstream, model, tenant, dollars, direct_dollars, .. } = entry;
             let at = millis(row.at);
             insert.execute(params![sequence, at, id, upstream, model, tenant, dollars, direct_dollars, bytes])?;
         }

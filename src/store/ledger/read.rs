@@ -11,15 +11,15 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use super::catalog::{self, StoredOffer};
 use super::rollup::{each_waiting, stored_summary};
 use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMAT, blob, format_of, millis};
+use crate::base::time::Time;
 use crate::ledger::capacity::load::{Load, Loads};
-use crate::ledger::capacity::{Growth, Plan, Sweep};
-use crate::ledger::report::catalog::Catalog;
-use crate::ledger::report::entry::{Entry, Id};
+use crate::ledger::capacity::{CapacityPlan, Growth, Sweep};
+use crate::ledger::report::catalog::ToolInventory;
+use crate::ledger::report::entry::{RequestRecord, ShortId};
 use crate::ledger::report::period::{DAY, Minute, cover, minute_of, start_of};
 use crate::ledger::report::summary::Summary;
 use crate::ledger::report::totals::Totals;
 use crate::ledger::report::{Explanation, Offered, Report, Timeline};
-use crate::time::Time;
 
 /// Each is read as it stood when it was opened.
 pub struct Ledgers(Vec<(PathBuf, Connection)>);
@@ -57,7 +57,7 @@ impl Ledgers {
 
     pub fn report(&self, range: Range<Minute>) -> anyhow::Result<Report> {
         let range = self.extent(range)?;
-        let (mut summary, mut tools) = (Summary::default(), Catalog::default());
+        let (mut summary, mut tools) = (Summary::default(), ToolInventory::default());
         self.each(|connection| {
             add_summaries(connection, &range, &mut summary)?;
             each_waiting_in(connection, &range, |entry| summary.add(entry))?;
@@ -68,7 +68,7 @@ impl Ledgers {
         Report::new(&range, summary, timeline, tools, |id| self.offer(id))
     }
 
-    pub fn plan(&self, range: Range<Minute>, growth: Growth) -> anyhow::Result<Plan> {
+    pub fn plan(&self, range: Range<Minute>, growth: Growth) -> anyhow::Result<CapacityPlan> {
         let range = self.extent(range)?;
         let mut waiting = BTreeMap::<Minute, Loads>::new();
         self.each(|connection| {
@@ -92,7 +92,7 @@ impl Ledgers {
             from_bytes::<Vec<Load>>(bytes).map_err(Error::from)?.iter().for_each(|load| sweep.add(*minute, load));
             heads[source] = sources[source].next().transpose()?;
         }
-        Ok(Plan::new(&range, sweep, growth))
+        Ok(CapacityPlan::new(&range, sweep, growth))
     }
 
     /// Hands `show` the request with this id, if a ledger holds it.
@@ -123,7 +123,7 @@ impl Ledgers {
             let mut select = connection.prepare("SELECT entry FROM requests WHERE at >= ? AND at < ?")?;
             let mut rows = select.query([range.start, range.end].map(|minute| millis(start_of(minute))))?;
             while let Some(row) = rows.next()? {
-                let entry: Entry = from_bytes(blob(row, 0)?)?;
+                let entry: RequestRecord = from_bytes(blob(row, 0)?)?;
                 *seconds.entry(Time(entry.at.0 - entry.at.0 % 1000)).or_default() += Totals::of(&entry);
             }
             Ok(())
@@ -146,7 +146,7 @@ impl Ledgers {
         Ok(minutes.first().zip(minutes.last()).map_or(0..0, |(first, last)| *first..last + 1))
     }
 
-    fn offer(&self, id: Id) -> anyhow::Result<Vec<Offered>> {
+    fn offer(&self, id: ShortId) -> anyhow::Result<Vec<Offered>> {
         let found = self.each(|connection| {
             let mut select = connection.prepare_cached("SELECT tools FROM offers WHERE id = ?")?;
             let bytes: Option<Vec<u8>> = select.query_row([id.0.cast_signed()], |row| row.get(0)).optional()?;
@@ -207,8 +207,12 @@ fn each_period(
     Ok(())
 }
 
-fn each_waiting_in(connection: &Connection, range: &Range<Minute>, mut visit: impl FnMut(&Entry)) -> Result<(), Error> {
-    let in_range = |entry: &Entry| {
+fn each_waiting_in(
+    connection: &Connection,
+    range: &Range<Minute>,
+    mut visit: impl FnMut(&RequestRecord),
+) -> Result<(), Error> {
+    let in_range = |entry: &RequestRecord| {
         if range.contains(&minute_of(entry.at)) {
             visit(entry);
         }

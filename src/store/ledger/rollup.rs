@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Error, Ledger, blob, millis, note, set_note};
 use crate::ledger::capacity::load::Loads;
-use crate::ledger::report::entry::Entry;
+use crate::ledger::report::entry::RequestRecord;
 use crate::ledger::report::period::{Minute, SPANS, minute_of, start_of};
 use crate::ledger::report::summary::Summary;
 
@@ -65,7 +65,7 @@ pub(super) fn mark(connection: &Connection) -> Result<i64, Error> {
 pub(super) fn each_waiting(
     connection: &Connection,
     limit: i64,
-    mut visit: impl FnMut(&Entry),
+    mut visit: impl FnMut(&RequestRecord),
 ) -> Result<Option<i64>, Error> {
     let mut select = connection
         .prepare_cached("SELECT sequence, entry FROM requests WHERE sequence > ? ORDER BY sequence LIMIT ?")?;

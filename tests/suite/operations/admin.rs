@@ -1,9 +1,10 @@
 //! The admin port.
 
-use warmfront::admin::Admin;
-use warmfront::digest::Digest;
-use warmfront::ledger::row::{Decision, Miss, Outcome, Proposal, Reason, Row, Treatment};
-use warmfront::time::Time;
+use warmfront::base::digest::Digest;
+use warmfront::base::time::Time;
+use warmfront::cache::miss::{Miss, Reason};
+use warmfront::ledger::row::{Decision, Outcome, Proposal, Row, Treatment};
+use warmfront::telemetry::Telemetry;
 
 use super::traffic::{HOUR, MINUTE, call, limit, offer, row};
 use super::{Desk, assert_near};
@@ -134,11 +135,11 @@ async fn dependent_conversations_are_still_counted_after_a_rolling_restart() {
     for (conversation, age) in [("a", 30 * HOUR), ("b", 3 * HOUR), ("c", 2 * HOUR), ("c", MINUTE)] {
         desk.admin.depends(Digest::of(conversation), Time(now - age));
     }
-    let overlapping = Admin::open(&desk.config).unwrap();
+    let overlapping = Telemetry::open(&desk.config).unwrap();
     overlapping.depends(Digest::of("d"), Time(now));
     desk.admin.flush();
     overlapping.flush();
-    desk.admin = Admin::open(&desk.config).unwrap();
+    desk.admin = Telemetry::open(&desk.config).unwrap();
     let metrics = desk.metrics().await;
     assert_eq!(["1h", "24h"].map(|window| metrics.sum("dependent_conversations", &[("window", window)])), [2.0, 3.0]);
 }

@@ -1,10 +1,10 @@
 //! `warmfront plan`.
 
 use serde_json::{Value, json};
-use warmfront::digest::Digest;
+use warmfront::base::digest::Digest;
+use warmfront::base::time::Time;
 use warmfront::ledger::report::period::timestamp;
 use warmfront::ledger::row::Row;
-use warmfront::time::Time;
 
 use super::traffic::{DAY, HOUR, MINUTE, PRICES, limit, row, simulate};
 use super::{Desk, assert_near, days_ago};

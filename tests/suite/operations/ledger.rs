@@ -7,10 +7,11 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use warmfront::admin::Admin;
+use warmfront::base::time::Time;
+use warmfront::cache::miss::{Miss, Reason};
 use warmfront::ledger::report::period::timestamp;
-use warmfront::ledger::row::{Miss, Reason, Row, Treatment};
-use warmfront::time::Time;
+use warmfront::ledger::row::{Row, Treatment};
+use warmfront::telemetry::Telemetry;
 
 use super::traffic::{DAY, HOUR, MINUTE, call, offer, row, simulate};
 use super::{Desk, assert_near, days_ago};
@@ -53,7 +54,7 @@ fn a_minute_that_grows_from_quiet_to_busy_keeps_every_row() {
 #[test]
 fn folders_add_up_and_two_processes_on_one_folder_count_each_row_once() {
     let (one, other, now) = (Desk::new(), Desk::new(), Time::now().0);
-    let overlapping = Admin::open(&one.config).unwrap();
+    let overlapping = Telemetry::open(&one.config).unwrap();
     let far = row(now, [1, 0, 0, 1]);
     let id = far.id.clone();
     other.file([far]);
@@ -105,7 +106,7 @@ fn a_miss_comes_with_its_place_its_price_and_a_fix() {
     let miss =
         Miss { reason: Reason::SystemChanged, place: "system.1".into(), volatile: true, tokens: 9, dollars: Some(0.5) };
     let missed = |agent: u8| Row {
-        agent: warmfront::digest::Digest([agent; 16]),
+        agent: warmfront::base::digest::Digest([agent; 16]),
         miss: Some(miss.clone()),
         ..row(Time::now().0, [0, 0, 9, 1])
     };

@@ -12,15 +12,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
-use warmfront::admin::Admin;
+use warmfront::base::time::Time;
 use warmfront::config::{Config, Source};
 use warmfront::ledger::row::Row;
-use warmfront::time::Time;
+use warmfront::telemetry::Telemetry;
 
 use crate::support::Metrics;
 
 struct Desk {
-    admin: Arc<Admin>,
+    admin: Arc<Telemetry>,
     config: Config,
     folder: TempDir,
 }
@@ -38,7 +38,7 @@ impl Desk {
         config.state = folder.path().into();
         config.ledger.retention = Duration::from_hours(24 * 365);
         prepare(&mut config);
-        Self { admin: Admin::open(&config).unwrap(), config, folder }
+        Self { admin: Telemetry::open(&config).unwrap(), config, folder }
     }
 
     /// Records the rows, and rolls them up.

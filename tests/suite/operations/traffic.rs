@@ -5,21 +5,23 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use warmfront::digest::Digest;
-use warmfront::ledger::row::{Decision, Limit, Miss, Offer, OfferedTool, Proposal, Reason, Row, Treatment};
-use warmfront::ledger::tokens::{ByKind, Kind, Lifetime, Tokens};
-use warmfront::time::Time;
+use warmfront::base::digest::Digest;
+use warmfront::base::time::Time;
+use warmfront::cache::miss::{Miss, Reason};
+use warmfront::ledger::row::{Decision, Limit, Offer, OfferedTool, Proposal, Row, Treatment};
+use warmfront::model::tokens::{ByKind, Lifetime, TokenKind, Tokens};
 
 pub const MINUTE: u64 = 60_000;
 pub const HOUR: u64 = 60 * MINUTE;
 pub const DAY: u64 = 24 * HOUR;
-pub const WRITE: Kind = Kind::Write(Lifetime::FiveMinutes);
+pub const WRITE: TokenKind = TokenKind::Write(Lifetime::FiveMinutes);
 pub const PRICES: ByKind<f64> = ByKind([2e-6, 0.2e-6, 2.5e-6, 0.0, 4e-6, 0.0, 10e-6]);
 
 /// A priced request with these uncached, read, written and output tokens.
 pub fn row(at: u64, [input, read, written, output]: [u64; 4]) -> Row {
     let mut tokens = Tokens::default();
-    (tokens[Kind::Input], tokens[Kind::Read], tokens[WRITE], tokens[Kind::Output]) = (input, read, written, output);
+    (tokens[TokenKind::Input], tokens[TokenKind::Read], tokens[WRITE], tokens[TokenKind::Output]) =
+        (input, read, written, output);
     Row {
         id: format!("{at:012x}{:012x}", rand::random::<u64>() >> 16),
         at: Time(at),
@@ -84,7 +86,7 @@ pub fn simulate(seed: u64, start: u64, span: u64, conversations: u64, agents: u6
     let turn = |(at, conversation, agent, history, added, output): (u64, u64, u64, u64, u64, u64)| {
         let cold = at - std::mem::replace(&mut last_use[agent as usize], at) > LIFETIME;
         let rewritten = if cold { PREFIX } else { 0 };
-        let dollars = Some(PREFIX as f64 * (PRICES[WRITE] - PRICES[Kind::Read]));
+        let dollars = Some(PREFIX as f64 * (PRICES[WRITE] - PRICES[TokenKind::Read]));
         let mut row = Row {
             agent: Digest::of(agent.to_le_bytes()),
             conversation: Digest::of(format!("conversation {conversation}")),

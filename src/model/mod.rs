@@ -1,0 +1,86 @@
+//! What a model costs, how it caches, and what it can do with tools.
+
+pub mod charge;
+pub mod tokens;
+pub mod usage;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::tokens::{Lifetime, Prices};
+
+/// One model on one upstream.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// `None` for a model that `models.toml` does not price. It is reported as unpriced, never as free.
+    pub pricing: Option<Pricing>,
+    pub caching: Caching,
+    pub features: Features,
+    /// Tokens that the provider adds to any prompt with tools.
+    pub tool_preamble: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pricing {
+    /// A write of a lifetime with no price of its own costs as much as input.
+    pub prices: Prices,
+    /// The prices for the whole of a call whose prompt has more than so many tokens.
+    pub long_prompt: Option<(u64, Prices)>,
+    /// Multipliers that stack, by condition: `service_tier=priority`, `speed=fast`, `inference_geo=us`.
+    pub multipliers: Vec<(String, f64)>,
+    /// Dollars for one use of a server tool, by its counter's name in the usage: `web_search_requests`.
+    pub fees: Vec<(String, f64)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Caching {
+    pub style: CacheStyle,
+    /// Shorter prefixes are not cached.
+    pub minimum: u32,
+    /// The lifetime of an entry for which none is named.
+    pub short: Lifetime,
+    /// The dearer lifetime that a breakpoint can ask for.
+    pub long: Option<Lifetime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheStyle {
+    /// Entries are written only at the request's breakpoints.
+    Explicit,
+    /// As `Explicit`, and the provider adds a breakpoint at the end of the prompt.
+    Implicit,
+    /// Any prefix that was seen before is read, and there are no breakpoints.
+    Automatic,
+}
+
+/// What an upstream and a model accept. The journal stores these, so a bit never changes its meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Features(u8);
+
+impl Features {
+    pub const NONE: Self = Self(0);
+    /// Messages: `defer_loading` and `tool_reference`. Responses: `additional_tools`.
+    pub const DEFERRAL: Self = Self(1);
+    /// Messages: `tool_addition` and `tool_removal`, by name, in a system message.
+    pub const TOOL_CHANGES: Self = Self(2);
+    /// Messages: `tool_addition` with a whole definition.
+    pub const INLINE_TOOLS: Self = Self(4);
+    /// `tool_choice` may name a tool that was loaded rather than resident.
+    pub const FORCED_LOADS: Self = Self(8);
+    /// Messages: `thinking.block_binding`, with which the upstream drops reasoning that no longer fits.
+    pub const REASONING_CONTROLS: Self = Self(16);
+
+    pub fn has(self, needed: Self) -> bool {
+        self.0 & needed.0 == needed.0
+    }
+
+    #[must_use]
+    pub fn with(self, more: Self) -> Self {
+        Self(self.0 | more.0)
+    }
+
+    #[must_use]
+    pub fn without(self, less: Self) -> Self {
+        Self(self.0 & !less.0)
+    }
+}

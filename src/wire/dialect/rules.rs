@@ -1,0 +1,97 @@
+//! The facts in which the APIs differ, as data.
+
+/// How an API behaves, in the ways that matter outside `wire`.
+pub struct Rules {
+    pub name: &'static str,
+    /// The most tools that one request may have.
+    pub max_tools: usize,
+    pub loading: Loading,
+    pub server_history: ServerHistory,
+    pub turn_layout: TurnLayout,
+    pub parameter_scope: ParameterScope,
+    /// Whether a cache marker can name a lifetime.
+    pub marker_lifetimes: bool,
+    /// Whether a tool can carry a cache marker.
+    pub markers_on_tools: bool,
+    /// Whether a tool's description may be long enough to hold a list of other tools' names.
+    pub long_descriptions: bool,
+    /// Whether reasoning is signed against the tools, so that they cannot be left out of a later request.
+    pub reasoning_binds_tools: bool,
+    pub(in crate::wire) fields: FieldNames,
+}
+
+/// How the model is given a deferred tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loading {
+    /// Deferred tools stay in `tools`, and a load refers to them by name. A later definition can replace any tool.
+    ByReference,
+    /// Deferred tools are left out of `tools`, and a load gives their definitions. It cannot replace a resident tool.
+    ByDefinition,
+    /// The API cannot load tools. We give definitions as text, and the model calls them through our dispatcher tool.
+    Dispatcher,
+}
+
+/// What the provider can hold of a conversation, so that a request need only name the reply that it continues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerHistory {
+    None,
+    /// It holds the messages, and clients can fetch them. Each request still brings its own tools.
+    StoredResponses,
+    /// It holds the messages, the tools and the system prompt. A continuation brings only its new messages.
+    Threads,
+}
+
+/// How one turn of the model is laid out in a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TurnLayout {
+    /// As a list of blocks, so the blocks of several model calls keep their order when they are joined.
+    Blocks,
+    /// As one message with a field for each kind of content, so the text of several model calls runs together.
+    Fields,
+}
+
+/// What the cache loses when a setting that is part of the prefix changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParameterScope {
+    WholePrompt,
+    /// The tools and the system prompt stay cached.
+    MessagesOnly,
+}
+
+/// The names of the fields that mean the same in every API.
+pub(in crate::wire) struct FieldNames {
+    /// The top-level list of messages.
+    pub history: &'static str,
+    /// The top-level system prompt, where there is one.
+    pub system: Option<&'static str>,
+    /// The type of a text block that a client writes.
+    pub text_type: &'static str,
+    /// The field that sets a cache breakpoint.
+    pub marker: &'static str,
+    /// A marker's JSON, with no lifetime.
+    pub bare_marker: &'static str,
+    /// The top-level settings that are part of the cached prefix.
+    pub parameters: &'static [&'static str],
+    /// The paths to the ids of earlier replies. The first is that of the reply which a request continues.
+    pub references: &'static [&'static [&'static str]],
+    /// The fields of a tool that hold credentials.
+    pub secrets: &'static [&'static str],
+    /// The field of a call that its result refers to.
+    pub call_id: &'static str,
+    /// The field of a tool or a call that holds its name, if it does not hold the name itself.
+    pub function: Option<&'static str>,
+    /// The field of a call that holds its arguments.
+    pub arguments: &'static str,
+}
+
+impl Rules {
+    /// A message's place in the request as the client would write it, such as `messages.4`.
+    pub fn message_place(&self, index: usize) -> String {
+        format!("{}.{index}", self.fields.history)
+    }
+
+    /// The same for a block of the top-level system prompt, such as `system.0`.
+    pub fn system_place(&self, index: usize) -> String {
+        format!("{}.{index}", self.fields.system.unwrap_or_default())
+    }
+}
