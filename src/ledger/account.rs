@@ -67,7 +67,7 @@ pub struct Footprint {
     /// The lifetime of the breakpoint at the tail, if there was one.
     pub lifetime: Option<Lifetime>,
     /// Whether any pause before it outlasted the short lifetime.
-    has_paused: bool,
+    pub has_paused: bool,
     pub stores: Vec<CacheEntry>,
     /// How many more tokens the prompt would have had directly.
     pub surplus: i32,
