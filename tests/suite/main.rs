@@ -1,15 +1,24 @@
-//! Every integration test, in one binary so that it links once.
+//! Every integration test, in one binary so that it links once. Start with [`harness`] to write a new one.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod harness;
+
+mod billing;
+mod caching;
 mod cli;
 mod conversations;
-mod fuzzed;
+mod deferral;
+mod fuzz_replay;
 mod lint;
+#[cfg(target_os = "linux")]
+mod load;
 mod operations;
-mod production;
+mod process;
+mod protocol;
 mod released;
-mod simulator;
+mod security;
+mod simulated_provider;
 mod store;
 mod store_redis;

@@ -12,8 +12,6 @@ use warmfront::base::digest::Digest;
 use warmfront::config::Config;
 use warmfront::store::{self, Record, Store, Write};
 
-use crate::support::harness;
-
 pub fn record(key: &str, value: &str, write: Write) -> Vec<Record> {
     vec![Record { key: Digest::of(key), value: Bytes::from(value.to_owned()), write }]
 }
@@ -24,7 +22,7 @@ pub async fn read(store: &dyn Store, key: &str) -> Option<String> {
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    harness::eventually(what, async || holds().await.then_some(())).await;
+    crate::support::eventually(what, async || holds().await.then_some(())).await;
 }
 
 /// `ours` and `theirs` are two processes' views of one store.

@@ -1,4 +1,4 @@
-//! A simulated provider, strict clients, and a harness for the real binary.
+//! A simulated provider, strict clients, and a launcher for the real binary.
 //!
 //! Nothing here uses the warmfront library, so it judges the proxy from outside. A typical test:
 //!
@@ -13,19 +13,21 @@
 
 pub mod catalog;
 pub mod client;
-pub mod harness;
 pub mod http;
 pub mod json;
 pub mod machine;
+pub mod metrics;
 pub mod provider;
+pub mod proxy;
 pub mod sockets;
 pub mod task;
 
 pub use catalog::Tool;
 pub use client::{Answer, Client, Failure, Habits, Outcome, ToolCall};
-pub use harness::{Launch, Metrics, Proxy, eventually};
 pub use http::{Address, Http, Response};
+pub use metrics::Metrics;
 pub use provider::{At, Block, Call, Encoding, Fault, Gate, Options, Prompt, Provider, Reply, Stop};
+pub use proxy::{Launch, Proxy, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Api {

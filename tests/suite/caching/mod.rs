@@ -1,0 +1,7 @@
+//! How the proxy keeps the provider's prompt cache warm, and how it explains a miss.
+
+mod breakpoints;
+mod cold_starts;
+#[cfg(target_os = "linux")]
+mod lifetimes_and_keep_warm;
+mod miss_reasons;

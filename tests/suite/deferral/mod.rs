@@ -1,0 +1,7 @@
+//! Which tools the model sees, in what order, and how it gets the deferred ones.
+
+mod canonical_order;
+mod exempt_requests;
+mod hidden_turns;
+mod tool_changes;
+mod tool_loading;

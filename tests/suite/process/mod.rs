@@ -1,0 +1,4 @@
+//! The proxy as a process: signals, crashes, and several replicas on one store.
+
+mod replicas;
+mod signals_and_crashes;

@@ -1,0 +1,7 @@
+//! The proxy as an HTTP intermediary: what passes unchanged, what it refuses, and upstreams that fail.
+
+mod chat_server_quirks;
+mod http_forwarding;
+mod limits;
+mod unchanged_bytes;
+mod upstream_faults;

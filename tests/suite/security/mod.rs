@@ -1,0 +1,7 @@
+//! What a tenant may call, what stays secret, and where requests may go.
+
+mod argument_gate;
+mod leaks;
+mod tenant_isolation;
+mod tls;
+mod tool_policy;
