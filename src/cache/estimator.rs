@@ -17,11 +17,11 @@ pub struct TokenEstimator {
 /// The sums for a least-squares fit of two ratios: schemas and prose tokenise differently.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Calibration {
-    count: f64,
-    share: f64,
-    share_squared: f64,
-    ratio: f64,
-    product: f64,
+    pub count: f64,
+    pub share: f64,
+    pub share_squared: f64,
+    pub ratio: f64,
+    pub product: f64,
 }
 
 /// A prompt's share of tool bytes, and its tokens for each byte.

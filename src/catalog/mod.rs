@@ -63,6 +63,11 @@ impl Catalog {
         }
     }
 
+    /// The indexes of the tools that could be deferred.
+    pub fn deferrable(&self) -> impl Iterator<Item = usize> {
+        self.groups.iter().flat_map(|group| group.members.iter().copied())
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.tools.binary_search_by(|tool| (*tool.name).cmp(name)).ok()
     }

@@ -46,3 +46,8 @@ fn gist(description: &str) -> String {
     let sentence = description.trim().split(['.', '\n', '(', ')', '。']).next().unwrap_or_default();
     sentence.split_whitespace().take(6).collect::<Vec<_>>().join(" ").chars().take(48).collect()
 }
+
+/// The server prefix of a name, with its `__`. It is empty for a name that has none.
+pub fn server_prefix(name: &str) -> &str {
+    split(name).0
+}

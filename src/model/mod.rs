@@ -55,7 +55,7 @@ pub enum CacheStyle {
 
 /// What an upstream and a model accept. The journal stores these, so a bit never changes its meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Features(u8);
+pub struct Features(pub u8);
 
 impl Features {
     pub const NONE: Self = Self(0);

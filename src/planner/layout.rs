@@ -1,237 +1,228 @@
-//! Which tools are resident: those for which one more model call would cost more than carrying them.
+//! Chooses the resident tools: those for which a hidden call would cost more than carrying them in every prompt.
+//!
+//! The choice takes three steps. First each tool is judged alone. Then the tools that gain by deferral must together
+//! pay for the loader, or none is deferred. Last, as a new set of resident tools is a new prefix that must be written to
+//! the cache, it replaces the set in use only if it is expected to repay that write.
 
-use super::rates::Rates;
-use super::statistics::{Statistics, ToolUse, Workload};
-use crate::base::digest::Digest;
+pub use super::Planner;
+use super::costs::Costs;
 use crate::base::time::Time;
 use crate::cache::chain::SharedPrefix;
-use crate::cache::estimator::TokenEstimator;
-use crate::catalog::{Catalog, Group, names};
 use crate::wire::prompt::ListPosition;
 
-/// Everything that a choice about one agent's tools rests on.
-#[derive(Clone, Copy)]
-pub struct Planner<'a> {
-    pub statistics: &'a Statistics,
-    pub agent: Digest,
-    pub catalog: &'a Catalog,
-    pub rates: Rates,
-    pub estimator: TokenEstimator,
-}
+/// The most tools that we add to a request: the loader, the search and the dispatcher.
+const OUR_TOOLS: usize = 3;
 
+/// The tokens of the loader's definition and instruction, and of what the provider adds for deferred tools.
+const LOADER_TOKENS: f64 = 240.0;
+
+/// Past this many tokens of names, a search costs less than reading them in every call.
+const MAX_LISTED_TOKENS: f64 = 8000.0;
+
+/// The share of a hidden call that one tool is charged. It is less than all, as one call often loads several tools.
+const SHARE_OF_A_CALL: f64 = 0.75;
+
+/// A safety margin: deferral must still pay with this many more hidden calls in each conversation than we expect.
+const LASTING_MARGIN: f64 = 0.1;
+
+/// A further margin for a new workload, which fades with the square root of its conversations.
+const EARLY_MARGIN: f64 = 1.5;
+
+/// The bounds on the number of future conversations over which a change of plan must repay its write.
+const MIN_HORIZON: f64 = 8.0;
+const MAX_HORIZON: f64 = 200.0;
+
+/// How a conversation's tools are presented to the model.
 #[derive(Debug)]
 pub struct Layout {
-    /// For each tool of the catalog.
+    /// For each tool of the catalog, whether it is resident in this conversation.
     pub resident: Vec<bool>,
-    /// The same, but for what this one conversation forces.
+    /// The same without the tools that only this conversation forces. It is what later conversations start from.
     pub learned: Vec<bool>,
-    /// Whether that is a change of plan.
+    /// Whether `learned` replaces the set that was in use.
     pub changed: bool,
-    /// For each group, whether its names stand in the prefix that all agents share.
+    /// For each group of the catalog, whether its names stand in the prefix that all agents share.
     pub common: Vec<bool>,
+    /// Whether the other names go before or after the client's system prompt.
     pub side: ListPosition,
-    /// Whether the list names only servers, and the model searches.
+    /// Whether the list names only servers, so that the model must search for tools.
     pub searches: bool,
 }
 
 /// What is not the planner's to choose.
 pub struct Constraints<'a> {
-    /// For each tool, by config or by its nature. `Some(true)` is resident.
+    /// For each tool, the place that the config or its nature gives it. `Some(true)` is resident.
     pub pinned: &'a [Option<bool>],
+    /// The tools that must be resident in this one conversation.
     pub forced: &'a [usize],
+    /// The size of the system prompt, which is written again whenever the tools before it change.
     pub system_tokens: f64,
 }
 
-/// Dollars, for one conversation.
-pub(super) struct Costs {
-    /// One more model call, the wait included.
-    pub call: f64,
-    /// One token that is loaded part of the way through.
-    pub loaded: f64,
-    /// One token of a shared prefix, by `SharedPrefix`.
-    carried: [f64; SharedPrefix::ALL.len()],
+pub(super) fn choose(planner: &Planner, constraints: &Constraints, now: Time) -> Layout {
+    let choice = LayoutChoice::new(planner, constraints);
+    let best = choice.cheapest();
+    let history = planner.history();
+    let present = choice.resident_set(|tool| history.is_resident(tool).unwrap_or(best[tool]));
+    let changed = choice.change_repays(&present, &best, now);
+    let learned = if changed { best } else { present };
+    let resident = choice.with_forced_tools(&learned);
+    Layout {
+        searches: choice.listed_tokens(&resident) > MAX_LISTED_TOKENS,
+        resident,
+        learned,
+        changed,
+        common: choice.common,
+        side: planner.statistics.own_or_all(planner.agent).list_position(),
+    }
 }
 
-impl Planner<'_> {
-    pub fn choose(&self, constraints: &Constraints, now: Time) -> Layout {
-        let (costs, chances, rules) = (self.costs(), self.chances(), self.catalog.api.rules());
-        let (count, pinned, groups) = (self.catalog.tools.len(), constraints.pinned, &self.catalog.groups);
+/// The figures with which sets of resident tools are compared. Such a set has one flag for each tool of the catalog.
+struct LayoutChoice<'a> {
+    planner: &'a Planner<'a>,
+    constraints: &'a Constraints<'a>,
+    costs: Costs,
+    /// For each group, whether its names stand in the prefix that all agents share.
+    common: Vec<bool>,
+    /// For each tool, the dollars that deferring it saves a conversation. It is negative for a tool that is used often.
+    gains: Vec<f64>,
+    /// The most tools that the API takes in one request.
+    max_tools: usize,
+}
+
+impl<'a> LayoutChoice<'a> {
+    fn new(planner: &'a Planner<'a>, constraints: &'a Constraints<'a>) -> Self {
+        let rules = planner.catalog.api.rules();
+        let costs = planner.costs();
+        // The shared names stand in the loader's description, which only some APIs allow to be long.
+        let groups = planner.catalog.groups.iter();
         let common: Vec<bool> =
-            groups.iter().map(|group| rules.long_descriptions && self.statistics.is_common(group)).collect();
-        let carried = costs.carried[SharedPrefix::Tools as usize];
-        // What deferring each tool would save. A common server's names are all listed, or none.
-        let mut gains = vec![0.0; count];
-        for (group, common) in groups.iter().zip(&common) {
-            for at in group.members.iter().copied() {
-                let saved = self.tokens(at) - if *common { 0.0 } else { self.name_tokens(at) };
-                gains[at] =
-                    saved * carried - chances[at] * (costs.call * SHARE_OF_A_CALL + self.tokens(at) * costs.loaded);
-            }
+            groups.map(|group| rules.long_descriptions && planner.statistics.is_common(group)).collect();
+        let gains = deferral_gains(planner, &costs, &common);
+        Self { planner, constraints, costs, common, gains, max_tools: rules.max_tools }
+    }
+
+    /// The set that would cost least if changing to it were free.
+    fn cheapest(&self) -> Vec<bool> {
+        let selective = self.resident_set(|tool| self.gains[tool] <= 0.0);
+        let everything = self.resident_set(|_| true);
+        if self.saving(&selective) > self.saving(&everything) { selective } else { everything }
+    }
+
+    /// The set that follows `is_wanted` as far as the pins and the API's limit allow.
+    fn resident_set(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<bool> {
+        let pins = self.constraints.pinned.iter().enumerate();
+        let mut resident: Vec<bool> = pins.map(|(tool, pin)| pin.unwrap_or_else(|| is_wanted(tool))).collect();
+        self.fit_to_limit(&mut resident, &[]);
+        resident
+    }
+
+    fn with_forced_tools(&self, learned: &[bool]) -> Vec<bool> {
+        let mut resident = learned.to_vec();
+        for &tool in self.constraints.forced {
+            resident[tool] = true;
         }
-        let risk = RISK + FIRST_RISK / (f64::from(self.workload().conversations) + 1.0).sqrt();
-        let saving = |resident: &[bool]| {
-            let listed = groups
-                .iter()
-                .zip(&common)
-                .filter(|(group, common)| **common && group.members.iter().any(|at| !resident[*at]));
-            let list: f64 = listed.flat_map(|(group, _)| &group.members).map(|at| self.name_tokens(*at)).sum();
-            let fixed =
-                list * costs.carried[SharedPrefix::Loader as usize] + LOADER_TOKENS * carried + costs.call * risk;
-            (0..count)
-                .filter(|at| !resident[*at])
-                .map(|at| gains[at])
-                .reduce(|sum, gain| sum + gain)
-                .map_or(0.0, |gain| gain - fixed)
-        };
-        let complete = |choice: &dyn Fn(usize) -> bool| {
-            let mut resident: Vec<bool> = (0..count).map(|at| pinned[at].unwrap_or_else(|| choice(at))).collect();
-            shed(&mut resident, rules.max_tools, |at| pinned[at].is_none().then_some(gains[at]));
-            resident
-        };
-        let (selective, flat) = (complete(&|at| gains[at] <= 0.0), complete(&|_| true));
-        let best = if saving(&selective) > saving(&flat) { selective } else { flat };
-        let present =
-            complete(&|at| self.use_of(at).into_iter().flatten().find_map(|tool| tool.resident).unwrap_or(best[at]));
-        let listed =
-            |resident: &[bool]| (0..count).filter(|at| !resident[*at]).map(|at| self.name_tokens(at)).sum::<f64>();
-        let rewritten = (0..count).filter(|at| best[*at]).map(|at| self.tokens(at)).sum::<f64>()
-            + constraints.system_tokens
-            + if common.contains(&true) { 0.0 } else { listed(&best) };
-        let changed = self.repays(saving(&best) - saving(&present), rewritten, now);
-        let learned = if changed { best } else { present };
-        let mut resident = learned.clone();
-        constraints.forced.iter().for_each(|at| resident[*at] = true);
-        shed(&mut resident, rules.max_tools, |at| {
-            (pinned[at].is_none() && !constraints.forced.contains(&at)).then_some(gains[at])
-        });
+        self.fit_to_limit(&mut resident, self.constraints.forced);
         // Where too few tools can be deferred to make room for ours, the client's own list may still fit.
-        if count <= rules.max_tools && resident.iter().filter(|is| **is).count() + OUR_TOOLS > rules.max_tools {
+        if resident.len() <= self.max_tools && resident_tools(&resident).count() + OUR_TOOLS > self.max_tools {
             resident.fill(true);
         }
-        let side = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all).side();
-        Layout { searches: listed(&resident) > MOST_LISTED, resident, learned, changed, common, side }
+        resident
     }
 
-    /// Dollars for one hidden call, without the wait.
-    pub fn call_price(&self) -> f64 {
-        self.costs().call - self.rates.wait
-    }
-
-    pub(super) fn tokens(&self, at: usize) -> f64 {
-        f64::from(self.catalog.tools[at].weight) * self.estimator.tools
-    }
-
-    /// The chance that a conversation uses each tool.
-    pub(super) fn chances(&self) -> Vec<f64> {
-        let mut chances = vec![0.0; self.catalog.tools.len()];
-        for group in &self.catalog.groups {
-            group.members.iter().zip(self.group_chances(group)).for_each(|(at, chance)| chances[*at] = chance);
+    /// Defers the tools that lose least by it, until the rest and our own are within the API's limit.
+    fn fit_to_limit(&self, resident: &mut [bool], forced: &[usize]) {
+        let count = resident_tools(resident).count();
+        let needs_our_tools = count < resident.len();
+        let room = if needs_our_tools { self.max_tools - OUR_TOOLS } else { self.max_tools };
+        if count <= room {
+            return;
         }
-        chances
-    }
-
-    /// Until a tool has evidence of its own, its server's tools are its prior.
-    pub(super) fn group_chances(&self, group: &Group) -> Vec<f64> {
-        let counts =
-            |tool: Option<&ToolUse>| tool.map_or((0.0, 0.0), |tool| (f64::from(tool.used), f64::from(tool.offered)));
-        let members: Vec<_> = group.members.iter().map(|at| self.use_of(*at).map(counts)).collect();
-        // Tools that name no server are usually the agent's own, and there to be used.
-        let rivals = if group.prefix.is_empty() { group.members.len() } else { self.catalog.tools.len() };
-        let unknown = (USUAL_TOOLS / rivals as f64).min(0.3);
-        let (used, offered) = members.iter().fold((0.0, 0.0), |sum, [_, all]| (sum.0 + all.0, sum.1 + all.1));
-        let server = (used + 1.0) / (offered + 1.0 / unknown);
-        let chance = |[own, all]: &[(f64, f64); 2]| {
-            let coarse = (all.0 + SERVER_WEIGHT) / (all.1 + SERVER_WEIGHT / server);
-            // A tool that one agent alone has would otherwise have its counts taken twice.
-            if own.1 + ALONE >= all.1 { coarse } else { (own.0 + coarse * COARSE_WEIGHT) / (own.1 + COARSE_WEIGHT) }
-        };
-        members.iter().map(chance).collect()
-    }
-
-    pub(super) fn costs(&self) -> Costs {
-        let (workload, rates) = (self.workload(), &self.rates);
-        let requests =
-            (f64::from(workload.requests) + 2.0 * USUAL_REQUESTS) / (f64::from(workload.conversations) + 2.0);
-        let calls = requests + f64::from(workload.hidden.0) / (f64::from(workload.conversations) + 2.0);
-        let context = (f64::from(workload.context) + USUAL_CONTEXT) / (f64::from(workload.requests) + 1.0);
-        let written = (f64::from(workload.hidden.1) + 3.0 * USUAL_LOAD_OUTPUT) / (f64::from(workload.hidden.0) + 3.0);
-        let loaded = rates.write(workload.tails.best(1, false, rates)).price + rates.read * calls * 0.6;
-        Costs {
-            call: context * rates.read + written * (rates.output + loaded) + rates.wait,
-            loaded,
-            carried: std::array::from_fn(|part| {
-                let pauses = &workload.shared
-                    [if workload.shared[part].count() > 0.0 { part } else { SharedPrefix::Tools as usize }];
-                let first_write = (rates.write(pauses.best(rates)).price - rates.read)
-                    / (f64::from(workload.conversations) + FIRST_SHARERS);
-                requests * pauses.upkeep(rates) + (calls - requests) * rates.read + first_write
-            }),
+        let mut movable: Vec<usize> = resident_tools(resident)
+            .filter(|tool| self.constraints.pinned[*tool].is_none() && !forced.contains(tool))
+            .collect();
+        movable.sort_by(|&one, &other| self.gains[other].total_cmp(&self.gains[one]));
+        for tool in movable.into_iter().take(count + OUR_TOOLS - self.max_tools) {
+            resident[tool] = false;
         }
     }
 
-    /// The agent's own counts, and those of all agents.
-    pub(super) fn use_of(&self, at: usize) -> [Option<&ToolUse>; 2] {
-        let name = &self.catalog.tools[at].name;
-        [self.statistics.agent(self.agent), Some(&self.statistics.all)].map(|workload| workload?.tools.get(name))
+    /// The dollars that a set saves one conversation, against sending every tool.
+    fn saving(&self, resident: &[bool]) -> f64 {
+        if !resident.contains(&false) {
+            return 0.0;
+        }
+        let gain: f64 = deferred_tools(resident).map(|tool| self.gains[tool]).sum();
+        gain - self.overhead(resident)
     }
 
-    fn workload(&self) -> &Workload {
-        self.statistics.workload(self.agent)
+    /// What it costs to defer anything at all: the shared list of names, the loader, and the safety margin.
+    fn overhead(&self, resident: &[bool]) -> f64 {
+        let mut shared_name_tokens = 0.0;
+        for (group, &is_common) in self.planner.catalog.groups.iter().zip(&self.common) {
+            if is_common && group.members.iter().any(|&tool| !resident[tool]) {
+                for &tool in &group.members {
+                    shared_name_tokens += self.planner.name_tokens(tool);
+                }
+            }
+        }
+        let conversations = f64::from(self.planner.statistics.workload(self.planner.agent).conversations);
+        let margin = LASTING_MARGIN + EARLY_MARGIN / (conversations + 1.0).sqrt();
+        shared_name_tokens * self.costs.loader_token
+            + LOADER_TOKENS * self.costs.resident_token
+            + self.costs.hidden_call * margin
     }
 
-    fn name_tokens(&self, at: usize) -> f64 {
-        (names::split(&self.catalog.tools[at].name).1.len() + 1) as f64 * self.estimator.text
+    /// Whether moving from one set to another is expected to save more than writing the new prefix costs.
+    fn change_repays(&self, present: &[bool], proposed: &[bool], now: Time) -> bool {
+        let Planner { statistics, agent, rates, .. } = self.planner;
+        let lifetime = statistics.workload(*agent).pauses(SharedPrefix::Tools).best(rates);
+        let write = rates.write(lifetime);
+        let own = statistics.own_or_all(*agent);
+
+        // A prefix that has expired must be written again anyway, so changing it is free.
+        let is_cached = now.since(own.last_request) < write.lifetime.duration();
+        let cost = if is_cached { self.rewritten_tokens(proposed) * (write.price - rates.read) } else { 0.0 };
+
+        // A workload is expected to go on for about as long as it has already.
+        let horizon = f64::from(own.conversations).clamp(MIN_HORIZON, MAX_HORIZON);
+        (self.saving(proposed) - self.saving(present)) * horizon > cost
     }
 
-    /// A workload is expected to go on for about as long as it has. A prefix that has expired costs nothing to change.
-    fn repays(&self, gain: f64, rewritten_tokens: f64, now: Time) -> bool {
-        let workload = self.statistics.agent(self.agent).unwrap_or(&self.statistics.all);
-        let write = self.rates.write(self.workload().shared[SharedPrefix::Tools as usize].best(&self.rates));
-        let warm = now.since(workload.last_request) < write.lifetime.duration();
-        let horizon = f64::from(workload.conversations).clamp(LEAST_HORIZON, MOST_HORIZON);
-        gain * horizon > if warm { rewritten_tokens * (write.price - self.rates.read) } else { 0.0 }
+    /// The tokens that must be written to the cache when a set comes into use.
+    fn rewritten_tokens(&self, resident: &[bool]) -> f64 {
+        let definitions: f64 = resident_tools(resident).map(|tool| self.planner.definition_tokens(tool)).sum();
+        // A shared list stands before the resident tools, so it stays cached.
+        let names = if self.common.contains(&true) { 0.0 } else { self.listed_tokens(resident) };
+        definitions + self.constraints.system_tokens + names
+    }
+
+    /// The tokens that the names of the deferred tools take.
+    fn listed_tokens(&self, resident: &[bool]) -> f64 {
+        deferred_tools(resident).map(|tool| self.planner.name_tokens(tool)).sum()
     }
 }
 
-/// Defers the tools that lose least by it, until they and ours are at most `most`.
-fn shed(resident: &mut [bool], most: usize, gain: impl Fn(usize) -> Option<f64>) {
-    let count = resident.iter().filter(|resident| **resident).count();
-    if count > most || (count < resident.len() && count > most - OUR_TOOLS) {
-        let mut free: Vec<_> =
-            (0..resident.len()).filter(|at| resident[*at]).filter_map(|at| Some((at, gain(at)?))).collect();
-        free.sort_by(|one, other| other.1.total_cmp(&one.1));
-        free.into_iter().take(count + OUR_TOOLS - most).for_each(|(at, _)| resident[at] = false);
+/// For each tool, what deferring it saves in every conversation, less what it costs in those that then use it.
+fn deferral_gains(planner: &Planner, costs: &Costs, common: &[bool]) -> Vec<f64> {
+    let chances = planner.history().chances();
+    let mut gains = vec![0.0; planner.catalog.tools.len()];
+    for (group, &is_common) in planner.catalog.groups.iter().zip(common) {
+        for &tool in &group.members {
+            let tokens = planner.definition_tokens(tool);
+            // A common server's names are listed all together or not at all, so they count as overhead instead.
+            let name_tokens = if is_common { 0.0 } else { planner.name_tokens(tool) };
+            let cost_if_used = costs.hidden_call * SHARE_OF_A_CALL + tokens * costs.loaded_token;
+            gains[tool] = (tokens - name_tokens) * costs.resident_token - chances[tool] * cost_if_used;
+        }
     }
+    gains
 }
 
-const OUR_TOOLS: usize = 3;
+fn resident_tools(resident: &[bool]) -> impl Iterator<Item = usize> {
+    (0..resident.len()).filter(|&tool| resident[tool])
+}
 
-/// The loader's definition, its instruction, and what the provider adds for deferred tools.
-const LOADER_TOKENS: f64 = 240.0;
-
-/// Past this many tokens of names, a search costs less than reading them in every call.
-const MOST_LISTED: f64 = 8000.0;
-
-/// One call often loads several tools.
-const SHARE_OF_A_CALL: f64 = 0.75;
-
-/// Hidden calls for each conversation that deferral must be able to afford beyond those that we expect.
-const RISK: f64 = 0.1;
-
-/// More of the same, which fades with evidence.
-const FIRST_RISK: f64 = 1.5;
-
-/// A prefix's first write is spread over the conversations so far, and this many more.
-const FIRST_SHARERS: f64 = 2.0;
-
-const SERVER_WEIGHT: f64 = 0.7;
-const COARSE_WEIGHT: f64 = 10.0;
-const ALONE: f64 = 2.0;
-const LEAST_HORIZON: f64 = 8.0;
-const MOST_HORIZON: f64 = 200.0;
-
-// What is assumed of a workload before it has shown anything.
-const USUAL_TOOLS: f64 = 3.0;
-const USUAL_REQUESTS: f64 = 5.0;
-const USUAL_CONTEXT: f64 = 6000.0;
-const USUAL_LOAD_OUTPUT: f64 = 80.0;
+fn deferred_tools(resident: &[bool]) -> impl Iterator<Item = usize> {
+    (0..resident.len()).filter(|&tool| !resident[tool])
+}

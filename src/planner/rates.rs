@@ -1,21 +1,31 @@
 //! The prices that the planner weighs.
 
-use crate::model::tokens::{Lifetime, TokenKind};
-use crate::model::{CacheStyle, Model};
+use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind};
+use crate::model::{CacheStyle, Caching, Model};
 use crate::wire::Api;
 
-/// Dollars for one token.
+/// The dollars for one token of input that are assumed for a model with no price.
+const TYPICAL_INPUT_PRICE: f64 = 2e-6;
+
+/// How many times over [`Rates::wary`] adds the long lifetime's premium.
+const WARINESS: f64 = 3.0;
+
+/// One model's prices, in dollars for one token.
 #[derive(Clone, Copy, Debug)]
 pub struct Rates {
+    /// Input that is neither read from the cache nor written to it.
     pub input: f64,
     pub read: f64,
     pub output: f64,
+    /// A write with the default lifetime.
     pub short: WritePrice,
+    /// A write with the longer lifetime, if we can ask for one.
     pub long: Option<WritePrice>,
-    /// Dollars that it is worth to spare the user one more model call.
+    /// The dollars that it is worth to spare the user the wait for one more model call.
     pub wait: f64,
 }
 
+/// The price of writing one token to the cache, and the lifetime that it buys.
 #[derive(Clone, Copy, Debug)]
 pub struct WritePrice {
     pub lifetime: Lifetime,
@@ -23,40 +33,53 @@ pub struct WritePrice {
 }
 
 impl Rates {
-    /// A model with no price is planned at typical ones. They weigh choices, and are never reported.
+    /// A model with no price is planned for at typical prices. Those only weigh choices, and are never reported.
     pub fn new(model: &Model, api: Api, wait: f64) -> Self {
         let caching = model.caching;
-        let prices =
-            model.pricing.as_ref().map(|pricing| pricing.prices).filter(|prices| prices[TokenKind::Input] > 0.0);
-        let price = |kind, times_input: f64| prices.map_or(TYPICAL_INPUT * times_input, |prices| prices[kind]);
-        let write =
-            |lifetime, times_input| WritePrice { lifetime, price: price(TokenKind::Write(lifetime), times_input) };
-        let automatic = caching.style == CacheStyle::Automatic;
+        let prices = match &model.pricing {
+            Some(pricing) if pricing.prices[TokenKind::Input] > 0.0 => pricing.prices,
+            _ => typical_prices(caching),
+        };
+        let write = |lifetime| WritePrice { lifetime, price: prices[TokenKind::Write(lifetime)] };
+        let can_choose_lifetime = caching.style != CacheStyle::Automatic && api.rules().marker_lifetimes;
         Self {
-            input: price(TokenKind::Input, 1.0),
-            read: price(TokenKind::Read, 0.1),
-            output: price(TokenKind::Output, 5.0),
-            short: write(caching.short, if automatic { 1.0 } else { 1.25 }),
-            long: caching
-                .long
-                .filter(|_| !automatic && api.rules().marker_lifetimes)
-                .map(|lifetime| write(lifetime, 2.0)),
+            input: prices[TokenKind::Input],
+            read: prices[TokenKind::Read],
+            output: prices[TokenKind::Output],
+            short: write(caching.short),
+            long: if can_choose_lifetime { caching.long.map(write) } else { None },
             wait,
         }
     }
 
-    /// The long lifetime is a bet on later requests. At these rates it is made only if it should pay several times over.
+    /// These rates with the long lifetime made dearer, so that it is chosen only if it should pay several times over.
     #[must_use]
-    pub fn wary(self) -> Self {
-        let dearer =
-            |long: WritePrice| WritePrice { price: long.price + (long.price - self.short.price) * WARINESS, ..long };
-        Self { long: self.long.map(dearer), ..self }
+    pub fn wary(mut self) -> Self {
+        if let Some(long) = &mut self.long {
+            long.price += (long.price - self.short.price) * WARINESS;
+        }
+        self
     }
 
+    /// The price of a write with this lifetime. Anything but the long lifetime is priced as the short one.
     pub fn write(&self, lifetime: Option<Lifetime>) -> WritePrice {
-        self.long.filter(|long| Some(long.lifetime) == lifetime).unwrap_or(self.short)
+        match self.long {
+            Some(long) if Some(long.lifetime) == lifetime => long,
+            _ => self.short,
+        }
     }
 }
 
-const TYPICAL_INPUT: f64 = 2e-6;
-const WARINESS: f64 = 3.0;
+fn typical_prices(caching: Caching) -> Prices {
+    let mut prices: Prices = ByKind::default();
+    prices[TokenKind::Input] = TYPICAL_INPUT_PRICE;
+    prices[TokenKind::Read] = TYPICAL_INPUT_PRICE * 0.1;
+    prices[TokenKind::Output] = TYPICAL_INPUT_PRICE * 5.0;
+    if let Some(long) = caching.long {
+        prices[TokenKind::Write(long)] = TYPICAL_INPUT_PRICE * 2.0;
+    }
+    // A provider that caches by itself charges nothing extra for a write.
+    let short_premium = if caching.style == CacheStyle::Automatic { 1.0 } else { 1.25 };
+    prices[TokenKind::Write(caching.short)] = TYPICAL_INPUT_PRICE * short_premium;
+    prices
+}

@@ -1,4 +1,9 @@
-//! How soon prefixes are needed again, and so which lifetime costs least.
+//! How soon prefixes are needed again, and so which cache lifetime costs least.
+//!
+//! Writing a token to the cache costs more than plain input, and more still with a long lifetime. Reading it costs far
+//! less. So a write is a bet that the prefix is needed again before it expires, and the pauses that a workload has shown
+//! give the odds. [`Pauses`] judges the prefixes that conversations share, and [`Tails`] the part of a prompt that belongs
+//! to one conversation.
 
 use std::time::Duration;
 
@@ -7,169 +12,266 @@ use serde::{Deserialize, Serialize};
 use super::rates::{Rates, WritePrice};
 use crate::model::tokens::Lifetime;
 
-/// The pauses between one use of a prefix and the next.
+/// Where each bucket of pauses ends, in minutes. Every lifetime is the end of a bucket.
+const BUCKET_ENDS: [u64; 16] = [1, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90, 120, 240, 480, 720, 1440];
+
+/// A prefix is credited with this many imaginary quick returns, so that one with no history is cached.
+const PRIOR_RETURNS: f64 = 1.5;
+
+/// The same for the end of a conversation that has gone on at least once.
+const PRIOR_RETURNS_ONCE_CONTINUED: f64 = 4.0;
+
+/// The same for the costs that choose a layout, where a mistake costs a new plan rather than one write.
+const PRIOR_RETURNS_FOR_LAYOUT: f64 = 20.0;
+
+/// The share of pauses that outlast five minutes in recorded agent sessions, and its weight in imaginary requests.
+const USUAL_LONG_PAUSE_SHARE: f64 = 0.05;
+const USUAL_SHARE_WEIGHT: f64 = 200.0;
+
+/// The imaginary quick returns that temper a workload's own share of long pauses, where that is higher than usual.
+const OWN_SHARE_WEIGHT: f64 = 12.0;
+
+/// A user who has paused once is likelier than most to do so again, the more so in workloads with long sessions. The
+/// chance doubles where each token is sent again this many times.
+const REPEATS_THAT_DOUBLE_PAUSING: f64 = 10.0;
+
+/// A histogram of the pauses between one use of a prefix and the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pauses {
-    /// Counts by the edge that each pause stayed under.
-    counts: [f32; EDGES.len()],
-    /// Uses with no earlier one, or none within a day.
-    fresh: f32,
+    /// The number of pauses in each bucket, from under a minute to under a day.
+    pub counts: [f32; BUCKET_ENDS.len()],
+    /// The uses that had no earlier one within a day.
+    pub fresh: f32,
 }
 
-/// The ends of conversations: whether they go on, and how much of them is then needed again.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tails {
-    pauses: Pauses,
-    /// First, second and later requests.
-    sent: [f32; 3],
-    /// Those of them whose prompt a later request began with.
-    continued: [f32; 3],
-    /// Tokens beyond the shared prefix that were sent again, and for the first time.
-    repeated: f32,
-    new: f32,
-}
-
-/// One request's part in `Tails`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tail {
-    pub turn: u32,
-    /// The time since the request that this one extends.
-    pub pause: Option<Duration>,
-    pub repeated: u64,
-    pub new: u64,
+/// A way to send a prefix, and what it costs for one token in one request.
+struct CachingChoice {
+    /// `None` leaves the prefix uncached.
+    lifetime: Option<Lifetime>,
+    cost: f64,
 }
 
 impl Pauses {
+    /// Counts one use, which came after this pause. `None` is a first use.
     pub fn add(&mut self, pause: Option<Duration>) {
-        let bucket = pause.and_then(|pause| EDGES.iter().position(|minutes| pause.as_secs() < minutes * 60));
-        *bucket.map_or(&mut self.fresh, |at| &mut self.counts[at]) += 1.0;
+        let bucket = pause.and_then(|pause| BUCKET_ENDS.iter().position(|minutes| pause.as_secs() < minutes * 60));
+        match bucket {
+            Some(bucket) => self.counts[bucket] += 1.0,
+            None => self.fresh += 1.0,
+        }
     }
 
-    pub fn halve(&mut self) {
-        self.counts.iter_mut().chain([&mut self.fresh]).for_each(|count| *count /= 2.0);
-    }
-
-    /// The cheapest lifetime for a shared prefix. `None` if it is cheaper not to cache it.
+    /// The cheapest lifetime for a shared prefix. Returns `None` if it is cheaper not to cache it.
     pub fn best(&self, rates: &Rates) -> Option<Lifetime> {
         // Whatever is chosen is written at least once, though the counts may have begun after that.
-        Self { fresh: self.fresh.max(1.0), ..self.clone() }.cheapest(rates, HOPE).0
+        let with_first_write = Self { fresh: self.fresh.max(1.0), ..*self };
+        with_first_write.cheapest(rates, PRIOR_RETURNS).lifetime
     }
 
-    /// The same for a prefix that outlives plans and agents, and so will meet a lull sooner or later. Its lifetime can
-    /// be chosen only when it is written, so waiting to see one would mean writing it twice.
+    /// As [`Self::best`], for a prefix that outlives plans and agents, and so will meet a lull sooner or later.
+    ///
+    /// A lifetime can be chosen only when the prefix is written, so waiting to see a lull would mean writing it twice.
+    /// One lull is assumed instead.
     pub fn best_for_lasting(&self, rates: &Rates) -> Option<Lifetime> {
-        let mut expected = self.clone();
-        expected.add(Some(rates.short.lifetime.duration()));
-        expected.best(rates)
+        let mut with_a_lull = self.clone();
+        with_a_lull.add(Some(rates.short.lifetime.duration()));
+        with_a_lull.best(rates)
     }
 
-    /// What one token of it will cost in one request, after the first write, which says little of the future.
-    pub fn upkeep(&self, rates: &Rates) -> f64 {
-        Self { fresh: (self.fresh - 1.0).max(0.0), ..self.clone() }.cheapest(rates, PATIENCE).1
-    }
-
-    fn cheapest(&self, rates: &Rates, hope: f64) -> (Option<Lifetime>, f64) {
-        let all = self.count() + hope;
-        let cost = |write: WritePrice| {
-            let hits = self.within(write.lifetime.duration()) + hope;
-            (Some(write.lifetime), (hits * rates.read + (all - hits) * write.price) / all)
-        };
-        let others = rates.long.map(cost).into_iter().chain([(None, rates.input)]);
-        others.fold(cost(rates.short), |best, next| if next.1 < best.1 { next } else { best })
-    }
-
-    pub fn count(&self) -> f64 {
-        self.returns() + f64::from(self.fresh)
-    }
-
+    /// Whether the prefix has ever been used again within a day.
     pub fn has_returned(&self) -> bool {
         self.returns() > 0.0
     }
 
+    /// What one token of the prefix will cost in one request. The first write is left out, as it does not recur.
+    pub(super) fn upkeep(&self, rates: &Rates) -> f64 {
+        let without_first_write = Self { fresh: (self.fresh - 1.0).max(0.0), ..*self };
+        without_first_write.cheapest(rates, PRIOR_RETURNS_FOR_LAYOUT).cost
+    }
+
+    /// The number of uses, first ones included.
+    pub(super) fn count(&self) -> f64 {
+        self.returns() + f64::from(self.fresh)
+    }
+
+    pub(super) fn halve(&mut self) {
+        halve_all(&mut self.counts);
+        self.fresh /= 2.0;
+    }
+
+    /// Compares the short lifetime, the long one and no caching. A tie goes to the earlier of these.
+    fn cheapest(&self, rates: &Rates, prior_returns: f64) -> CachingChoice {
+        let mut best = self.cached_with(rates.short, rates, prior_returns);
+        if let Some(long) = rates.long {
+            let choice = self.cached_with(long, rates, prior_returns);
+            if choice.cost < best.cost {
+                best = choice;
+            }
+        }
+        if rates.input < best.cost {
+            best = CachingChoice { lifetime: None, cost: rates.input };
+        }
+        best
+    }
+
+    /// A use that comes within the lifetime reads the prefix, and any other writes it.
+    fn cached_with(&self, write: WritePrice, rates: &Rates, prior_returns: f64) -> CachingChoice {
+        let uses = self.count() + prior_returns;
+        let reads = self.shorter_than(write.lifetime.duration()) + prior_returns;
+        let cost = (reads * rates.read + (uses - reads) * write.price) / uses;
+        CachingChoice { lifetime: Some(write.lifetime), cost }
+    }
+
+    /// The number of uses that followed an earlier one.
     fn returns(&self) -> f64 {
         self.counts.iter().copied().map(f64::from).sum()
     }
 
-    /// How many pauses were shorter than `span`, taking them as even between two edges.
-    fn within(&self, span: Duration) -> f64 {
-        let (minutes, mut from, mut count) = (span.as_secs_f64() / 60.0, 0.0, 0.0);
-        for (edge, pauses) in EDGES.into_iter().zip(self.counts) {
-            count += f64::from(pauses) * ((minutes - from) / (edge as f64 - from)).clamp(0.0, 1.0);
-            from = edge as f64;
+    /// The number of pauses that were shorter than `span`, taking those in a bucket to be evenly spread.
+    fn shorter_than(&self, span: Duration) -> f64 {
+        let minutes = span.as_secs_f64() / 60.0;
+        let mut total = 0.0;
+        let mut start = 0.0;
+        for (end, count) in BUCKET_ENDS.into_iter().zip(self.counts) {
+            let end = end as f64;
+            let share_of_bucket = ((minutes - start) / (end - start)).clamp(0.0, 1.0);
+            total += f64::from(count) * share_of_bucket;
+            start = end;
         }
-        count
+        total
     }
+
+    /// The number of pauses in which an entry with this lifetime would have expired.
+    fn outlasting(&self, lifetime: Lifetime) -> f64 {
+        self.returns() - self.shorter_than(lifetime.duration())
+    }
+}
+
+/// Whether conversations go on, and how much of them is then needed again. A *tail* is the part of a prompt that
+/// follows the shared prefixes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tails {
+    /// The pauses between one request of a conversation and the next.
+    pub pauses: Pauses,
+    /// The numbers of first, second and later requests.
+    pub sent: [f32; 3],
+    /// How many of each were followed by a request that began with their prompt.
+    pub continued: [f32; 3],
+    /// The tokens of tails that had been sent before.
+    pub repeated: f32,
+    /// The tokens of tails that were sent for the first time.
+    pub new: f32,
+}
+
+/// What one request adds to [`Tails`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tail {
+    /// The number of requests that the conversation made before this one.
+    pub turn: u32,
+    /// The time since the request that this one extends, if it extends one.
+    pub pause: Option<Duration>,
+    /// The tail's tokens that the earlier request had too.
+    pub repeated: u64,
+    /// The tail's other tokens.
+    pub new: u64,
 }
 
 impl Tails {
+    /// Counts one request.
     pub fn add(&mut self, tail: Tail) {
         self.sent[stage(tail.turn)] += 1.0;
-        if let Some(before) = tail.turn.checked_sub(1).filter(|_| tail.pause.is_some()) {
-            self.continued[stage(before)] += 1.0;
+        self.new += tail.new as f32;
+        if tail.turn > 0 && tail.pause.is_some() {
+            self.continued[stage(tail.turn - 1)] += 1.0;
             self.pauses.add(tail.pause);
             self.repeated += tail.repeated as f32;
         }
-        self.new += tail.new as f32;
     }
 
-    pub fn halve(&mut self) {
-        self.pauses.halve();
-        let counts = self.sent.iter_mut().chain(&mut self.continued).chain([&mut self.repeated, &mut self.new]);
-        counts.for_each(|count| *count /= 2.0);
-    }
-
-    /// The lifetime for the end of a prompt at this turn, in a conversation that may have outlasted the short one
-    /// already. `None` if a write would more likely be wasted.
+    /// The lifetime for the end of a prompt at this turn. Returns `None` if a write would more likely be wasted.
+    ///
+    /// `has_paused` says whether this conversation has already outlasted the short lifetime once.
     pub fn best(&self, turn: u32, has_paused: bool, rates: &Rates) -> Option<Lifetime> {
-        let (sent, continued) = (f64::from(self.sent[stage(turn)]), f64::from(self.continued[stage(turn)]));
         // Conversations that are still open have not gone on yet, so they get the benefit of the doubt.
-        let hope = if turn == 0 { HOPE } else { 4.0 };
-        let goes_on = ((continued + hope) / (sent + hope)).min(1.0);
-        let (short, returns) = (rates.short, self.pauses.returns());
-        let outlives = |lifetime: Lifetime| returns - self.pauses.within(lifetime.duration());
-        if let Some(long) = rates.long.filter(|_| goes_on > 0.5 && (has_paused || outlives(short.lifetime) > 0.5)) {
-            // Each later request of a conversation is one more chance that the short entry has expired.
-            let seen = outlives(short.lifetime) - outlives(long.lifetime);
-            let usual = USUAL_PAUSES * Lifetime::FiveMinutes.duration().div_duration_f64(short.lifetime.duration());
-            // A quiet spell says little, as pauses are rare. Many pauses say much.
-            let rescued = ((seen + usual * DOUBT) / (returns + DOUBT)).max(seen / (returns + LEAST_DOUBT));
-            let lost = outlives(long.lifetime) / (returns + DOUBT);
-            let (repeated, new) = (f64::from(self.repeated), f64::from(self.new));
-            let habit = if has_paused { 1.0 + repeated / new.max(1.0) / HABIT } else { 1.0 };
-            if repeated * rescued * habit * (short.price - rates.read)
-                > (new + repeated * lost) * (long.price - short.price)
-            {
+        let prior_returns = if turn == 0 { PRIOR_RETURNS } else { PRIOR_RETURNS_ONCE_CONTINUED };
+        let continued = f64::from(self.continued[stage(turn)]) + prior_returns;
+        let sent = f64::from(self.sent[stage(turn)]) + prior_returns;
+        let chance_to_go_on = (continued / sent).min(1.0);
+
+        let short = rates.short;
+        let expiries = self.pauses.outlasting(short.lifetime);
+        // Counts fade by halving, so more than a half means at least one expiry that is still recent.
+        let has_seen_expiry = has_paused || expiries > 0.5;
+        if let Some(long) = rates.long
+            && chance_to_go_on > 0.5
+            && has_seen_expiry
+        {
+            let proneness = if has_paused { self.proneness_after_a_pause() } else { 1.0 };
+            if self.long_lifetime_pays(long, proneness, rates) {
                 return Some(long.lifetime);
             }
         }
-        let in_time = goes_on * (1.0 - outlives(short.lifetime) / (returns + hope));
-        (in_time * (short.price - rates.read) >= short.price - rates.input).then_some(short.lifetime)
+
+        // A write costs its premium over plain input now, and spares the next request that write if it comes in time.
+        let chance_of_read = chance_to_go_on * (1.0 - expiries / (self.pauses.returns() + prior_returns));
+        if chance_of_read * (short.price - rates.read) >= short.price - rates.input {
+            Some(short.lifetime)
+        } else {
+            None
+        }
     }
 
-    /// How many requests were followed by a pause longer than `idle`, or by nothing at all.
-    pub fn still_waiting(&self, idle: Duration) -> f64 {
-        f64::from(self.sent.iter().sum::<f32>()) - self.pauses.within(idle)
+    /// The number of requests that were followed by a pause longer than `idle`, or by nothing at all.
+    pub(super) fn still_waiting(&self, idle: Duration) -> f64 {
+        f64::from(self.sent.iter().sum::<f32>()) - self.pauses.shorter_than(idle)
+    }
+
+    pub(super) fn halve(&mut self) {
+        self.pauses.halve();
+        halve_all(&mut self.sent);
+        halve_all(&mut self.continued);
+        self.repeated /= 2.0;
+        self.new /= 2.0;
+    }
+
+    /// Whether the long lifetime saves more than it costs, over all the tails that we have seen.
+    ///
+    /// It saves writing the repeated tokens again after each pause that only it outlasts. It costs its premium on every
+    /// token that is written: the new ones, and the repeated ones after a pause that is too long even for it.
+    /// `proneness` says how much likelier than most this conversation is to pause.
+    fn long_lifetime_pays(&self, long: WritePrice, proneness: f64, rates: &Rates) -> bool {
+        let short = rates.short;
+        let returns = self.pauses.returns();
+        let too_long = self.pauses.outlasting(long.lifetime);
+        let bridged = self.pauses.outlasting(short.lifetime) - too_long;
+
+        // Long pauses are rare, so seeing none says little, while seeing many says much. The workload's own share
+        // therefore raises the estimate quickly, and lowers it only slowly.
+        let five_minutes = Lifetime::FiveMinutes.duration();
+        let usual_share = USUAL_LONG_PAUSE_SHARE * five_minutes.div_duration_f64(short.lifetime.duration());
+        let blended_share = (bridged + usual_share * USUAL_SHARE_WEIGHT) / (returns + USUAL_SHARE_WEIGHT);
+        let bridged_share = blended_share.max(bridged / (returns + OWN_SHARE_WEIGHT));
+        let too_long_share = too_long / (returns + USUAL_SHARE_WEIGHT);
+
+        let repeated = f64::from(self.repeated);
+        let saving = repeated * bridged_share * proneness * (short.price - rates.read);
+        let premium = (f64::from(self.new) + repeated * too_long_share) * (long.price - short.price);
+        saving > premium
+    }
+
+    fn proneness_after_a_pause(&self) -> f64 {
+        let repeats_per_token = f64::from(self.repeated) / f64::from(self.new).max(1.0);
+        1.0 + repeats_per_token / REPEATS_THAT_DOUBLE_PAUSING
     }
 }
 
+/// The index of a turn in [`Tails::sent`] and [`Tails::continued`].
 fn stage(turn: u32) -> usize {
     turn.min(2) as usize
 }
 
-/// In minutes. Every lifetime is an edge.
-const EDGES: [u64; 16] = [1, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90, 120, 240, 480, 720, 1440];
-
-/// A prefix with no history is taken to have had this many quick returns.
-const HOPE: f64 = 1.5;
-
-/// The same, where the cost of a mistake is a new plan rather than one write.
-const PATIENCE: f64 = 20.0;
-
-/// The share of pauses that outlast five minutes in recorded agent sessions, and its weight in requests.
-const USUAL_PAUSES: f64 = 0.05;
-const DOUBT: f64 = 200.0;
-const LEAST_DOUBT: f64 = 12.0;
-
-/// A user who has paused once is likelier than most to do so again: twice as likely where a token is sent this often.
-/// Longer sessions differ more from one another.
-const HABIT: f64 = 10.0;
+fn halve_all(counts: &mut [f32]) {
+    for count in counts {
+        *count /= 2.0;
+    }
+}

@@ -5,6 +5,7 @@ mod database;
 mod folder;
 pub mod front;
 pub mod ledger;
+pub mod records;
 mod redis;
 mod sqlite;
 mod write_buffer;
