@@ -17,7 +17,8 @@ export CARGO_TARGET_DIR=$checkout/target
 cargo package --locked --no-verify --allow-dirty --quiet
 tar -xzf target/package/warmfront-*.crate -C "$scratch"
 cargo install --locked --debug --quiet --root "$scratch/from-package" --path "$scratch"/warmfront-*/
-cargo install --locked --debug --quiet --root "$scratch/from-git" --git "file://$checkout" warmfront
+# No package is named, so this fails if Cargo finds a second one with binaries in the repository.
+cargo install --locked --debug --quiet --root "$scratch/from-git" --git "file://$checkout"
 
 # Starts a server, and sets `url` to the first one that it prints.
 start() {
