@@ -4,11 +4,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /build
 COPY . .
-RUN cargo build --release --locked --bin warmfront && mkdir -p /empty/warmfront
+RUN cargo build --profile dist --locked --bin warmfront && mkdir -p /empty/warmfront
 
 # It has the C library and the root certificates, and no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /build/target/release/warmfront /usr/local/bin/warmfront
+COPY --from=build /build/target/dist/warmfront /usr/local/bin/warmfront
 COPY --from=build --chown=65532:65532 /empty/ /var/lib/
 USER 65532:65532
 # This makes /var/lib/warmfront the state folder of every command, `report` included.

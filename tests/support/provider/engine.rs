@@ -137,6 +137,10 @@ impl Engine {
     }
 
     fn generate(&mut self, api: Api, endpoint: &str, body: &Value, prompt: &Prompt, call: &mut Call) -> Outgoing {
+        if self.options.repeatable_ids {
+            self.seed = prompt.key();
+            self.issued = 0;
+        }
         self.counts.calls += 1;
         self.counts.dropped_reasoning += prompt.dropped_reasoning;
         let scripted = self.scripts.iter().position(|(text, _)| prompt.contains(text));

@@ -33,6 +33,8 @@ pub struct Options {
     pub tls: bool,
     /// Keeps counts and the bill, but no calls.
     pub no_records: bool,
+    /// The ids in a reply depend only on its prompt, so a conversation that is held again has the same bytes.
+    pub repeatable_ids: bool,
     /// Zero takes any free port.
     pub port: u16,
 }
