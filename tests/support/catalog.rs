@@ -19,13 +19,33 @@ pub fn tools(count: usize) -> Vec<Tool> {
     (0..count).map(tool).collect()
 }
 
+/// The catalog's tool at this index, with a short description and no parameters. Thousands of these are cheap to send.
+pub fn small_tool(index: usize) -> Tool {
+    let schema = json!({"type": "object", "properties": {}});
+    Tool { name: name(index), description: format!("Does job {index}."), schema, extra: json!({}) }
+}
+
+fn name(index: usize) -> String {
+    let (verb, _) = VERBS[index % VERBS.len()];
+    let (server, _, _) = SERVERS[index / 10 % SERVERS.len()];
+    let noun = noun(index);
+    match index / (10 * SERVERS.len()) {
+        0 => format!("{server}__{verb}_{noun}"),
+        copy => format!("{server}{copy}__{verb}_{noun}"),
+    }
+}
+
+fn noun(index: usize) -> &'static str {
+    let (_, _, nouns) = SERVERS[index / 10 % SERVERS.len()];
+    nouns[index / VERBS.len() % 2]
+}
+
+/// The catalog's tool at this index.
 pub fn tool(index: usize) -> Tool {
     let (verb, action) = VERBS[index % VERBS.len()];
-    let (server, product, nouns) = SERVERS[index / 10 % SERVERS.len()];
-    let noun = nouns[index / VERBS.len() % 2];
-    let copy = index / (10 * SERVERS.len());
-    let server = if copy == 0 { server.to_owned() } else { format!("{server}{copy}") };
-    let name = format!("{server}__{verb}_{noun}");
+    let (_, product, _) = SERVERS[index / 10 % SERVERS.len()];
+    let name = name(index);
+    let noun = noun(index);
     let description = format!(
         "{action} {noun} in {product}. Use it when the user asks to {verb} {noun} and has said which ones. \
          It acts with the signed-in user's rights, and handles one page of results at a time. Contract {name}/1."
@@ -68,13 +88,18 @@ impl Tool {
 
     pub fn to_json(&self, api: Api) -> Value {
         let schema_key = if api == Api::Messages { "input_schema" } else { "parameters" };
-        let plain = json!({"name": self.name, "description": self.description, schema_key: self.schema});
-        let plain = merged(plain, self.extra.clone());
-        match api {
-            Api::Messages => plain,
-            Api::Responses => merged(json!({"type": "function"}), plain),
-            Api::Chat => json!({"type": "function", "function": plain}),
+        // `json!` would rebuild the schema key by key, and tests write every tool for every request.
+        let mut definition = if api == Api::Responses { json!({"type": "function"}) } else { json!({}) };
+        definition["name"] = self.name.as_str().into();
+        definition["description"] = self.description.as_str().into();
+        definition[schema_key] = self.schema.clone();
+        let definition = merged(definition, self.extra.clone());
+        if api != Api::Chat {
+            return definition;
         }
+        let mut wrapper = json!({"type": "function"});
+        wrapper["function"] = definition;
+        wrapper
     }
 }
 

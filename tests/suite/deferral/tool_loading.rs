@@ -258,21 +258,18 @@ async fn ten_thousand_tools_are_found_by_search() {
     agent_on_every_upstream()
         .only(|variant| !variant.stream && !variant.compatible)
         .run(async |fixture| {
-            let small = |index| Tool {
-                schema: json!({"type": "object", "properties": {}}),
-                ..Tool::new(&catalog::tool(index).name, &format!("Does job {index}."))
-            };
-            fixture.client.tools = (0..10_000).map(small).collect();
+            fixture.client.tools = (0..10_000).map(catalog::small_tool).collect();
             let wanted = catalog::tool(7_777).name;
             fixture.assert_can_call(&wanted).await;
             let first = fixture.provider.calls()[0].prompt().clone();
             assert!(first.tools.contains_key("tools__search") && first.tokens() < 10_000, "{} tokens", first.tokens());
 
-            let named = [3, 1_203, 2_403, 3_603, 4_803, 6_003].map(small);
+            let named = [3, 1_203, 2_403, 3_603, 4_803, 6_003].map(catalog::small_tool);
             let query = named.each_ref().map(|tool| tool.name.as_str()).join(" ");
             fixture.script([thinks_then([Block::call("tools__search", json!({"query": query}))])]);
             fixture.client.run("Find these.").await;
-            assert!(named.iter().all(|tool| fixture.prompt().knows(tool)), "an exact name was not found");
+            let prompt = fixture.prompt();
+            assert!(named.iter().all(|tool| prompt.knows(tool)), "an exact name was not found");
             fixture.assert_prompts_only_grew();
         })
         .await;

@@ -40,7 +40,8 @@ async fn a_denied_tool_is_neither_found_nor_suggested() {
     proxy_with(&format!("{ALL_DEFERRED}policies = [{{ deny = [\"{DENIED}\"] }}]"))
         .streamed(false)
         .run(async |fixture| {
-            let mut client = fixture.client.clone().with_tools(catalog::tools(4_000));
+            // It takes thousands of names for the proxy to offer a search.
+            let mut client = fixture.client.clone().with_tools((0..4_000).map(catalog::small_tool).collect());
             for block in [
                 Block::load(&["crm__archive_contact_"]),
                 Block::call("tools__search", json!({"query": "crm archive contacts"})),

@@ -165,7 +165,7 @@ impl Client {
 
     /// Posts with this client's credential and headers, and checks nothing.
     pub async fn post(&self, path: &str, body: &Value) -> Response {
-        Response::read(self.open(path, body.to_string()).await).await
+        Response::read(self.open(path, serde_json::to_vec(body).expect("JSON")).await).await
     }
 
     pub async fn open(
