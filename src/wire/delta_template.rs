@@ -1,5 +1,7 @@
-//! A stream's next event nearly always differs from the last only in its text and its padding, and then need not be
-//! parsed.
+//! A shortcut for reading streams.
+//!
+//! An event nearly always differs from the one before it only in its text and its padding. Comparing the other bytes
+//! is much cheaper than parsing them.
 
 use crate::base::json::{Cursor, Json};
 
@@ -7,40 +9,58 @@ use crate::base::json::{Cursor, Json};
 #[derive(Default)]
 pub struct DeltaTemplate {
     bytes: Vec<u8>,
-    /// Where the two were taken out. `None` for a mould that nothing fits.
-    gaps: Option<(usize, Option<usize>)>,
+    /// `None` while there is no template, so that nothing matches.
+    gaps: Option<Gaps>,
+}
+
+/// The offsets in a template at which strings were taken out.
+#[derive(Clone, Copy)]
+struct Gaps {
+    text: usize,
+    padding: Option<usize>,
 }
 
 impl DeltaTemplate {
-    /// Both strings lie in `event`.
-    pub fn cast(&mut self, event: Json, text: Json, padding: Option<Json>) {
-        let (event, text) = (event.bytes(), text.span_in(event.bytes()));
+    /// Makes `event` the template. The strings `text` and `padding` must lie in it.
+    pub fn learn(&mut self, event: Json, text: Json, padding: Option<Json>) {
+        let event = event.bytes();
+        let text = text.span_in(event);
         let padding = padding.map(|padding| padding.span_in(event)).filter(|padding| padding.start >= text.end);
         let cut = padding.clone().unwrap_or(text.end..text.end);
         self.bytes = [&event[..text.start], &event[text.end..cut.start], &event[cut.end..]].concat();
-        self.gaps = Some((text.start, padding.map(|padding| padding.start - text.len())));
+        self.gaps = Some(Gaps { text: text.start, padding: padding.map(|padding| padding.start - text.len()) });
     }
 
-    /// The event's text, if it fits. One that does not may change what the next means, and so ends the mould.
-    pub fn fit<'a>(&mut self, event: Json<'a>) -> Option<Json<'a>> {
-        let (gap, padding) = self.gaps.take()?;
-        let (text, rest) = string_after(&self.bytes[..gap], event.bytes())?;
-        let rest = padding.map_or(Some(rest), |padding| Some(string_after(&self.bytes[gap..padding], rest)?.1))?;
-        let end = &self.bytes[padding.unwrap_or(gap)..];
-        // Anthropic pads with spaces.
-        let is_filled = |byte: &&u8| **byte != b' ';
-        (rest == end || rest.iter().filter(is_filled).eq(end.iter().filter(is_filled))).then_some(())?;
-        self.gaps = Some((gap, padding));
+    /// Returns the event's text if the event matches the template.
+    ///
+    /// An event that does not match may change what later ones mean, so the template is then forgotten.
+    pub fn match_text<'a>(&mut self, event: Json<'a>) -> Option<Json<'a>> {
+        let gaps = self.gaps.take()?;
+        let (text, mut rest) = string_after(&self.bytes[..gaps.text], event.bytes())?;
+        let mut ending = &self.bytes[gaps.text..];
+        if let Some(padding) = gaps.padding {
+            rest = string_after(&self.bytes[gaps.text..padding], rest)?.1;
+            ending = &self.bytes[padding..];
+        }
+        // Anthropic pads its events with spaces.
+        if rest != ending && !without_spaces(rest).eq(without_spaces(ending)) {
+            return None;
+        }
+        self.gaps = Some(gaps);
         Some(text)
     }
 }
 
-/// The string that follows `start` in `bytes`, and what follows that.
-fn string_after<'a>(start: &[u8], bytes: &'a [u8]) -> Option<(Json<'a>, &'a [u8])> {
-    let rest = bytes.strip_prefix(start)?;
+/// If `bytes` are `prefix` and then a JSON string, returns the string and what follows it.
+fn string_after<'a>(prefix: &[u8], bytes: &'a [u8]) -> Option<(Json<'a>, &'a [u8])> {
+    let rest = bytes.strip_prefix(prefix)?;
     let mut cursor = Cursor::new(rest);
     let string = cursor.value(0).ok().filter(|value| value.is_string())?;
     Some((string, &rest[cursor.at..]))
+}
+
+fn without_spaces(bytes: &[u8]) -> impl Iterator<Item = &u8> {
+    bytes.iter().filter(|byte| **byte != b' ')
 }
 
 #[cfg(test)]
@@ -48,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_another_text_and_other_padding_fit() {
+    fn only_another_text_and_other_padding_match() {
         let first = Json::known(br#"{"at":0,"text":"a","end":null,"pad":"x" }"#);
         for (next, text) in [
             (r#"{"at":0,"text":"b\"\\","end":null,"pad":"yy"   }"#, Some("b\"\\")),
@@ -58,10 +78,14 @@ mod tests {
             (r#"{"at":0,"text":"b","call":"c","end":null,"pad":"x"}"#, None),
             (r#"{"at":0,"text":"b","end":null,"pad":"x","usage":"y"}"#, None),
         ] {
-            let mut mould = DeltaTemplate::default();
-            mould.cast(first, first.get("text").unwrap(), first.get("pad"));
-            assert_eq!(mould.fit(Json::known(next.as_bytes())).and_then(Json::text).as_deref(), text, "{next}");
-            assert_eq!(mould.fit(first).is_some(), text.is_some());
+            let mut template = DeltaTemplate::default();
+            template.learn(first, first.get("text").unwrap(), first.get("pad"));
+            assert_eq!(
+                template.match_text(Json::known(next.as_bytes())).and_then(Json::text).as_deref(),
+                text,
+                "{next}"
+            );
+            assert_eq!(template.match_text(first).is_some(), text.is_some());
         }
     }
 }

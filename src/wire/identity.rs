@@ -1,34 +1,44 @@
-//! A tool's identity: the hash of what it means, however it is spelled.
+//! A tool's identity: the hash of what its definition means, however it is spelled.
+//!
+//! Identities are part of stored keys, so the canonical form that is hashed here must never change.
+
+use std::borrow::Cow;
 
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Member};
 use crate::wire::tools::TOOL_MARKER;
 
+/// The identity of a definition, or `None` if it is not JSON.
+///
 /// Key order, white space, escapes, the tool's own `cache_control` and the order of `required` do not count.
 pub fn identity(definition: &[u8]) -> Option<Digest> {
     Json::parse(definition).ok().map(identity_of)
 }
 
+/// As [`identity`], for a definition that has been parsed.
 pub fn identity_of(definition: Json) -> Digest {
     let mut canonical = Vec::with_capacity(definition.bytes().len() * 5 / 4);
-    write(definition, Level::Tool, &mut canonical);
+    write_value(definition, SchemaPosition::Tool, &mut canonical);
     Digest::of(canonical)
 }
 
-/// What the keys of an object are, which decides whether `required` is the keyword.
+/// Where a value stands in a definition. This decides whether a key such as `required` is a keyword or only a name.
 #[derive(Clone, Copy, PartialEq)]
-enum Level {
+enum SchemaPosition {
+    /// The definition itself.
     Tool,
+    /// A schema, whose keys are keywords.
     Keywords,
-    /// Names that the author chose, each with a schema.
+    /// An object whose keys the author chose, each with a schema.
     Names,
-    /// A literal value.
+    /// A literal value, such as a default.
     Data,
     /// The list under the keyword `required`.
     Required,
 }
 
-impl Level {
+impl SchemaPosition {
+    /// The position of the value under `key` in an object at this position.
     fn under(self, key: &[u8]) -> Self {
         match (self, key) {
             (Self::Data | Self::Required, _) => Self::Data,
@@ -41,25 +51,11 @@ impl Level {
     }
 }
 
-fn write(value: Json, level: Level, out: &mut Vec<u8>) {
+fn write_value(value: Json, position: SchemaPosition, out: &mut Vec<u8>) {
     if value.is_object() {
-        let mut members: Vec<_> = value.members().map(|Member { key, value }| (unescaped(key), value)).collect();
-        members.retain(|(key, _)| level != Level::Tool || **key != *TOOL_MARKER.as_bytes());
-        members.sort_by(|(one, _), (other, _)| one.cmp(other));
-        out.push(b'{');
-        for (key, value) in members {
-            write_string(&key, out);
-            write(value, level.under(&key), out);
-        }
-        out.push(b'}');
+        write_object(value, position, out);
     } else if value.is_array() {
-        let mut elements: Vec<_> = value.elements().collect();
-        if level == Level::Required {
-            elements.sort_by_key(|element| unescaped(*element));
-        }
-        out.push(b'[');
-        elements.into_iter().for_each(|element| write(element, level, out));
-        out.push(b']');
+        write_array(value, position, out);
     } else if value.is_string() {
         write_string(&unescaped(value), out);
     } else {
@@ -68,17 +64,49 @@ fn write(value: Json, level: Level, out: &mut Vec<u8>) {
     }
 }
 
+fn write_object(object: Json, position: SchemaPosition, out: &mut Vec<u8>) {
+    let mut members: Vec<_> = object.members().map(|Member { key, value }| (unescaped(key), value)).collect();
+    if position == SchemaPosition::Tool {
+        members.retain(|(key, _)| **key != *TOOL_MARKER.as_bytes());
+    }
+    members.sort_by(|(one, _), (other, _)| one.cmp(other));
+    out.push(b'{');
+    for (key, value) in members {
+        write_string(&key, out);
+        write_value(value, position.under(&key), out);
+    }
+    out.push(b'}');
+}
+
+fn write_array(array: Json, position: SchemaPosition, out: &mut Vec<u8>) {
+    let mut elements: Vec<_> = array.elements().collect();
+    if position == SchemaPosition::Required {
+        elements.sort_by_key(|element| unescaped(*element));
+    }
+    out.push(b'[');
+    for element in elements {
+        write_value(element, position, out);
+    }
+    out.push(b']');
+}
+
+/// The length goes first, so that no string can be mistaken for structure.
 fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
 }
 
-/// A string that is no valid Unicode stands as it was written.
-fn unescaped(value: Json<'_>) -> std::borrow::Cow<'_, [u8]> {
-    match value.escaped() {
-        Some(inner) if !inner.contains(&b'\\') => inner.into(),
-        _ => value.string().map_or(value.bytes().into(), |text| text.into_bytes().into()),
+/// The text of a string. Any other value, and a string whose escapes are not valid Unicode, stands as it was written.
+fn unescaped(value: Json<'_>) -> Cow<'_, [u8]> {
+    if let Some(inner) = value.escaped()
+        && !inner.contains(&b'\\')
+    {
+        return Cow::Borrowed(inner);
+    }
+    match value.string() {
+        Some(text) => Cow::Owned(text.into_bytes()),
+        None => Cow::Borrowed(value.bytes()),
     }
 }
 

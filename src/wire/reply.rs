@@ -1,67 +1,75 @@
-//! A reply as the core sees it, streamed or not.
+//! A reply as the rest of the program sees it, streamed or not.
+//!
+//! One request from a client may take several model calls, when we answer the model's tool calls ourselves. The client
+//! gets them as one reply, which we call the joined reply.
 
 use bytes::Bytes;
 
-use crate::base::splice::Rope;
+use crate::base::json::Json;
+use crate::base::splice::{Rope, array, concat};
 use crate::model::tokens::{TokenKind, Tokens};
 use crate::model::usage::Usage;
-use crate::wire::framing::sse::Frame;
+use crate::wire::framing::Frame;
 use crate::wire::outline::{ContentBlock, IssuedId};
 use crate::wire::request::Request;
 
-/// What a frame means. A lane is the upstream's number for a block in one call.
+/// What a frame means. A `lane` says which block of the current model call it belongs to.
 #[derive(Debug)]
 pub enum Event {
-    /// The piece is as far as it is known, which for a call includes its id and name.
+    /// A block begins. It is given as far as it is known, which for a call includes its id and name.
     Open { lane: UpstreamIndex, piece: ContentBlock },
     /// A frame of an open block.
     Part { lane: UpstreamIndex, frame: Frame },
-    /// `None` for a block that the upstream takes back. The frames finish the block, and may identify it.
+    /// A block ends. It is given whole, or as `None` if the upstream takes it back. The frames are the block's last,
+    /// and may hold its signature.
     Close { lane: UpstreamIndex, piece: Option<ContentBlock>, frames: Vec<Frame> },
-    /// A frame of no block.
+    /// A frame that belongs to no block.
     Pass(Frame),
-    /// The call is over, and its last frames are kept for `finish`.
+    /// The model call is over. Its last frames are kept back for [`Stream::finish`].
     End,
-    /// The upstream's own error.
+    /// The upstream reports an error.
     Failed(Frame),
 }
 
+/// The upstream's number for a block within one model call. The client may get the block under another index.
 pub type UpstreamIndex = u64;
 
 /// Reads the streams of a request's model calls, and writes them as one.
 pub trait Stream: Send {
+    /// Reads the upstream's next frame, and appends what it means to `events`.
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>);
 
-    /// The upstream closed the connection in good order.
+    /// Takes note that the upstream closed the stream in good order, which for some servers is how a call ends.
     fn closed(&mut self, _events: &mut Vec<Event>) {}
 
-    /// What is known of the current call.
+    /// What is known so far of the current model call.
     fn summary(&self) -> &CallSummary;
 
-    /// Whether the blocks of this kind are numbered. The others take no index from the client's count.
-    fn is_indexed(&self, _piece: &ContentBlock) -> bool {
+    /// Whether the API numbers blocks of this kind. One that it does not number uses up none of the client's indexes.
+    fn is_indexed(&self, _block: &ContentBlock) -> bool {
         true
     }
 
-    /// Writes a frame, with its block's lane and the client's index for it.
+    /// Writes a frame for the client. For a frame of a block, `index` holds the upstream's index and the client's.
     fn write(&mut self, frame: &Frame, index: Option<(UpstreamIndex, u64)>, request: &Request, out: &mut Rope);
 
-    /// Writes a whole call that the upstream did not send in this form.
+    /// Writes all the frames of a tool call that the upstream did not send in this form.
     fn write_call(&mut self, call: &ContentBlock, index: u64, request: &Request, out: &mut Rope);
 
+    /// Gets ready for the stream of the next model call, and drops the frames that would have ended this one.
     fn next_call(&mut self);
 
+    /// Writes the frames that end the last model call, changed to describe the whole reply.
     fn finish(&mut self, joined: &JoinedReply, request: &Request, out: &mut Rope);
 
-    /// Writes our own error, from its JSON.
+    /// Writes an error of our own, given as the body that it would have in a reply that is not streamed.
     fn fail(&mut self, error: &Bytes, out: &mut Rope);
 
-    /// Bytes that keep a connection alive and mean nothing.
-    fn ping(&self, out: &mut Rope) {
-        out.push(": ping\n\n");
-    }
+    /// Writes something that keeps the connection alive and that the client ignores.
+    fn ping(&self, out: &mut Rope);
 }
 
+/// What a reply says about its model call, apart from the content.
 #[derive(Clone, Debug, Default)]
 pub struct CallSummary {
     pub id: String,
@@ -71,40 +79,69 @@ pub struct CallSummary {
     pub cut_short: bool,
     /// The sandbox that server tools ran in, which the next call must use too.
     pub container: Option<String>,
-    /// Tokens that let the client send this request again.
+    /// The tokens, such as a resumption token, that let the client send this request again.
     pub tokens: Vec<IssuedId>,
+}
+
+impl CallSummary {
+    /// Takes the id and the model from an event, where it states them.
+    pub(super) fn identify(&mut self, id: Option<Json>, model: Option<Json>) {
+        if let Some(id) = id.and_then(Json::string) {
+            self.id = id;
+        }
+        if let Some(model) = model.and_then(Json::string) {
+            self.model = model;
+        }
+    }
 }
 
 /// The model calls of one request, as one reply.
 pub struct JoinedReply<'a> {
     /// The blocks that the client gets. `None` if they are those of the only call, unchanged.
     pub pieces: Option<&'a [ContentBlock]>,
+    /// The number of model calls.
     pub calls: u32,
+    /// The tokens of all the calls together.
     pub total: Tokens,
 }
 
 impl JoinedReply<'_> {
-    /// The value of `usage.warmfront`.
+    /// The value of `usage.warmfront`, which tells the client what all the calls used.
     pub(super) fn totals(&self) -> String {
         let kinds = TokenKind::ALL.map(|kind| format!(r#","{}_tokens":{}"#, kind.name(), self.total[kind]));
         format!(r#"{{"model_calls":{}{}}}"#, self.calls, kinds.concat())
     }
+
+    /// The blocks as a JSON array. Returns `None` if they are unchanged.
+    pub(super) fn block_array(&self) -> Option<Bytes> {
+        Some(array(self.pieces?.iter().map(|block| &block.json)))
+    }
 }
 
-/// A string that arrives in pieces. Escaped pieces join into an escaped whole, even inside a surrogate pair.
+/// A JSON string that arrives in fragments.
+///
+/// The fragments are joined while they are still escaped, which is right even if one ends inside a surrogate pair.
 #[derive(Debug, Default)]
 pub(super) struct StringParts(Vec<u8>);
 
 impl StringParts {
-    pub fn push(&mut self, piece: Option<crate::base::json::Json>) {
-        self.0.extend_from_slice(piece.and_then(crate::base::json::Json::escaped).unwrap_or_default());
+    /// Appends a fragment. A value that is no string adds nothing.
+    pub fn push(&mut self, fragment: Option<Json>) {
+        if let Some(escaped) = fragment.and_then(Json::escaped) {
+            self.push_escaped(escaped);
+        }
+    }
+
+    pub fn push_escaped(&mut self, escaped: &[u8]) {
+        self.0.extend_from_slice(escaped);
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// The whole string as JSON.
     pub fn quoted(&self) -> Bytes {
-        crate::base::splice::concat([b"\"", &self.0, b"\""])
+        concat([b"\"", &self.0, b"\""])
     }
 }

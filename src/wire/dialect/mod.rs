@@ -14,7 +14,7 @@ use bytes::Bytes;
 use http::StatusCode;
 
 pub use self::responses::stored;
-pub(super) use self::rules::FieldNames;
+pub(super) use self::rules::{ArgumentsForm, FieldNames};
 pub use self::rules::{Loading, ParameterScope, Rules, ServerHistory, TurnLayout};
 use super::framing::Framing;
 use super::outline::{ContentBlock, IssuedId, Message, Outline};
@@ -83,6 +83,11 @@ pub trait RequestReader {
 
     /// Finds the parts of the top-level system prompt.
     fn outline_system(&self, system: Json) -> Outline;
+
+    /// The message that a history stands for when it is sent as one string. Returns `None` if the API has no such form.
+    fn lone_message(&self, _text: Json) -> Option<Bytes> {
+        None
+    }
 
     /// Cuts an assistant message into blocks, one for each part of its outline.
     fn blocks(&self, message: &Message) -> Vec<ContentBlock>;

@@ -82,6 +82,15 @@ pub(in crate::wire) struct FieldNames {
     pub function: Option<&'static str>,
     /// The field of a call that holds its arguments.
     pub arguments: &'static str,
+    pub arguments_form: ArgumentsForm,
+}
+
+/// How a call holds its arguments.
+#[derive(Clone, Copy)]
+pub(in crate::wire) enum ArgumentsForm {
+    Object,
+    /// As a string that holds the object's JSON.
+    String,
 }
 
 impl Rules {

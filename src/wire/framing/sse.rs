@@ -1,72 +1,33 @@
-//! Cuts a byte stream into server-sent events, keeping each one's bytes.
+//! Server-sent events: cuts a stream of bytes into frames that keep their bytes, and frames events of our own.
+//!
+//! A frame is one event or comment, with the blank line that ends it. A line may end in CR, LF or CRLF.
 
-use std::ops::Range;
+use std::mem::take;
 
-use super::{FrameDecoder, TooLarge};
 use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 
+pub use super::Frame;
+use super::{FrameDecoder, Framing, TooLarge};
 use crate::base::json::Json;
-use crate::base::splice::{Patch, Rope};
 
-/// One event or comment, with the blank line that ends it.
-#[derive(Clone, Debug)]
-pub struct Frame {
-    pub raw: Bytes,
-    data: Range<usize>,
-}
+/// A comment, which every client ignores.
+pub(super) const KEEP_ALIVE: &str = ": ping\n\n";
 
-impl Frame {
-    pub fn new(name: Option<&str>, data: &[u8]) -> Self {
-        let head = name.map_or_else(|| "data: ".to_owned(), |name| format!("event: {name}\ndata: "));
-        let raw = [head.as_bytes(), &one_line(Bytes::copy_from_slice(data)), b"\n\n"].concat();
-        Self { data: head.len()..raw.len() - 2, raw: raw.into() }
-    }
-
-    pub fn data(&self) -> Json<'_> {
-        Json::known(&self.raw[self.data.clone()])
-    }
-
-    pub fn write(&self, patches: Vec<Patch>, out: &mut Rope) {
-        if patches.is_empty() { out.share(&self.raw, &self.raw) } else { out.patched(&self.raw, &self.raw, patches) }
-    }
-}
-
-/// In JSON a line break can only be white space, and in a frame it would end the field.
-pub fn one_line(json: Bytes) -> Bytes {
-    match memchr2(b'\n', b'\r', &json) {
-        None => json,
-        Some(_) => json.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect(),
-    }
-}
-
+/// The decoder for server-sent events.
 pub struct Framer {
-    /// The latest chunk. A frame that lies wholly in it is not copied.
+    /// What is left of the latest chunk. A frame that lies wholly in it is not copied.
     chunk: Bytes,
     /// The start of a frame that earlier chunks left open.
     open: BytesMut,
-    /// Whether the line that is being read has anything on it.
-    in_line: bool,
-    /// Whether the last byte was a carriage return, whose line feed may be still to come.
-    after_return: bool,
-    /// Whether lines have ended in both, so that a frame is not whole before its last line feed.
-    uses_both: bool,
-    /// Whether only that line feed is missing.
-    is_closing: bool,
+    scanner: LineScanner,
     limit: usize,
 }
 
 impl Framer {
+    /// A decoder for frames of at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self {
-            chunk: Bytes::new(),
-            open: BytesMut::new(),
-            in_line: false,
-            after_return: false,
-            uses_both: false,
-            is_closing: false,
-            limit,
-        }
+        Self { chunk: Bytes::new(), open: BytesMut::new(), scanner: LineScanner::default(), limit }
     }
 }
 
@@ -76,48 +37,69 @@ impl FrameDecoder for Framer {
     }
 
     fn next_frame(&mut self) -> Result<Option<Frame>, TooLarge> {
-        let end = self.find_end();
+        let end = self.scanner.find_frame_end(&self.chunk);
         if self.open.len() + end.unwrap_or(self.chunk.len()) > self.limit {
             return Err(TooLarge);
         }
         let Some(end) = end else {
-            self.open.extend_from_slice(&std::mem::take(&mut self.chunk));
+            self.open.extend_from_slice(&take(&mut self.chunk));
             return Ok(None);
         };
         if self.open.is_empty() {
-            return Ok(Some(index(self.chunk.split_to(end))));
+            return Ok(Some(decode(self.chunk.split_to(end))));
         }
         self.open.extend_from_slice(&self.chunk[..end]);
         self.chunk.advance(end);
-        Ok(Some(index(std::mem::take(&mut self.open).freeze())))
+        Ok(Some(decode(take(&mut self.open).freeze())))
     }
 
-    /// What is left at the end of the stream, which some servers close without a blank line.
+    /// Some servers close the stream without the last event's blank line.
     fn finish(&mut self) -> Option<Frame> {
-        (!self.open.is_empty()).then(|| index(std::mem::take(&mut self.open).freeze()))
+        if self.open.is_empty() {
+            return None;
+        }
+        Some(decode(take(&mut self.open).freeze()))
     }
 }
 
-impl Framer {
-    fn find_end(&mut self) -> Option<usize> {
-        let bytes = &self.chunk[..];
-        let ends_line = (*bytes.first()? == b'\n') & std::mem::take(&mut self.after_return);
-        let mut at = usize::from(ends_line);
-        self.uses_both |= ends_line;
-        if std::mem::take(&mut self.is_closing) {
+/// Looks for blank lines in a stream that may be cut anywhere, even between a CR and its LF.
+#[derive(Default)]
+struct LineScanner {
+    /// Whether the line that is being read has anything on it.
+    in_line: bool,
+    /// Whether the last chunk ended in a CR, whose LF may be still to come.
+    after_cr: bool,
+    /// Whether any line has ended in CRLF. If so, a frame is not whole before its last LF.
+    uses_crlf: bool,
+    /// Whether the frame lacks only that LF.
+    awaits_last_lf: bool,
+}
+
+impl LineScanner {
+    /// Returns the offset just past the first blank line in `bytes`, which follow the bytes that were scanned last.
+    fn find_frame_end(&mut self, bytes: &[u8]) -> Option<usize> {
+        let first = *bytes.first()?;
+        let mut at = 0;
+        if take(&mut self.after_cr) && first == b'\n' {
+            self.uses_crlf = true;
+            at = 1;
+        }
+        if take(&mut self.awaits_last_lf) {
             return Some(at);
         }
         while let Some(length) = memchr2(b'\n', b'\r', &bytes[at..]) {
-            let blank = length == 0 && !self.in_line;
+            let is_blank = length == 0 && !self.in_line;
             self.in_line = false;
             at += length + 1;
             if bytes[at - 1] == b'\r' {
-                self.after_return = at == bytes.len();
-                let both = bytes.get(at) == Some(&b'\n');
-                (at, self.uses_both) = (at + usize::from(both), self.uses_both | both);
-                self.is_closing = blank && self.after_return && self.uses_both;
+                self.after_cr = at == bytes.len();
+                if bytes.get(at) == Some(&b'\n') {
+                    self.uses_crlf = true;
+                    at += 1;
+                }
+                self.awaits_last_lf = is_blank && self.after_cr && self.uses_crlf;
             }
-            if blank && !self.is_closing {
+            if is_blank && !self.awaits_last_lf {
                 return Some(at);
             }
         }
@@ -126,17 +108,47 @@ impl Framer {
     }
 }
 
-/// Finds a frame's data. Data on several lines is joined on one, which means the same to any JSON reader.
-fn index(raw: Bytes) -> Frame {
-    let fields = || lines(&raw).filter_map(|line| line.strip_prefix(b"data:")).map(<[u8]>::trim_ascii);
-    let (count, last) = fields().fold((0, &raw[..0]), |(count, _), field| (count + 1, field));
-    if count <= 1 {
-        return Frame { data: Json::known(last).span_in(&raw), raw };
-    }
-    let name = lines(&raw).find_map(|line| line.strip_prefix(b"event:")).map(String::from_utf8_lossy);
-    Frame::new(name.as_deref().map(str::trim), fields().collect::<Vec<_>>().join(&b' ').trim_ascii())
+pub(super) fn encode(name: Option<&str>, json: &[u8]) -> Frame {
+    let head = match name {
+        Some(name) => format!("event: {name}\ndata: "),
+        None => "data: ".to_owned(),
+    };
+    let raw = [head.as_bytes(), &one_line(Bytes::copy_from_slice(json)), b"\n\n"].concat();
+    Frame { raw: raw.into(), data: head.len()..head.len() + json.len(), framing: Framing::ServerSentEvents }
 }
 
+/// Turns line breaks into spaces. In JSON a line break can only be white space, but in a frame it would end the field.
+pub(super) fn one_line(json: Bytes) -> Bytes {
+    if memchr2(b'\n', b'\r', &json).is_none() {
+        return json;
+    }
+    json.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect()
+}
+
+/// Finds a frame's data. Data on several lines is joined on one, which means the same to any JSON reader.
+fn decode(raw: Bytes) -> Frame {
+    let data = {
+        let mut fields = data_fields(&raw);
+        let first = fields.next().unwrap_or(&raw[..0]);
+        if fields.next().is_some() {
+            return join_data_fields(&raw);
+        }
+        Json::known(first).span_in(&raw)
+    };
+    Frame { raw, data, framing: Framing::ServerSentEvents }
+}
+
+fn join_data_fields(raw: &[u8]) -> Frame {
+    let name = lines(raw).find_map(|line| line.strip_prefix(b"event:")).map(String::from_utf8_lossy);
+    let data = data_fields(raw).collect::<Vec<_>>().join(&b' ');
+    encode(name.as_deref().map(str::trim), data.trim_ascii())
+}
+
+fn data_fields(raw: &[u8]) -> impl Iterator<Item = &[u8]> {
+    lines(raw).filter_map(|line| line.strip_prefix(b"data:")).map(<[u8]>::trim_ascii)
+}
+
+/// Cuts at every CR and LF. The empty lines that CRLF leaves do no harm, since they match no field.
 fn lines(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         if matches!(bytes, [] | [b'\n']) {

@@ -1,76 +1,116 @@
 //! Anthropic's usage, which a stream reports in steps.
 
-use bytes::Bytes;
-
 use crate::base::json::{Json, Maybe, Member, pick};
 use crate::base::splice::{Change, Patch, edit, set};
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 use crate::model::usage::Usage;
 use crate::wire::reply::JoinedReply;
 
+const INPUT: &str = "input_tokens";
+const OUTPUT: &str = "output_tokens";
 const WRITTEN: &str = "cache_creation_input_tokens";
 const READ: &str = "cache_read_input_tokens";
-const SHORT: TokenKind = TokenKind::Write(Lifetime::FiveMinutes);
-const LONG: TokenKind = TokenKind::Write(Lifetime::Hour);
 
-/// Counts are cumulative: one that is present replaces the last, and none is ever added.
+/// The fields of a usage that change the price.
+const CONDITIONS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
+
+const SHORT_WRITE: TokenKind = TokenKind::Write(Lifetime::FiveMinutes);
+const LONG_WRITE: TokenKind = TokenKind::Write(Lifetime::Hour);
+
+/// Takes in one report. Counts are cumulative, so one that is present replaces the last and is not added to it.
 pub fn update(usage: &mut Usage, reported: Json) {
     let members: Vec<Member> = reported.members().collect();
-    usage.cache_reported |= update_tokens(&mut usage.tokens, members.iter().copied());
-    const CONDITIONS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
-    for (condition, value) in CONDITIONS.into_iter().zip(pick(members.iter().copied(), CONDITIONS)) {
-        let stated = value.and_then(Json::text).map(|value| [condition, "=", &value].concat());
-        usage.conditions.extend(stated.filter(|stated| !usage.conditions.contains(stated)));
+    let counts = ReportedCounts::read(members.iter().copied());
+    counts.update(&mut usage.tokens);
+    usage.cache_reported |= counts.read.is_some() || counts.written.is_some();
+
+    for (name, value) in CONDITIONS.into_iter().zip(pick(members.iter().copied(), CONDITIONS)) {
+        let Some(value) = value.and_then(Json::text) else { continue };
+        let condition = [name, "=", &value].concat();
+        if !usage.conditions.contains(&condition) {
+            usage.conditions.push(condition);
+        }
     }
+
     let [uses, iterations] = pick(members.into_iter(), ["server_tool_use", "iterations"]);
     if let Some(uses) = uses {
         usage.uses =
             uses.members().filter_map(|counter| Some((counter.key.string()?, counter.value.number()?))).collect();
     }
-    // The top level leaves out compaction, and does not say which model did what.
+    // The top-level counts leave out compaction, and do not say which model did what.
     if iterations.elements().any(|iteration| !iteration.get("type").is("message")) {
-        let read = |iteration: Json| {
+        usage.iterations.clear();
+        for iteration in iterations.elements() {
             let mut tokens = Tokens::default();
-            update_tokens(&mut tokens, iteration.members());
-            (iteration.get("model").string(), tokens)
-        };
-        usage.iterations = iterations.elements().map(read).collect();
+            ReportedCounts::read(iteration.members()).update(&mut tokens);
+            usage.iterations.push((iteration.get("model").string(), tokens));
+        }
     }
 }
 
-/// Makes the last call's usage that of the whole reply. `opening` is what `message_start` told the client.
-pub fn join(reported: Json, last: &Tokens, opening: Option<&Tokens>, joined: &JoinedReply) -> Vec<Patch> {
-    let mut changes: Vec<Change> = vec![set("output_tokens", joined.total[TokenKind::Output].to_string())];
-    if let Some(opening) = opening {
-        let counts = |tokens: &Tokens| [tokens[TokenKind::Input], tokens.written(), tokens[TokenKind::Read]];
-        let mut now = counts(last);
-        // Claude Code keeps the opening count where a later one says 0, and would count the context twice.
-        for (at, before) in counts(opening).into_iter().enumerate() {
-            let largest = (0..3).max_by_key(|other| now[*other]).filter(|other| now[*other] > 1);
-            if let Some(largest) = largest.filter(|_| before > 0 && now[at] == 0) {
-                (now[at], now[largest]) = (1, now[largest] - 1);
-            }
-        }
-        changes.extend(
-            ["input_tokens", WRITTEN, READ].into_iter().zip(now).map(|(key, count)| set(key, count.to_string())),
-        );
-    }
-    changes.push(set("warmfront", Bytes::from(joined.totals())));
+/// The patches that make the last call's usage that of the whole reply, with any changes to its input counts.
+pub fn join(reported: Json, input_counts: Vec<Change>, joined: &JoinedReply) -> Vec<Patch> {
+    let mut changes = vec![set(OUTPUT, joined.total[TokenKind::Output].to_string())];
+    changes.extend(input_counts);
+    changes.push(set("warmfront", joined.totals()));
     edit(reported, changes)
 }
 
-/// Says whether any cache count was there.
-fn update_tokens<'a>(tokens: &mut Tokens, reported: impl Iterator<Item = Member<'a>>) -> bool {
-    let [input, output, read, written, split] =
-        pick(reported, ["input_tokens", "output_tokens", READ, WRITTEN, "cache_creation"]);
-    let long = split.get("ephemeral_1h_input_tokens").count();
-    let both = split.get("ephemeral_5m_input_tokens").count().map(|short| short.saturating_add(long.unwrap_or(0)));
-    // A delta has no split, so writes beyond the opening split are the automatic ones of a server tool's loop.
-    let all = written.count().or(both).unwrap_or(tokens.written());
-    tokens[LONG] = long.unwrap_or(tokens[LONG]).min(all);
-    tokens[SHORT] = all - tokens[LONG];
-    for (kind, count) in [(TokenKind::Input, input), (TokenKind::Output, output), (TokenKind::Read, read)] {
-        tokens[kind] = count.count().unwrap_or(tokens[kind]);
+/// The input counts that end a stream, which replace the `opening` ones that the client got with those of the `last`
+/// model call.
+///
+/// Claude Code keeps an opening count where the later one is 0, and would then count the context twice. So such a
+/// count is reported as 1, and that token is taken from the largest count.
+pub fn closing_input_counts(opening: &Tokens, last: &Tokens) -> Vec<Change<'static>> {
+    let mut counts = input_counts(last);
+    for (at, opening_count) in input_counts(opening).into_iter().enumerate() {
+        if opening_count > 0
+            && counts[at] == 0
+            && let Some(largest) = counts.iter_mut().max()
+            && *largest > 1
+        {
+            *largest -= 1;
+            counts[at] = 1;
+        }
     }
-    read.or(written).is_some()
+    [INPUT, WRITTEN, READ].into_iter().zip(counts).map(|(key, count)| set(key, count.to_string())).collect()
+}
+
+fn input_counts(tokens: &Tokens) -> [u64; 3] {
+    [tokens[TokenKind::Input], tokens.written(), tokens[TokenKind::Read]]
+}
+
+/// The token counts in one report, any of which may be missing.
+struct ReportedCounts<'a> {
+    input: Option<Json<'a>>,
+    output: Option<Json<'a>>,
+    read: Option<Json<'a>>,
+    written: Option<Json<'a>>,
+    written_by_lifetime: Option<Json<'a>>,
+}
+
+impl<'a> ReportedCounts<'a> {
+    fn read(members: impl Iterator<Item = Member<'a>>) -> Self {
+        let [input, output, read, written, written_by_lifetime] =
+            pick(members, [INPUT, OUTPUT, READ, WRITTEN, "cache_creation"]);
+        Self { input, output, read, written, written_by_lifetime }
+    }
+
+    fn update(&self, tokens: &mut Tokens) {
+        let short = self.written_by_lifetime.get("ephemeral_5m_input_tokens").count();
+        let long = self.written_by_lifetime.get("ephemeral_1h_input_tokens").count();
+        let both = short.map(|short| short.saturating_add(long.unwrap_or(0)));
+        let written = self.written.count().or(both).unwrap_or(tokens.written());
+        // A delta does not split its writes by lifetime. Any beyond the opening split were made automatically in a
+        // server tool's loop, and those are short.
+        tokens[LONG_WRITE] = long.unwrap_or(tokens[LONG_WRITE]).min(written);
+        tokens[SHORT_WRITE] = written - tokens[LONG_WRITE];
+        for (kind, count) in
+            [(TokenKind::Input, self.input), (TokenKind::Output, self.output), (TokenKind::Read, self.read)]
+        {
+            if let Some(count) = count.count() {
+                tokens[kind] = count;
+            }
+        }
+    }
 }

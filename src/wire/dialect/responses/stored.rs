@@ -1,87 +1,126 @@
-//! Responses that the server holds, shown without what we hid.
+//! Shows a client the responses that the server holds, without what we added to them.
 
 use bytes::Bytes;
 
-use super::reply::{self, Echo};
+use super::echo::Echo;
+use super::item::read_item;
+use super::{Responses, reply};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
-use crate::base::splice::{Patch, Rope, apply, array, edit};
+use crate::base::splice::{Patch, Rope, apply, array, copy, edit};
 use crate::model::tokens::Tokens;
-use crate::wire::Api;
 use crate::wire::call::Call;
 use crate::wire::dialect::openai::MARKER;
+use crate::wire::dialect::{Api, ReplyReader};
 use crate::wire::outline::{BlockKind, ContentBlock, IssuedId};
 use crate::wire::reply::JoinedReply;
 use crate::wire::tools::Toolset;
 
-/// What we added to a conversation, and what the client sent instead.
+/// What we added to a conversation, and so must hide from the client.
 pub struct Hidden<'a> {
-    /// The `fingerprint` of each item that is ours.
+    /// The [`fingerprint`] of each item that is ours.
     pub ours: &'a [Digest],
+    /// The tools that the client sent.
     pub toolset: &'a Toolset,
+    /// The name of our dispatcher tool, if the conversation has one.
     pub dispatcher: Option<&'a str>,
     /// Whether the client has set any breakpoint. If not, all are ours.
     pub marked: bool,
 }
 
-/// What an item is known by, in whatever form the server gives it back.
+/// A hash by which an item is recognised, in whatever form the server gives it back. It covers the id of the item's
+/// call, or else its text, or else the names of the tools that it adds.
 pub fn fingerprint(item: &Bytes) -> Digest {
     let [call_id, content, tools] = Json::known(item).pick(["call_id", "content", "tools"]);
-    let text = content.elements().next().get("text").or(content);
-    let names = || tools.elements().filter_map(|tool| tool.get("name").string()).collect::<Vec<_>>().join(" ");
-    IssuedId::of(call_id).map_or_else(|| Digest::of(text.string().unwrap_or_else(names)), |id| id.digest)
+    if let Some(id) = IssuedId::of(call_id) {
+        return id.digest;
+    }
+    if let Some(text) = content.elements().next().get("text").or(content).string() {
+        return Digest::of(text);
+    }
+    let names: Vec<String> = tools.elements().filter_map(|tool| tool.get("name").string()).collect();
+    Digest::of(names.join(" "))
 }
 
 impl Hidden<'_> {
-    /// The responses of one request's calls as the one that the client got.
+    /// Joins the stored responses of one request's model calls into the one that the client got. The other arguments
+    /// are what the client expects there: the id, the previous response's id, and the cache mode that it asked for.
     pub fn join(&self, bodies: &[Bytes], id: &str, previous: Option<String>, explicit_only: bool) -> Option<Rope> {
-        let (mut pieces, mut total) = (Vec::new(), Tokens::default());
+        let mut blocks = Vec::new();
+        let mut total = Tokens::default();
         for body in bodies {
-            let (summary, items) = reply::read(body, self.toolset)?;
-            total += summary.usage.map(|usage| usage.tokens).unwrap_or_default();
-            pieces.extend(items.into_iter().filter_map(|item| self.show(item)));
+            let (summary, items) = Responses.read_reply(body, self.toolset)?;
+            if let Some(usage) = summary.usage {
+                total += usage.tokens;
+            }
+            blocks.extend(items.into_iter().filter_map(|item| self.show(item)));
         }
+        let joined = JoinedReply { pieces: Some(&blocks), calls: bodies.len() as u32, total };
         let echo = Echo {
             id: Some(id.to_owned()),
             tools: Some(self.toolset.json()),
-            previous,
+            previous_id: previous,
             tool_choice: None,
             explicit_only,
         };
-        Some(reply::join(
-            bodies.last()?,
-            &JoinedReply { pieces: Some(&pieces), calls: bodies.len() as u32, total },
-            &echo,
-        ))
+        Some(reply::join(bodies.last()?, &joined, &echo))
     }
 
-    /// A page of input items, or a compacted history.
+    /// Takes our items out of a page of input items, or out of a compacted history.
     pub fn filter(&self, body: &Bytes) -> Rope {
-        let [data, output, first, last, more] =
+        let [data, output, first_id, last_id, has_more] =
             Json::known(body).pick(["data", "output", "first_id", "last_id", "has_more"]);
         let Some(list) = data.or(output) else { return body.clone().into() };
-        let items: Vec<_> = list
-            .elements()
-            .filter_map(|item| self.show(reply::piece(body.slice_ref(item.bytes()), self.toolset)))
-            .collect();
-        let mut patches = vec![Patch::replace(list, array(items.iter().map(|item| &item.json)))];
-        // While pages follow, `last_id` is the cursor, and must get past our items too.
-        for (bound, item) in [(first, items.first()), (last.filter(|_| !more.is_true()), items.last())] {
-            let id = item.and_then(|item| item.value().get("id").map(|id| item.json.slice_ref(id.bytes())));
-            patches.extend(bound.map(|bound| Patch::replace(bound, id.unwrap_or_else(|| "null".into()))));
+        let items = list.elements().map(|item| read_item(body.slice_ref(item.bytes()), self.toolset));
+        let shown: Vec<ContentBlock> = items.filter_map(|item| self.show(item)).collect();
+
+        let mut patches = vec![Patch::replace(list, array(shown.iter().map(|item| &item.json)))];
+        if let Some(first_id) = first_id {
+            patches.push(Patch::replace(first_id, id_or_null(shown.first())));
+        }
+        // While pages follow, `last_id` is the client's cursor, and must get past our items too.
+        if let Some(last_id) = last_id
+            && !has_more.is_true()
+        {
+            patches.push(Patch::replace(last_id, id_or_null(shown.last())));
         }
         apply(body, patches)
     }
 
-    fn show(&self, item: ContentBlock) -> Option<ContentBlock> {
+    /// An item as the client knows it. Returns `None` for one of ours.
+    fn show(&self, mut item: ContentBlock) -> Option<ContentBlock> {
         if self.ours.contains(&fingerprint(&item.json)) {
             return None;
         }
-        let parts = item.value().pick(["content", "output"]).into_iter().flat_map(Maybe::elements);
-        let unmarked = parts.filter(|_| !self.marked).flat_map(|part| edit(part, vec![(MARKER, None)])).collect();
-        let item = ContentBlock { kind: item.kind, json: apply(&item.json, unmarked).into_bytes() };
-        let call = (item.kind == BlockKind::Call).then(|| Call::read(Api::Responses, item.value()));
-        let inner = call.filter(|call| Some(call.name.as_str()) == self.dispatcher).and_then(|call| call.dispatched());
-        Some(inner.map_or_else(|| item.clone(), |inner| inner.write(Api::Responses, &item)))
+        if !self.marked {
+            item.json = without_markers(&item.json);
+        }
+        Some(self.unwrap_dispatched(&item).unwrap_or(item))
     }
+
+    /// If the item calls our dispatcher, returns the call that it stands for.
+    fn unwrap_dispatched(&self, item: &ContentBlock) -> Option<ContentBlock> {
+        if item.kind != BlockKind::Call {
+            return None;
+        }
+        let call = Call::read(Api::Responses, item.value());
+        if self.dispatcher != Some(call.name.as_str()) {
+            return None;
+        }
+        Some(call.dispatched()?.write(Api::Responses, item))
+    }
+}
+
+fn without_markers(item: &Bytes) -> Bytes {
+    let mut patches = Vec::new();
+    for list in Json::known(item).pick(["content", "output"]) {
+        for block in list.elements() {
+            patches.extend(edit(block, vec![(MARKER, None)]));
+        }
+    }
+    apply(item, patches).into_bytes()
+}
+
+fn id_or_null(item: Option<&ContentBlock>) -> Bytes {
+    item.and_then(|item| item.value().get("id")).map_or("null".into(), copy)
 }

@@ -1,0 +1,83 @@
+//! Reads a client's request.
+
+use super::{Chat, RULES, assistant};
+use crate::base::json::{Json, Maybe};
+use crate::wire::dialect::{RequestReader, openai};
+use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, MAX_PARTS, Message, Outline, Role};
+use crate::wire::request::{Options, Request};
+use crate::wire::tools::{ToolClass, ToolFacts};
+
+impl RequestReader for Chat {
+    fn options(&self, request: &Request) -> Options {
+        let has_several_choices = request.field("n").count().is_some_and(|choices| choices > 1);
+        let has_legacy_functions = request.field("functions").is_some();
+        Options {
+            single_call: has_several_choices || has_legacy_functions,
+            unseen_tools: has_legacy_functions || request.field("web_search_options").is_some(),
+            lacks_usage: request.stream && !asks_for_usage(request),
+            ..openai::options(request)
+        }
+    }
+
+    fn tool<'a>(&self, definition: Json<'a>) -> ToolFacts<'a> {
+        let [kind, function, custom, deferred] = definition.pick(["type", "function", "custom", "defer_loading"]);
+        let inner = function.or(custom).unwrap_or(definition);
+        let [name, description, schema, strict] = inner.pick(["name", "description", "parameters", "strict"]);
+        let class = if deferred.is_true() {
+            ToolClass::Deferred
+        } else if kind.word().ends_with("tool_search") {
+            ToolClass::Search
+        } else if function.is_some() && name.is_some() {
+            ToolClass::Function
+        } else {
+            ToolClass::Fixed
+        };
+        ToolFacts { name, description, schema, class, strict: strict.is_true() }
+    }
+
+    fn outline(&self, message: Json) -> Outline {
+        let [role, content, call_id, tools] = message.pick(["role", "content", "tool_call_id", "tools"]);
+        let role = match &*role.word() {
+            "assistant" => return assistant::outline(message),
+            "system" | "developer" => Role::System,
+            "tool" | "function" => Role::Tool,
+            _ => Role::User,
+        };
+        let kind = if role == Role::Tool { BlockKind::Result } else { BlockKind::Text };
+        let mut parts = openai::client_parts(kind, content, message, &RULES.fields);
+        for part in &mut parts {
+            part.id = IssuedId::of(call_id);
+        }
+        let declares = tools.elements().take(MAX_PARTS).map(|tool| self.tool(tool).name.string().unwrap_or_default());
+        Outline { role, parts, declares: declares.collect() }
+    }
+
+    /// This API has no top-level system prompt. Its system prompt is a message like any other.
+    fn outline_system(&self, system: Json) -> Outline {
+        self.outline(system)
+    }
+
+    fn blocks(&self, message: &Message) -> Vec<ContentBlock> {
+        assistant::blocks(message.json())
+    }
+
+    fn ids(&self, block: &ContentBlock) -> Vec<IssuedId> {
+        if !block.kind.is_client_call() {
+            return Vec::new();
+        }
+        IssuedId::of(block.value().get("id")).map_or_else(Vec::new, |id| vec![id])
+    }
+
+    fn text<'a>(&self, block: &'a ContentBlock) -> Option<Json<'a>> {
+        if !block.kind.is_prose() {
+            return None;
+        }
+        let field = block.value().members().next()?;
+        openai::lone_text(field.value)
+    }
+}
+
+/// Whether the client asks for its stream to report usage.
+pub fn asks_for_usage(request: &Request) -> bool {
+    request.at(&["stream_options", "include_usage"]).is_true()
+}

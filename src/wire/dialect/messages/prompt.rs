@@ -1,0 +1,143 @@
+//! Writes the tools, messages and settings that we add to a prompt.
+
+use bytes::Bytes;
+
+use super::Messages;
+use super::block::{message, text_block};
+use crate::base::json::{Json, quote};
+use crate::base::splice::{Patch, apply, array, concat, copy, edited};
+use crate::model::Features;
+use crate::wire::dialect::{Adjustment, Api, PromptWriter, RequestReader};
+use crate::wire::outline::{BlockKind, ContentBlock, Message, is_blank};
+use crate::wire::prompt::{Fields, ListPosition, Prompt};
+use crate::wire::reply::CallSummary;
+use crate::wire::request::Request;
+
+/// The features that are in beta, each with the value that turns it on.
+const BETAS: [(Features, &str); 3] = [
+    (Features::TOOL_CHANGES, "mid-conversation-tool-changes-2026-07-01"),
+    (Features::INLINE_TOOLS, "inline-tools-2026-09-15"),
+    (Features::REASONING_CONTROLS, "thinking-binding-controls-2026-08-01"),
+];
+
+impl PromptWriter for Messages {
+    fn define(&self, name: &str, description: &str, schema: &str) -> Bytes {
+        format!(r#"{{"name":{},"description":{},"input_schema":{schema}}}"#, quote(name), quote(description)).into()
+    }
+
+    fn preface(&self, prompt: &mut Prompt, escaped: &[u8], position: ListPosition) -> Option<Bytes> {
+        let mut blocks = match &prompt.system {
+            Some(system) if system.json().is_array() || !is_blank(system.json()) => self.blocks(system),
+            _ => Vec::new(),
+        };
+        let at = match position {
+            // The provider recognises the attribution only while it comes first.
+            ListPosition::First => blocks.iter().take_while(|block| block.kind == BlockKind::Attribution).count(),
+            ListPosition::Last => blocks.len(),
+        };
+        blocks.insert(at, ContentBlock { kind: BlockKind::Text, json: text_block(&concat([b"\"", escaped, b"\""])) });
+        prompt.system = Some(Message::system(Api::Messages, array(blocks.iter().map(|block| &block.json))));
+        None
+    }
+
+    fn notice(&self, text: &str) -> Bytes {
+        message("user", [text_block(quote(text).as_bytes())])
+    }
+
+    fn call(&self, id: &str, name: &str, arguments: &str) -> ContentBlock {
+        let json = format!(r#"{{"type":"tool_use","id":"toolu_{id}","name":{},"input":{arguments}}}"#, quote(name));
+        ContentBlock { kind: BlockKind::Call, json: json.into() }
+    }
+
+    fn result(&self, call_id: &str, text: &str, is_error: bool) -> Bytes {
+        let flag = if is_error { r#","is_error":true"# } else { "" };
+        format!(r#"{{"type":"tool_result","tool_use_id":{},"content":{}{flag}}}"#, quote(call_id), quote(text)).into()
+    }
+
+    fn assistant(&self, blocks: &[ContentBlock]) -> Vec<Bytes> {
+        let mut kept = Vec::new();
+        for (at, block) in blocks.iter().enumerate() {
+            // The model may write blank text, but the API takes it back only where it keeps two thinking blocks apart.
+            let is_blank_text = block.kind == BlockKind::Text && self.text(block).is_none_or(is_blank);
+            if !is_blank_text || is_between_reasoning(blocks, at) {
+                kept.push(&block.json);
+            }
+        }
+        if kept.is_empty() { Vec::new() } else { vec![message("assistant", kept)] }
+    }
+
+    fn results(&self, results: Vec<Bytes>, next: &mut Option<Message>) -> Vec<Bytes> {
+        let Some(theirs) = next.take_if(|next| starts_with_result(next)) else {
+            return vec![message("user", results)];
+        };
+        let mut ours = Vec::new();
+        for result in &results {
+            ours.extend_from_slice(result);
+            ours.push(b',');
+        }
+        let their_first = theirs.span(&theirs.parts()[0].span);
+        vec![apply(&theirs.raw, vec![Patch::before(their_first, Bytes::from(ours))]).into_bytes()]
+    }
+
+    fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment) {
+        match adjustment {
+            Adjustment::AutomaticBreakpoint(Some(lifetime)) => {
+                fields.set_text(request, &["cache_control", "ttl"], lifetime.name());
+            }
+            Adjustment::ContinueFrom(reply) => continue_from(request, fields, reply),
+            Adjustment::DropUnboundReasoning => drop_unbound_reasoning(request, fields),
+            Adjustment::Prewarm => prewarm(request, fields),
+            Adjustment::AutomaticBreakpoint(None) | Adjustment::AskForUsage | Adjustment::ForceAnyTool => {}
+        }
+    }
+
+    fn betas(&self, used: Features) -> Vec<&'static str> {
+        BETAS.into_iter().filter(|(feature, _)| used.has(*feature)).map(|(_, beta)| beta).collect()
+    }
+}
+
+fn is_between_reasoning(blocks: &[ContentBlock], at: usize) -> bool {
+    let is_reasoning = |at: usize| blocks.get(at).is_some_and(|block| block.kind == BlockKind::Reasoning);
+    at > 0 && is_reasoning(at - 1) && is_reasoning(at + 1)
+}
+
+fn starts_with_result(message: &Message) -> bool {
+    message.parts().first().is_some_and(|part| part.kind == BlockKind::Result)
+}
+
+fn continue_from(request: &Request, fields: &mut Fields, reply: &CallSummary) {
+    if let Some(container) = &reply.container {
+        let has_settings = request.field("container").is_some_and(Json::is_object);
+        let path: &[&str] = if has_settings { &["container", "id"] } else { &["container"] };
+        fields.set_text(request, path, container);
+    }
+    // These tokens are valid only with the body that they were issued for.
+    fields.remove("fallback_credit_token");
+    if let Some(resumption) = request.field("resumption") {
+        fields.set(request, &["resumption"], edited(&copy(resumption), vec![("token", None)]));
+    }
+    // A thread already holds the system prompt and the tools.
+    if request.options.stores {
+        fields.set_text(request, &["thread", "type"], "continue");
+        fields.set_text(request, &["thread", "previous_message_id"], &reply.id);
+        fields.remove("system");
+        fields.remove("tools");
+    }
+}
+
+fn drop_unbound_reasoning(request: &Request, fields: &mut Fields) {
+    if !request.options.can_drop_reasoning || request.options.chose_binding {
+        return;
+    }
+    if request.at(&["thinking", "type"]).is_none() {
+        fields.set_text(request, &["thinking", "type"], "adaptive");
+    }
+    fields.set(request, &["thinking", "block_binding"], r#"{"prefix_mismatch_behavior":"drop_block"}"#);
+}
+
+fn prewarm(request: &Request, fields: &mut Fields) {
+    fields.set(request, &["max_tokens"], "0");
+    for key in ["stream", "diagnostics", "resumption", "fallback_credit_token"] {
+        fields.remove(key);
+    }
+}

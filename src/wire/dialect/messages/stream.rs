@@ -1,0 +1,300 @@
+//! Reads and joins streamed replies.
+//!
+//! The client gets the `message_start` of the first model call, and the `message_delta` and `message_stop` of the last.
+
+use bytes::Bytes;
+
+use super::block::read_block;
+use super::reply::summarise;
+use super::usage;
+use crate::base::json::{Json, Maybe, quote};
+use crate::base::splice::{Change, Patch, Rope, array, concat, copy, edited, set};
+use crate::model::tokens::Tokens;
+use crate::wire::delta_template::DeltaTemplate;
+use crate::wire::framing::{Frame, Framing};
+use crate::wire::outline::ContentBlock;
+use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, StringParts, UpstreamIndex};
+use crate::wire::request::Request;
+
+/// The fields of a delta whose text is appended to the block.
+const APPENDED_FIELDS: [&str; 3] = ["text", "thinking", "partial_json"];
+
+/// The fields of a delta whose value replaces the block's.
+const REPLACED_FIELDS: [&str; 3] = ["signature", "content", "encrypted_content"];
+
+/// The streams of one request's model calls.
+pub struct MessagesStream {
+    framing: Framing,
+    /// The counts in the `message_start` that the client got.
+    opening: Option<Tokens>,
+    summary: CallSummary,
+    open: Vec<PartialBlock>,
+    /// The template of the last event, if that added text to the block that was opened last.
+    template: DeltaTemplate,
+    /// `message_delta`, `message_stop` and whatever came between them.
+    ending: Vec<Frame>,
+}
+
+impl Stream for MessagesStream {
+    fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
+        if let Some(text) = self.template.match_text(frame.data())
+            && let Some(block) = self.open.last_mut()
+        {
+            block.appended.push(Some(text));
+            events.push(Event::Part { lane: block.lane, frame });
+            return;
+        }
+        let [kind, index, delta, start] = frame.data().pick(["type", "index", "delta", "content_block"]);
+        let lane = index.count();
+        let open_at = self.open.iter().position(|block| Some(block.lane) == lane);
+        match &*kind.word() {
+            "content_block_start" if let (Some(lane), Some(start), None) = (lane, start, open_at) => {
+                self.start_block(lane, copy(start), events);
+                events.push(Event::Part { lane, frame });
+            }
+            "content_block_delta" if let Some(at) = open_at => {
+                let route = self.read_delta(at, frame.data(), delta);
+                let block = &mut self.open[at];
+                match route {
+                    DeltaRoute::Relay => events.push(Event::Part { lane: block.lane, frame }),
+                    DeltaRoute::Hold => block.held.push(frame),
+                }
+            }
+            "content_block_stop" if let Some(at) = open_at => self.stop_block(at, frame, events),
+            "message_start" => self.start_message(frame, events),
+            "message_delta" => {
+                if let Some(delta) = delta {
+                    summarise(&mut self.summary, delta);
+                }
+                summarise(&mut self.summary, frame.data());
+                self.ending.push(frame);
+            }
+            "message_stop" => {
+                self.ending.push(frame);
+                events.push(Event::End);
+            }
+            "error" => events.push(Event::Failed(frame)),
+            _ => self.read_other(lane, frame, events),
+        }
+    }
+
+    fn summary(&self) -> &CallSummary {
+        &self.summary
+    }
+
+    fn write(&mut self, frame: &Frame, index: Option<(UpstreamIndex, u64)>, _request: &Request, out: &mut Rope) {
+        let mut patches = Vec::new();
+        if let Some((upstream_index, client_index)) = index
+            && upstream_index != client_index
+            && let Some(stated) = frame.data().get("index")
+        {
+            patches.push(Patch::replace(stated, client_index.to_string()));
+        }
+        frame.write(patches, out);
+    }
+
+    fn write_call(&mut self, call: &ContentBlock, index: u64, _request: &Request, out: &mut Rope) {
+        let start = edited(&call.json, vec![set("input", "{}")]);
+        let input = quote(&String::from_utf8_lossy(call.value().get("input").map_or(b"{}", Json::bytes)));
+        let delta = format!(r#","delta":{{"type":"input_json_delta","partial_json":{input}}}"#);
+        self.write_block_event("content_block_start", index, &concat([br#","content_block":"#, &start]), out);
+        self.write_block_event("content_block_delta", index, delta.as_bytes(), out);
+        self.write_block_event("content_block_stop", index, b"", out);
+    }
+
+    fn next_call(&mut self) {
+        *self = Self { opening: self.opening, ..Self::new(self.framing) };
+    }
+
+    fn finish(&mut self, joined: &JoinedReply, _request: &Request, out: &mut Rope) {
+        for frame in &self.ending {
+            frame.write(self.join_usage(frame, joined), out);
+        }
+    }
+
+    fn fail(&mut self, error: &Bytes, out: &mut Rope) {
+        out.push(self.framing.frame(Some("error"), error).raw);
+    }
+
+    fn ping(&self, out: &mut Rope) {
+        out.push(self.framing.frame(Some("ping"), br#"{"type":"ping"}"#).raw);
+    }
+}
+
+/// What becomes of a delta's frame.
+enum DeltaRoute {
+    Relay,
+    /// It waits for the end of its block.
+    Hold,
+}
+
+impl MessagesStream {
+    pub fn new(framing: Framing) -> Self {
+        Self {
+            framing,
+            opening: None,
+            summary: CallSummary::default(),
+            open: Vec::new(),
+            template: DeltaTemplate::default(),
+            ending: Vec::new(),
+        }
+    }
+
+    fn start_message(&mut self, frame: Frame, events: &mut Vec<Event>) {
+        if let Some(message) = frame.data().get("message") {
+            summarise(&mut self.summary, message);
+        }
+        if self.opening.is_none() {
+            self.opening = Some(self.tokens());
+            events.push(Event::Pass(frame));
+        }
+    }
+
+    fn start_block(&mut self, lane: UpstreamIndex, start: Bytes, events: &mut Vec<Event>) {
+        events.push(Event::Open { lane, piece: read_block(start.clone()) });
+        // Blocks seldom overlap, so room for more than one would be wasted in every live stream.
+        self.open.reserve_exact(1);
+        self.open.push(PartialBlock::new(lane, start));
+    }
+
+    /// Adds `delta`, which lies in `event`, to the open block at `at`.
+    fn read_delta(&mut self, at: usize, event: Json, delta: Option<Json>) -> DeltaRoute {
+        let is_last = at + 1 == self.open.len();
+        let block = &mut self.open[at];
+        let route = if block.held.is_empty() { DeltaRoute::Relay } else { DeltaRoute::Hold };
+        let Some(delta) = delta else { return route };
+        if let Some(text) = block.append_text(delta) {
+            if is_last && block.held.is_empty() {
+                self.template.learn(event, text, None);
+            }
+            return route;
+        }
+        block.add_fields(delta);
+        if delta.get("signature").is_some() { DeltaRoute::Hold } else { route }
+    }
+
+    fn stop_block(&mut self, at: usize, frame: Frame, events: &mut Vec<Event>) {
+        let mut block = self.open.remove(at);
+        let is_taken_back = frame.data().get("incomplete").is_true();
+        let whole = if is_taken_back { None } else { Some(block.assemble()) };
+        block.held.push(frame);
+        events.push(Event::Close { lane: block.lane, piece: whole, frames: block.held });
+    }
+
+    /// Takes a ping, or an event that we do not know. While frames are held back, it keeps its place among them.
+    fn read_other(&mut self, lane: Option<UpstreamIndex>, frame: Frame, events: &mut Vec<Event>) {
+        if !self.ending.is_empty() {
+            self.ending.push(frame);
+        } else if let Some(block) = self.open.last_mut()
+            && !block.held.is_empty()
+        {
+            block.held.push(frame);
+        } else if let Some(lane) = lane {
+            events.push(Event::Part { lane, frame });
+        } else {
+            events.push(Event::Pass(frame));
+        }
+    }
+
+    /// Writes an event about a block. `more_fields` is empty, or starts with a comma.
+    fn write_block_event(&self, name: &str, index: u64, more_fields: &[u8], out: &mut Rope) {
+        let opening = format!(r#"{{"type":"{name}","index":{index}"#);
+        out.push(self.framing.frame(Some(name), &concat([opening.as_bytes(), more_fields, b"}"])).raw);
+    }
+
+    /// The patches that make any usage in a frame of the ending that of the whole reply.
+    fn join_usage(&self, frame: &Frame, joined: &JoinedReply) -> Vec<Patch> {
+        if joined.calls <= 1 {
+            return Vec::new();
+        }
+        let Some(reported) = frame.data().get("usage") else { return Vec::new() };
+        let input_counts = match &self.opening {
+            Some(opening) => usage::closing_input_counts(opening, &self.tokens()),
+            None => Vec::new(),
+        };
+        usage::join(reported, input_counts, joined)
+    }
+
+    /// The counts of the current model call so far.
+    fn tokens(&self) -> Tokens {
+        self.summary.usage.as_ref().map(|usage| usage.tokens).unwrap_or_default()
+    }
+}
+
+/// A block that is being put together from its deltas.
+struct PartialBlock {
+    lane: UpstreamIndex,
+    /// The block as `content_block_start` gave it.
+    start: Bytes,
+    /// The field in which its deltas have brought text.
+    appended_field: Option<&'static str>,
+    appended: StringParts,
+    replaced: Vec<Change<'static>>,
+    citations: Vec<Bytes>,
+    /// The frames from the signature on. They wait for the end of the block, so that the journal has the block before
+    /// the client has the signature.
+    held: Vec<Frame>,
+}
+
+impl PartialBlock {
+    fn new(lane: UpstreamIndex, start: Bytes) -> Self {
+        let mut appended = StringParts::default();
+        let [text, thinking] = Json::known(&start).pick(["text", "thinking"]);
+        appended.push(text.or(thinking));
+        Self {
+            lane,
+            start,
+            appended_field: None,
+            appended,
+            replaced: Vec::new(),
+            citations: Vec::new(),
+            held: Vec::new(),
+        }
+    }
+
+    /// Appends the delta's text and returns it, if it has any.
+    fn append_text<'a>(&mut self, delta: Json<'a>) -> Option<Json<'a>> {
+        for (field, text) in APPENDED_FIELDS.into_iter().zip(delta.pick(APPENDED_FIELDS)) {
+            if text.is_some() {
+                self.appended_field = Some(field);
+                self.appended.push(text);
+                return text;
+            }
+        }
+        None
+    }
+
+    /// Takes a delta that has no text.
+    fn add_fields(&mut self, delta: Json) {
+        if let Some(citation) = delta.get("citation") {
+            self.citations.push(copy(citation));
+        }
+        for key in REPLACED_FIELDS {
+            if let Some(value) = delta.get(key) {
+                self.replaced.retain(|(other, _)| *other != key);
+                self.replaced.push(set(key, copy(value)));
+            }
+        }
+    }
+
+    /// The block as it would stand in a reply that was not streamed.
+    fn assemble(&self) -> ContentBlock {
+        let mut changes = self.replaced.clone();
+        if !self.citations.is_empty() {
+            changes.push(set("citations", array(&self.citations)));
+        }
+        match self.appended_field {
+            None => {}
+            Some("partial_json") => {
+                // Input that was cut short stays as it was at the start, since the API takes back only an object.
+                if let Some(input) = Json::known(&self.appended.quoted()).string()
+                    && Json::parse(input.as_bytes()).is_ok_and(Json::is_object)
+                {
+                    changes.push(set("input", input));
+                }
+            }
+            Some(field) => changes.push(set(field, self.appended.quoted())),
+        }
+        read_block(edited(&self.start, changes))
+    }
+}

@@ -1,0 +1,80 @@
+//! A response repeats fields of the request that we sent. This puts the client's own values back.
+
+use bytes::Bytes;
+
+use super::reply::USAGE;
+use crate::base::json::{Json, Maybe, quote};
+use crate::base::splice::Patch;
+use crate::wire::framing::Framing;
+use crate::wire::reply::JoinedReply;
+use crate::wire::request::Request;
+
+/// The values that the client expects in a response. `None` leaves the upstream's value.
+pub struct Echo {
+    /// The id by which the client knows the response.
+    pub id: Option<String>,
+    pub tools: Option<Bytes>,
+    pub previous_id: Option<String>,
+    pub tool_choice: Option<Bytes>,
+    /// Whether the client itself turned the automatic breakpoint off.
+    pub explicit_only: bool,
+}
+
+impl Echo {
+    pub fn of(request: &Request) -> Self {
+        let clients = |key| request.field(key).map(|value| request.body.slice_ref(value.bytes()));
+        let options = &request.options;
+        Self {
+            id: None,
+            // A stored prompt adds tools that only the upstream can list.
+            tools: if options.unseen_tools { None } else { clients("tools").or(Some("[]".into())) },
+            previous_id: request.continues(),
+            tool_choice: if options.forced.is_empty() { None } else { clients("tool_choice") },
+            explicit_only: options.explicit_only,
+        }
+    }
+
+    /// The same values, for a response that stands in a frame.
+    pub fn embeddable(mut self, framing: Framing) -> Self {
+        self.tools = self.tools.map(|json| framing.embeddable(json));
+        self.tool_choice = self.tool_choice.map(|json| framing.embeddable(json));
+        self
+    }
+
+    /// The patches that put these values into a response, and with `joined` its output and usage too. A field that the
+    /// response lacks is not added.
+    pub fn patches(&self, response: Json, joined: Option<&JoinedReply>) -> Vec<Patch> {
+        let [id, tools, tool_choice, previous_id, cache_options, output, usage] = response.pick([
+            "id",
+            "tools",
+            "tool_choice",
+            "previous_response_id",
+            "prompt_cache_options",
+            "output",
+            "usage",
+        ]);
+        let mut patches = Vec::new();
+        replace(id, self.id.as_deref().map(quoted), &mut patches);
+        replace(tools, self.tools.clone(), &mut patches);
+        replace(tool_choice, self.tool_choice.clone(), &mut patches);
+        replace(previous_id, self.previous_id.as_deref().map(quoted), &mut patches);
+        if !self.explicit_only {
+            replace(cache_options.get("mode"), Some(r#""implicit""#.into()), &mut patches);
+        }
+        if let Some(joined) = joined {
+            replace(output, joined.block_array(), &mut patches);
+            patches.extend(USAGE.join(usage, joined));
+        }
+        patches
+    }
+}
+
+fn replace(old: Option<Json>, new: Option<Bytes>, patches: &mut Vec<Patch>) {
+    if let (Some(old), Some(new)) = (old, new) {
+        patches.push(Patch::replace(old, new));
+    }
+}
+
+fn quoted(text: &str) -> Bytes {
+    quote(text).into()
+}

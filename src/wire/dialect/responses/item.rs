@@ -1,0 +1,55 @@
+//! The items that the model writes.
+//!
+//! A call to a tool that we loaded comes with a `namespace`, which is the tool's own name. The client declared no such
+//! namespace, so we take it off on the way out, and put it back when the call returns in a later request.
+
+use bytes::Bytes;
+
+use crate::base::json::{Json, Maybe};
+use crate::base::splice::{Patch, apply, edit};
+use crate::wire::outline::{BlockKind, ContentBlock};
+use crate::wire::tools::{ToolClass, Toolset};
+
+/// An item's kind, and the id that clients are surest to send back.
+pub fn classify(item: Json<'_>) -> (BlockKind, Option<Json<'_>>) {
+    let [kind, role, id, call_id, encrypted, name, namespace] =
+        item.pick(["type", "role", "id", "call_id", "encrypted_content", "name", "namespace"]);
+    if role.is_some() {
+        return (BlockKind::Text, None);
+    }
+    match &*kind.word() {
+        "reasoning" => (BlockKind::Reasoning, encrypted.or(id)),
+        "function_call" if namespace.is_none() || namespace == name => (BlockKind::Call, call_id),
+        "item_reference" | "" => (kind_by_id(&id.word()), id),
+        "mcp_approval_request" => (BlockKind::TypedCall, id),
+        _ if call_id.is_some() => (BlockKind::TypedCall, call_id),
+        _ => (BlockKind::Other, id),
+    }
+}
+
+/// A reference to a stored item has only the item's id, whose prefix tells its kind.
+fn kind_by_id(id: &str) -> BlockKind {
+    match id.split('_').next() {
+        Some("rs") => BlockKind::Reasoning,
+        Some("msg") => BlockKind::Text,
+        Some("fc") => BlockKind::Call,
+        _ => BlockKind::Other,
+    }
+}
+
+/// Reads an item of a reply, in the form in which the client gets it.
+pub fn read_item(json: Bytes, toolset: &Toolset) -> ContentBlock {
+    let item = Json::known(&json);
+    let (kind, _) = classify(item);
+    let patches = strip_namespace(item, toolset);
+    ContentBlock { kind, json: if patches.is_empty() { json } else { apply(&json, patches).into_bytes() } }
+}
+
+/// The patches that take the namespace off a call to a tool that we loaded. A client that defers a tool by itself
+/// expects the namespace, so calls to such a tool keep it.
+pub fn strip_namespace(item: Json, toolset: &Toolset) -> Vec<Patch> {
+    let Some(namespace) = item.get("namespace") else { return Vec::new() };
+    let is_ours = toolset.tools.iter().any(|tool| tool.class == ToolClass::Function && namespace.is(&tool.name));
+    let (kind, _) = classify(item);
+    if is_ours && kind == BlockKind::Call { edit(item, vec![("namespace", None)]) } else { Vec::new() }
+}

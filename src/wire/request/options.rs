@@ -1,0 +1,41 @@
+//! The meaning of a request's settings.
+
+use crate::model::tokens::Lifetime;
+use crate::wire::outline::IssuedId;
+
+/// What a request's top-level settings mean to us, in terms that are the same for every API.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// The tools that `tool_choice` names.
+    pub forced: Vec<String>,
+    /// Whether it rules out hidden turns, as several choices, a background job or a server-side conversation do.
+    pub single_call: bool,
+    /// Whether it may bring tools that are not in `tools`.
+    pub unseen_tools: bool,
+    /// Whether the server puts messages before those in the request.
+    pub unseen_history: bool,
+    /// Whether it asks for no output, only for the cache to be written.
+    pub only_warms: bool,
+    /// Whether the model may not be handed a turn that it did not write.
+    pub own_turns_only: bool,
+    /// Whether the server will hold this reply, for a later request to continue.
+    pub stores: bool,
+    /// Whether a marker added here could make a later request invalid.
+    pub markers_bind: bool,
+    /// A token, such as a resumption token, that is valid only with the body of the request that it was issued for.
+    pub token: Option<IssuedId>,
+    /// The breakpoint that the client has the provider set at the end of the prompt, and its lifetime.
+    pub automatic: Option<Option<Lifetime>>,
+    /// The lifetime that the client named for all its breakpoints.
+    pub lifetime: Option<Lifetime>,
+    /// Whether the client said that only its own markers are to be cached.
+    pub explicit_only: bool,
+    /// Whether the client chose what becomes of reasoning that no longer fits.
+    pub chose_binding: bool,
+    /// Whether the upstream can be asked to drop reasoning that no longer fits.
+    pub can_drop_reasoning: bool,
+    /// Whether the request can be turned into one that only renews the cache.
+    pub can_prewarm: bool,
+    /// Whether the reply is a stream that reports no usage unless we ask for it.
+    pub lacks_usage: bool,
+}

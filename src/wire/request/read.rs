@@ -1,0 +1,164 @@
+//! Reads a request's body in one pass.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{MemberSpans, Options, Request, Target};
+use crate::base::digest::Digest;
+use crate::base::json::{self, Cursor, Json, Maybe};
+use crate::wire::Api;
+use crate::wire::outline::{MAX_PARTS, Message};
+use crate::wire::parse_cache::{CachingParser, OutlinedMessage, ParseCache};
+use crate::wire::tools::Toolset;
+
+/// Top-level fields are found by a linear search, so their number is bounded.
+const MAX_FIELDS: usize = 256;
+
+/// The limits on a request that we read.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    /// The most levels of arrays and objects.
+    pub nesting: usize,
+    /// The most tools.
+    pub tools: usize,
+}
+
+/// Why a request could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    /// This gives no detail, because such a request usually goes on to the upstream, which explains the fault.
+    #[error("the body is not a request that warmfront can read")]
+    Malformed,
+    #[error("the body is nested more deeply than limits.nesting allows")]
+    TooDeep,
+    #[error("the request has more tools than limits.tools allows")]
+    TooManyTools,
+    #[error("the request has more than {MAX_PARTS} messages and blocks")]
+    TooManyMessages,
+}
+
+impl From<json::Error> for Unreadable {
+    fn from(error: json::Error) -> Self {
+        match error {
+            json::Error::Malformed => Self::Malformed,
+            json::Error::TooDeep => Self::TooDeep,
+        }
+    }
+}
+
+impl Request {
+    /// Indexes a body. What `parse_cache` has seen from the same tenant is not parsed again.
+    pub fn read(
+        target: Target,
+        body: Bytes,
+        tenant: Digest,
+        bounds: Bounds,
+        parse_cache: &ParseCache,
+    ) -> Result<Self, Unreadable> {
+        let api = target.api;
+        let depth = bounds.nesting.saturating_sub(1);
+        let parser = parse_cache.parser(api, tenant, depth);
+        let index = BodyReader { api, body: &body, parser, depth, max_tools: bounds.tools }.read()?;
+        let mut request = Self {
+            api,
+            body,
+            members: index.members,
+            model: String::new(),
+            stream: false,
+            toolset: index.toolset.unwrap_or_default(),
+            system: None,
+            messages: index.messages,
+            options: Options::default(),
+        };
+        request.model = target.model.or_else(|| request.field("model").string()).unwrap_or_default();
+        request.stream = target.stream.unwrap_or_else(|| request.field("stream").is_true());
+        request.system = request.read_system()?;
+        request.options = api.dialect().options(&request);
+        Ok(request)
+    }
+
+    fn read_system(&self) -> Result<Option<Message>, Unreadable> {
+        let Some(json) = self.api.fields().system.and_then(|key| self.field(key)) else { return Ok(None) };
+        let system = Message::system(self.api, self.body.slice_ref(json.bytes()));
+        if system.parts().len() >= MAX_PARTS {
+            return Err(Unreadable::TooManyMessages);
+        }
+        Ok(Some(system))
+    }
+}
+
+/// What the pass over a body finds.
+#[derive(Default)]
+struct BodyIndex {
+    members: Vec<MemberSpans>,
+    toolset: Option<Arc<Toolset>>,
+    messages: Vec<Message>,
+}
+
+struct BodyReader<'a> {
+    api: Api,
+    body: &'a Bytes,
+    parser: CachingParser<'a>,
+    /// How deeply a top-level value may be nested.
+    depth: usize,
+    max_tools: usize,
+}
+
+impl BodyReader<'_> {
+    fn read(&self) -> Result<BodyIndex, Unreadable> {
+        let mut index = BodyIndex::default();
+        let mut cursor = Cursor::new(self.body);
+        let mut more = cursor.enter(b'{', b'}')?;
+        while more {
+            let key = cursor.key()?;
+            if self.is_ambiguous(key, &index.members) || index.members.len() >= MAX_FIELDS {
+                return Err(Unreadable::Malformed);
+            }
+            // Peeking skips white space, so the value starts at the cursor.
+            let is_array = cursor.peek() == Some(b'[');
+            let start = cursor.at;
+            if is_array && key.is("tools") {
+                index.toolset = Some(self.parser.tools(self.body, &mut cursor, self.max_tools)?);
+            } else if is_array && key.is(self.api.fields().history) {
+                index.messages = self.read_history(&mut cursor)?;
+            } else {
+                self.read_other(key, cursor.value(self.depth)?, &mut index)?;
+            }
+            index.members.push(MemberSpans { key: key.span_in(self.body), value: start..cursor.at });
+            more = cursor.next(b'}')?;
+        }
+        cursor.finish()?;
+        Ok(index)
+    }
+
+    /// With a repeated or escaped key, we and the upstream might each read a different request.
+    fn is_ambiguous(&self, key: Json, earlier: &[MemberSpans]) -> bool {
+        key.bytes().contains(&b'\\') || earlier.iter().any(|member| self.body[member.key.clone()] == *key.bytes())
+    }
+
+    fn read_history(&self, cursor: &mut Cursor) -> Result<Vec<Message>, Unreadable> {
+        let start = cursor.at;
+        let outlined = self.parser.history(self.body, cursor)?;
+        let mut messages = Vec::with_capacity(outlined.len());
+        for (index, OutlinedMessage { span, outline }) in outlined.into_iter().enumerate() {
+            let raw = self.body.slice(start + span.start..start + span.end);
+            messages.push(Message { raw, outline, source: Some(index), expansion: 0 });
+        }
+        Ok(messages)
+    }
+
+    /// Takes a field that is neither an array of tools nor an array of messages.
+    fn read_other(&self, key: Json, value: Json, index: &mut BodyIndex) -> Result<(), Unreadable> {
+        let is_history = key.is(self.api.fields().history);
+        if is_history
+            && value.is_string()
+            && let Some(message) = self.api.dialect().lone_message(value)
+        {
+            index.messages.push(Message::new(self.api, message));
+        } else if (is_history || key.is("tools")) && !value.is_null() {
+            return Err(Unreadable::Malformed);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! The array of tools that we send.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{Tool, ToolClass};
+use crate::base::digest::Digest;
+use crate::base::json::Json;
+use crate::base::splice::array;
+
+/// A `tools` array, with no markers and no credentials.
+#[derive(Debug, Default)]
+pub struct ToolList {
+    pub json: Bytes,
+    /// One for each tool that the model sees.
+    pub ends: Vec<ToolEnd>,
+    /// The tools that are not plain functions, and so may need their credentials put back.
+    pub(in crate::wire) typed: Vec<TypedTool>,
+    /// How many of the first tools are our own.
+    pub ours: usize,
+    /// How many of the tools are deferred, by us or by the client.
+    pub deferred: usize,
+}
+
+/// A tool's place in a [`ToolList`], and the prefix of the prompt that ends with it.
+#[derive(Clone, Debug)]
+pub struct ToolEnd {
+    pub span: Range<usize>,
+    /// The hash of the prefix.
+    pub key: Digest,
+    /// The weight of the prefix.
+    pub weight: u64,
+    /// Whether the tool can carry a marker. A set of tools that defers its members cannot.
+    pub markable: bool,
+}
+
+/// The place in a [`ToolList`] of a tool that is not a plain function.
+#[derive(Debug)]
+pub(in crate::wire) struct TypedTool {
+    pub identity: Digest,
+    pub span: Range<usize>,
+}
+
+impl ToolList {
+    /// Lists `tools`, of which the first `ours` are our own, and then the definitions that we defer.
+    pub fn new<'a>(tools: impl IntoIterator<Item = &'a Tool>, ours: usize, deferred: &[Bytes]) -> Self {
+        let tools: Vec<&Tool> = tools.into_iter().collect();
+        let mut list = Self {
+            json: array(tools.iter().map(|tool| &tool.json).chain(deferred)),
+            ends: Vec::new(),
+            typed: Vec::new(),
+            ours,
+            deferred: deferred.len() + tools.iter().filter(|tool| tool.class == ToolClass::Deferred).count(),
+        };
+        // When any tool is deferred, the provider adds a preamble of its own, so every prefix differs.
+        let mut key = Digest::default().tagged([u8::from(list.deferred > 0)]);
+        let mut weight = 0;
+        let mut start = "[".len();
+        for tool in tools {
+            let span = start..start + tool.json.len();
+            start = span.end + ",".len();
+            if tool.class != ToolClass::Function {
+                list.typed.push(TypedTool { identity: tool.identity, span: span.clone() });
+            }
+            if tool.class != ToolClass::Deferred {
+                key = key.then(tool.spelling);
+                weight += u64::from(tool.weight);
+                list.ends.push(ToolEnd { span, key, weight, markable: is_markable(tool) });
+            }
+        }
+        list
+    }
+
+    /// The definition at one of this list's spans.
+    pub(in crate::wire) fn definition(&self, span: &Range<usize>) -> Json<'_> {
+        Json::known(&self.json[span.clone()])
+    }
+}
+
+fn is_markable(tool: &Tool) -> bool {
+    tool.class == ToolClass::Function || memchr::memmem::find(&tool.json, b"defer_loading").is_none()
+}

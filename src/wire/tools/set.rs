@@ -1,0 +1,136 @@
+//! The tools that a client sent.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::{TOOL_MARKER, Tool, ToolClass, ToolList};
+use crate::base::digest::Digest;
+use crate::base::json::Json;
+use crate::base::splice::{copy, edited};
+use crate::model::tokens::Lifetime;
+use crate::wire::Api;
+use crate::wire::outline::lifetime_of;
+
+/// The tools of one request, in the client's order.
+#[derive(Debug, Default)]
+pub struct Toolset {
+    pub tools: Vec<Tool>,
+    /// A hash that is the same for any order and spelling of the same tools.
+    pub id: Digest,
+    /// A hash that is the same for any order of the same spellings.
+    pub spelling: Digest,
+    /// Each marker's index among the tools that the model sees, and its lifetime.
+    pub markers: Vec<(usize, Option<Lifetime>)>,
+    /// A marker on a tool in an API that has none, which is meant for a gateway. We put it on the last tool.
+    pub(in crate::wire) gateway_marker: Option<Bytes>,
+    /// The credentials that were taken out of the tools, so that they are never stored.
+    pub(in crate::wire) secrets: Vec<ToolSecret>,
+    /// All the tools as one array.
+    pub list: Arc<ToolList>,
+    /// Whether the client defers tools by itself.
+    pub self_managed: bool,
+    pub repeats_a_name: bool,
+    content: OnceLock<Digest>,
+}
+
+/// A field of a tool that holds a credential, such as an MCP server's `authorization`.
+#[derive(Debug)]
+pub(in crate::wire) struct ToolSecret {
+    /// The identity of the tool.
+    pub tool: Digest,
+    pub key: &'static str,
+    pub value: Bytes,
+}
+
+impl Toolset {
+    /// Reads an array of definitions. They are copied, so that keeping them does not keep a prompt in memory.
+    pub fn read(api: Api, list: Json) -> Self {
+        let owner = copy(list);
+        let mut tools = Vec::new();
+        let mut markers = Vec::new();
+        let mut gateway_marker = None;
+        let mut secrets = Vec::new();
+        let mut visible = 0;
+        for definition in Json::known(&owner).elements() {
+            let mut json = owner.slice_ref(definition.bytes());
+            if let Some(marker) = definition.get(TOOL_MARKER) {
+                if api.rules().markers_on_tools {
+                    markers.push((visible, lifetime_of(marker)));
+                } else if gateway_marker.is_none() {
+                    gateway_marker = Some(copy(marker));
+                }
+                json = edited(&json, vec![(TOOL_MARKER, None)]);
+            }
+            let credentials = credentials(api, definition);
+            if !credentials.is_empty() {
+                json = edited(&json, credentials.iter().map(|(key, _)| (*key, None)).collect());
+            }
+            let tool = Tool::new(api, json);
+            for (key, value) in credentials {
+                secrets.push(ToolSecret { tool: tool.identity, key, value: copy(value) });
+            }
+            if tool.class != ToolClass::Deferred {
+                visible += 1;
+            }
+            tools.push(tool);
+        }
+        Self { markers, gateway_marker, secrets, ..Self::unmarked(tools) }
+    }
+
+    /// The tools that `keep` accepts, with no markers.
+    #[must_use]
+    pub fn only(&self, keep: impl Fn(&Tool) -> bool) -> Self {
+        Self::unmarked(self.tools.iter().filter(|tool| keep(tool)).cloned().collect())
+    }
+
+    /// The same tools with no markers, each replaced by the one that `spelled` gives for its name, if any.
+    #[must_use]
+    pub fn respelled<'a>(&'a self, spelled: impl Fn(&str) -> Option<&'a Tool>) -> Self {
+        Self::unmarked(self.tools.iter().map(|tool| spelled(&tool.name).unwrap_or(tool).clone()).collect())
+    }
+
+    /// The tools as a JSON array, also for a request that had none.
+    pub fn json(&self) -> Bytes {
+        if self.tools.is_empty() { "[]".into() } else { self.list.json.clone() }
+    }
+
+    /// The hash of these definitions in this order.
+    pub fn content(&self) -> Digest {
+        *self.content.get_or_init(|| Digest::of(&self.list.json))
+    }
+
+    fn unmarked(tools: Vec<Tool>) -> Self {
+        Self {
+            id: tools.iter().fold(Digest::default(), |sum, tool| sum.plus(tool.identity)),
+            spelling: tools.iter().fold(Digest::default(), |sum, tool| sum.plus(tool.spelling)),
+            markers: Vec::new(),
+            gateway_marker: None,
+            secrets: Vec::new(),
+            list: Arc::new(ToolList::new(&tools, 0, &[])),
+            self_managed: tools.iter().any(|tool| matches!(tool.class, ToolClass::Search | ToolClass::Deferred)),
+            repeats_a_name: repeats_a_name(&tools),
+            content: OnceLock::new(),
+            tools,
+        }
+    }
+}
+
+/// The keys and values of a definition's credentials. A plain function has none, whatever its fields are called.
+fn credentials(api: Api, definition: Json<'_>) -> Vec<(&'static str, Json<'_>)> {
+    let mut found = Vec::new();
+    for &key in api.fields().secrets {
+        if let Some(value) = definition.get(key)
+            && api.dialect().tool(definition).class != ToolClass::Function
+        {
+            found.push((key, value));
+        }
+    }
+    found
+}
+
+fn repeats_a_name(tools: &[Tool]) -> bool {
+    let mut names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
+    names.sort_unstable();
+    names.windows(2).any(|pair| pair[0] == pair[1])
+}
