@@ -194,6 +194,20 @@ mod tests {
     }
 
     #[test]
+    fn an_event_of_our_own_stays_on_one_line() {
+        let frame = Framing::ServerSentEvents.frame(Some("a"), b"[1,\r\n2]");
+        assert_eq!(frame.raw, "event: a\ndata: [1,  2]\n\n");
+        assert_eq!(frame.data().bytes(), b"[1,  2]");
+    }
+
+    #[test]
+    fn leaving_out_data_keeps_the_bytes_around_it() {
+        let mut out = crate::base::splice::Rope::default();
+        frames(&[b"id: 7\r\ndata:[1,2]\r\n\r\n"])[0].write_without(2..4, &mut out);
+        assert_eq!(out.into_bytes(), "id: 7\r\ndata:[1]\r\n\r\n");
+    }
+
+    #[test]
     fn an_endless_event_is_refused() {
         let mut framer = Framer::new(100);
         framer.feed(vec![b'x'; 101].into());
