@@ -1,3 +1,5 @@
+//! The `warmfront` program. All of its work is in the library.
+
 use std::process::ExitCode;
 
 #[global_allocator]

@@ -2,25 +2,30 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::bail;
 
-use super::report::Reading;
+use super::ledgers::LedgerArguments;
 use crate::view;
 
+/// The arguments of `warmfront explain`.
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct ExplainArguments {
     /// The value of a reply's x-warmfront-request-id header
     request_id: String,
     #[command(flatten)]
-    reading: Reading,
+    ledgers: LedgerArguments,
 }
 
-pub fn run(Arguments { request_id, reading }: &Arguments) -> anyhow::Result<ExitCode> {
-    let printed = reading.open()?.explain(request_id.trim(), |found| reading.print(&found, view::explanation_text))?;
-    printed.with_context(|| {
-        format!(
+pub fn run(ExplainArguments { request_id, ledgers }: &ExplainArguments) -> anyhow::Result<ExitCode> {
+    let found = ledgers
+        .open()?
+        .explain(request_id.trim(), |explanation| ledgers.print(&explanation, view::explanation_text))?;
+    let Some(printed) = found else {
+        bail!(
             "no ledger holds the request {request_id:?}. Its id is in the reply's x-warmfront-request-id header. It may \
              still be open, be past the retention time, or have gone to another replica, whose folder --state can add"
-        )
-    })?
+        );
+    };
+    printed?;
+    Ok(ExitCode::SUCCESS)
 }

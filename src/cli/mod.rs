@@ -1,7 +1,8 @@
-//! The command line.
+//! The command line. Each command has a file of its own.
 
 mod diff;
 mod explain;
+mod ledgers;
 mod lint;
 mod plan;
 mod report;
@@ -15,6 +16,12 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Source;
 
+/// The exit status of a command that could not do its job. clap uses the same one for a mistake in the arguments.
+const EXIT_ERROR: u8 = 2;
+/// Ends the help text, to name the settings that have no flag.
+const ENVIRONMENT_HELP: &str =
+    "WARMFRONT_ADMIN_TOKEN sets a token for the admin port. RUST_LOG sets how much is logged.";
+
 /// Runs the command in `args`, whose first item is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let line = CommandLine::parse_from(args);
@@ -25,16 +32,19 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Lint(options) => lint::run(&options),
         Command::Diff(options) => diff::run(&options),
-        Command::Completions { shell } => completions(shell),
+        Command::Completions { shell } => print_completions(shell),
     };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::from(UNUSABLE)
-    })
+    match outcome {
+        Ok(status) => status,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(EXIT_ERROR)
+        }
+    }
 }
 
 #[derive(Parser)]
-#[command(name = "warmfront", version, about, args_conflicts_with_subcommands = true, after_help = SECRETS)]
+#[command(name = "warmfront", version, about, args_conflicts_with_subcommands = true, after_help = ENVIRONMENT_HELP)]
 struct CommandLine {
     #[command(subcommand)]
     command: Option<Command>,
@@ -45,14 +55,14 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy (the default)
-    #[command(after_help = SECRETS)]
+    #[command(after_help = ENVIRONMENT_HELP)]
     Serve(Source),
     /// Show savings, misses and tools from the ledger
-    Report(report::Arguments),
+    Report(report::ReportArguments),
     /// Show use of the providers' rate limits, and what more traffic would need
-    Plan(plan::Arguments),
+    Plan(plan::PlanArguments),
     /// Say why one request missed the cache, and what to change
-    Explain(explain::Arguments),
+    Explain(explain::ExplainArguments),
     /// Check tool definitions, and show what each costs; exits with 1 on errors
     Lint(lint::Lint),
     /// Say which changes to tools break saved calls or lose the cache; exits with 1 on breaking ones
@@ -61,22 +71,17 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut CommandLine::command(), "warmfront", &mut script);
     print(script)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// A reader that leaves early, as `head` does, is not an error.
+/// Writes to standard output. A reader that leaves early, as `head` does, is not an error.
 fn print(output: impl AsRef<[u8]>) -> io::Result<()> {
     match io::stdout().write_all(output.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
 }
-
-/// The exit status when the command could not do its job. Clap uses it too.
-const UNUSABLE: u8 = 2;
-
-const SECRETS: &str = "WARMFRONT_ADMIN_TOKEN sets a token for the admin port. RUST_LOG sets how much is logged.";

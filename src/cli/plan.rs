@@ -2,21 +2,25 @@
 
 use std::process::ExitCode;
 
-use super::report;
+use super::ledgers::{LedgerArguments, RangeArguments};
 use crate::ledger::capacity::Growth;
 use crate::view;
 
+/// The arguments of `warmfront plan`.
 #[derive(clap::Args)]
-#[group(id = "plan")]
-pub struct Arguments {
+pub struct PlanArguments {
     #[command(flatten)]
-    scope: report::Arguments,
-    /// CapacityPlan for this many times the traffic
+    ledgers: LedgerArguments,
+    #[command(flatten)]
+    range: RangeArguments,
+    /// Plan for this many times the traffic
     #[arg(long, value_name = "TIMES", default_value = "1")]
     growth: Growth,
 }
 
-pub fn run(Arguments { scope, growth }: &Arguments) -> anyhow::Result<ExitCode> {
-    let range = scope.range()?;
-    scope.reading.print(&scope.reading.open()?.plan(range, *growth)?, view::plan_text)
+pub fn run(arguments: &PlanArguments) -> anyhow::Result<ExitCode> {
+    let range = arguments.range.minutes()?;
+    let plan = arguments.ledgers.open()?.plan(range, arguments.growth)?;
+    arguments.ledgers.print(&plan, view::plan_text)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
-//! The bodies that we send, either way.
+//! The bodies that we send, to upstreams and to clients.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -10,11 +10,17 @@ use hyper::body::{Frame, SizeHint};
 use super::intake::LARGE;
 use crate::base::splice::Rope;
 
+/// A large body is sent in portions of this many bytes. Between them, the worker serves its other requests.
+const PORTION: usize = 256 << 10;
+
+/// Any error, in the form that hyper takes.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+/// The body of a request or a response.
 pub enum Body {
-    /// Its length is known, so it goes with a `Content-Length`.
+    /// A body that is all in memory, and so goes with a `Content-Length`. An empty span marks the end of a portion.
     Whole(std::vec::IntoIter<Bytes>),
+    /// A body that is sent as it is produced.
     Live(BoxStream<'static, Result<Frame<Bytes>, BoxError>>),
 }
 
@@ -23,20 +29,25 @@ impl Body {
         Self::Live(frames.boxed())
     }
 
-    /// `None` for a body that can be sent only once.
+    /// Returns `None` for a body that can be sent only once.
     pub fn try_clone(&self) -> Option<Self> {
-        if let Self::Whole(spans) = self { Some(Self::Whole(spans.clone())) } else { None }
+        match self {
+            Self::Whole(spans) => Some(Self::Whole(spans.clone())),
+            Self::Live(_) => None,
+        }
     }
 }
 
 impl From<Rope> for Body {
-    fn from(rope: Rope) -> Self {
+    fn from(mut rope: Rope) -> Self {
         if rope.len() <= LARGE {
             return Self::Whole(rope.into_spans().into_iter());
         }
-        let (mut rope, mut spans) = (rope, Vec::new());
+        let mut spans = Vec::new();
         while !rope.is_empty() {
-            spans.extend((!spans.is_empty()).then(Bytes::new));
+            if !spans.is_empty() {
+                spans.push(Bytes::new());
+            }
             spans.extend(rope.split_to(PORTION));
         }
         Self::Whole(spans.into_iter())
@@ -55,21 +66,20 @@ impl hyper::body::Body for Body {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         match self.get_mut() {
-            Self::Whole(spans) => Poll::Ready(match spans.as_mut_slice() {
-                // An empty span stands for a pause, in which the worker serves its other requests.
-                [pause, ..] if pause.is_empty() => {
-                    spans.next();
-                    let _ = std::pin::pin!(tokio::task::yield_now()).poll(context);
-                    return Poll::Pending;
+            Self::Whole(spans) => match spans.next() {
+                Some(span) if span.is_empty() => {
+                    wake_after_other_tasks(context);
+                    Poll::Pending
                 }
-                _ => spans.next().map(|span| Ok(Frame::data(span))),
-            }),
+                Some(span) => Poll::Ready(Some(Ok(Frame::data(span)))),
+                None => Poll::Ready(None),
+            },
             Self::Live(frames) => frames.poll_next_unpin(context),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(spans) if spans.len() == 0)
+        matches!(self, Self::Whole(spans) if spans.as_slice().is_empty())
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -80,4 +90,8 @@ impl hyper::body::Body for Body {
     }
 }
 
-const PORTION: usize = 256 << 10;
+/// Polling `yield_now` once has tokio wake the task after it has next checked its sockets. Waking the task directly
+/// would run it again before the requests that are waiting for those sockets.
+fn wake_after_other_tasks(context: &mut Context<'_>) {
+    let _ = pin!(tokio::task::yield_now()).poll(context);
+}

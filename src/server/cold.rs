@@ -1,4 +1,5 @@
-//! When many requests need the same cold prefix at once, one writes it and the others wait for its reply to begin.
+//! When many requests need the same cold prefix at once, one writes it to the provider's cache. The others wait until
+//! its reply begins, and then read the prefix instead of each paying to write it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,52 +12,68 @@ use tokio::time::{Instant, timeout_at};
 use crate::base::digest::Digest;
 use crate::ledger::account::{Account, CacheState};
 
-/// The prefixes that are being written. Each channel closes when its writer's reply begins, or fails.
+/// The prefixes that are being written. Nothing is sent on their channels: each closes when its `Lead` is dropped.
 #[derive(Clone, Default)]
 pub struct ColdStarts(Arc<Mutex<HashMap<Digest, watch::Receiver<()>>>>);
 
-/// Held by the request that writes some prefixes.
+/// Held by the request that writes some prefixes, until its reply begins or fails. Dropping it releases the waiters.
 pub struct Lead {
-    starts: ColdStarts,
-    keys: Vec<Digest>,
-    _begun: watch::Sender<()>,
+    cold_starts: ColdStarts,
+    prefixes: Vec<Digest>,
+    _release: watch::Sender<()>,
+}
+
+/// What a request should do about its cold prefixes.
+enum ColdRole {
+    /// It has none.
+    Go,
+    Write(Lead),
+    /// Another request is writing one of them.
+    WaitFor(watch::Receiver<()>),
 }
 
 impl ColdStarts {
-    /// Returns when the request may go. If a writer fails, one of those that waited for it takes its place.
-    pub async fn wait(&self, account: &mut Account, cache_state: &CacheState, patience: Duration) -> Option<Lead> {
+    /// Returns when the request may be sent, with a `Lead` if others should wait for it. If a writer fails, one of
+    /// those that waited for it takes its place. No request waits for longer than `max_wait` in all.
+    pub async fn wait(&self, account: &mut Account, cache_state: &CacheState, max_wait: Duration) -> Option<Lead> {
         let mut deadline = None;
         loop {
-            let mut writer = match self.lead(account.cold_prefixes()) {
-                Ok(lead) => return lead,
-                Err(writer) => writer,
+            let mut writer = match self.choose_role(account.cold_prefixes()) {
+                ColdRole::Go => return None,
+                ColdRole::Write(lead) => return Some(lead),
+                ColdRole::WaitFor(writer) => writer,
             };
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
-            if patience.is_zero() || timeout_at(deadline, writer.changed()).await.is_err() {
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + max_wait);
+            if max_wait.is_zero() || timeout_at(deadline, writer.changed()).await.is_err() {
                 account.raced = true;
                 return None;
             }
+            // The writer has succeeded or failed, so which prefixes are still cold must be worked out again.
             account.sent.forecast = cache_state.cache.forecast(&account.sent.chain, &account.estimator, account.at);
         }
     }
 
-    fn lead(&self, keys: Vec<Digest>) -> Result<Option<Lead>, watch::Receiver<()>> {
-        if keys.is_empty() {
-            return Ok(None);
+    fn choose_role(&self, prefixes: Vec<Digest>) -> ColdRole {
+        if prefixes.is_empty() {
+            return ColdRole::Go;
         }
-        let mut writing = self.0.lock();
-        if let Some(writer) = keys.iter().find_map(|key| writing.get(key)) {
-            return Err(writer.clone());
+        let mut being_written = self.0.lock();
+        if let Some(writer) = prefixes.iter().find_map(|prefix| being_written.get(prefix)) {
+            return ColdRole::WaitFor(writer.clone());
         }
-        let (begun, writer) = watch::channel(());
-        writing.extend(keys.iter().map(|key| (*key, writer.clone())));
-        Ok(Some(Lead { starts: self.clone(), keys, _begun: begun }))
+        let (release, released) = watch::channel(());
+        for prefix in &prefixes {
+            being_written.insert(*prefix, released.clone());
+        }
+        ColdRole::Write(Lead { cold_starts: self.clone(), prefixes, _release: release })
     }
 }
 
 impl Drop for Lead {
     fn drop(&mut self) {
-        let mut writing = self.starts.0.lock();
-        self.keys.iter().for_each(|key| drop(writing.remove(key)));
+        let mut being_written = self.cold_starts.0.lock();
+        for prefix in &self.prefixes {
+            being_written.remove(prefix);
+        }
     }
 }

@@ -1,18 +1,20 @@
 //! Opens a socket to an upstream, directly or through `HTTPS_PROXY`, with one deadline for all of it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use http::Uri;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::Verifier;
 use tokio::time::timeout;
 use tower_service::Service;
@@ -20,72 +22,96 @@ use tower_service::Service;
 use super::body::BoxError;
 use crate::config::Upstream;
 
+const TCP_KEEPALIVE: Duration = Duration::from_secs(50);
+
+/// A connected socket, with TLS if the upstream's URL asks for it.
 pub type Socket = MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>;
 
+/// Opens sockets to one upstream.
 pub struct Connector {
-    way: Way,
-    patience: Duration,
+    transport: Transport,
+    connect_timeout: Duration,
 }
 
 #[derive(Clone)]
-enum Way {
+enum Transport {
     Direct(HttpsConnector<HttpConnector>),
     Tunnel(HttpsConnector<Tunnel<HttpConnector>>),
 }
 
 impl Connector {
-    pub fn new(upstream: &Upstream, patience: Duration) -> anyhow::Result<Self> {
+    pub fn new(upstream: &Upstream, connect_timeout: Duration) -> anyhow::Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(KEEPALIVE));
-        let secure = upstream.url.scheme_str() == Some("https");
-        let builder = rustls::ClientConfig::builder_with_provider(Arc::new(default_provider()))
-            .with_safe_default_protocol_versions()?;
-        let tls = if secure {
-            let read = |path: &std::path::PathBuf| {
-                let roots: Vec<_> = CertificateDer::pem_file_iter(path)
-                    .and_then(Iterator::collect)
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                anyhow::ensure!(!roots.is_empty(), "{} holds no certificate in PEM form", path.display());
-                Ok(roots)
-            };
-            let private = upstream.ca_file.as_ref().map(read).transpose()?.unwrap_or_default();
-            let verifier = Verifier::new_with_extra_roots(private, builder.crypto_provider().clone())
-                .context("cannot load the system's root certificates")?;
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
-        } else {
-            builder.with_root_certificates(rustls::RootCertStore::empty())
+        tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        let tls = tls_config(upstream)?;
+        let transport = match https_proxy(upstream) {
+            Some(proxy) => Transport::Tunnel(with_tls(tunnel(&proxy, tcp)?, tls, upstream)),
+            None => Transport::Direct(with_tls(tcp, tls, upstream)),
         };
-        let https =
-            HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth()).https_or_http().enable_http1();
-        let way = match Matcher::from_env().intercept(&upstream.url).filter(|_| secure) {
-            None if upstream.http1_only => Way::Direct(https.wrap_connector(tcp)),
-            None => Way::Direct(https.enable_http2().wrap_connector(tcp)),
-            Some(proxy) => {
-                anyhow::ensure!(proxy.uri().scheme_str() == Some("http"), "HTTPS_PROXY must be an http:// URL");
-                let tunnel = proxy
-                    .basic_auth()
-                    .cloned()
-                    .into_iter()
-                    .fold(Tunnel::new(proxy.uri().clone(), tcp), Tunnel::with_auth);
-                Way::Tunnel(if upstream.http1_only {
-                    https.wrap_connector(tunnel)
-                } else {
-                    https.enable_http2().wrap_connector(tunnel)
-                })
-            }
-        };
-        Ok(Self { way, patience })
+        Ok(Self { transport, connect_timeout })
     }
 
     pub async fn connect(&self, url: Uri) -> Result<Socket, BoxError> {
-        let connecting = match self.way.clone() {
-            Way::Direct(mut connector) => connector.call(url),
-            Way::Tunnel(mut connector) => connector.call(url),
+        let connecting = match self.transport.clone() {
+            Transport::Direct(mut connector) => connector.call(url),
+            Transport::Tunnel(mut connector) => connector.call(url),
         };
-        timeout(self.patience, connecting).await.map_err(|_| "limits.connect_timeout has passed")?
+        timeout(self.connect_timeout, connecting).await.map_err(|_| "limits.connect_timeout has passed")?
     }
 }
 
-const KEEPALIVE: Duration = Duration::from_secs(50);
+/// Reads all the certificates in a PEM file.
+pub fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn uses_tls(upstream: &Upstream) -> bool {
+    upstream.url.scheme_str() == Some("https")
+}
+
+/// Trusts the system's root certificates, and those in the upstream's `ca_file`.
+fn tls_config(upstream: &Upstream) -> anyhow::Result<ClientConfig> {
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(default_provider())).with_safe_default_protocol_versions()?;
+    if !uses_tls(upstream) {
+        // This config is never used, and a machine that has no root certificates must still reach a plain upstream.
+        return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
+    }
+    let mut extra_roots = Vec::new();
+    if let Some(path) = &upstream.ca_file {
+        extra_roots = read_certificates(path)?;
+        ensure!(!extra_roots.is_empty(), "{} holds no certificate in PEM form", path.display());
+    }
+    let verifier = Verifier::new_with_extra_roots(extra_roots, builder.crypto_provider().clone())
+        .context("cannot load the system's root certificates")?;
+    // rustls calls every verifier but its own dangerous. This one makes the platform's full checks.
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+}
+
+/// The proxy that the environment names for this upstream. A plain `http://` upstream is always reached directly.
+fn https_proxy(upstream: &Upstream) -> Option<Intercept> {
+    if uses_tls(upstream) { Matcher::from_env().intercept(&upstream.url) } else { None }
+}
+
+fn tunnel(proxy: &Intercept, tcp: HttpConnector) -> anyhow::Result<Tunnel<HttpConnector>> {
+    ensure!(proxy.uri().scheme_str() == Some("http"), "HTTPS_PROXY must be an http:// URL");
+    let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+    Ok(match proxy.basic_auth() {
+        Some(credentials) => tunnel.with_auth(credentials.clone()),
+        None => tunnel,
+    })
+}
+
+/// Adds TLS to a connector for `https://` URLs, and offers the versions of HTTP that the upstream's settings allow.
+fn with_tls<C>(connector: C, tls: ClientConfig, upstream: &Upstream) -> HttpsConnector<C> {
+    let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+    if upstream.http1_only {
+        builder.wrap_connector(connector)
+    } else {
+        builder.enable_http2().wrap_connector(connector)
+    }
+}

@@ -1,4 +1,4 @@
-//! Reads a request's body, within the limits.
+//! Reads a request's body, within the limits on size, speed and memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,11 +13,21 @@ use tokio::time::{Instant, timeout};
 use super::failure::Failure;
 use crate::config::Limits;
 
-/// An amount that all requests share. Past it they are refused at once, never queued.
-#[derive(Clone)]
-pub struct Quota(Arc<AtomicUsize>);
+/// Work on a body of more than this many bytes would hold up every other request on its worker.
+pub const LARGE: usize = 2 << 20;
+/// A chunk of up to this many bytes is copied. Keeping it would keep the connection's whole read buffer alive.
+const SMALL_CHUNK: usize = 6 << 10;
+const MEGABYTE: usize = 1 << 20;
+const LINGER_TIME: Duration = Duration::from_secs(5);
 
-/// Given back when it is dropped.
+/// An amount that all requests share, such as connections or bytes of memory. A claim that does not fit is refused at
+/// once, and never queued.
+#[derive(Clone)]
+pub struct Quota {
+    available: Arc<AtomicUsize>,
+}
+
+/// A part of a quota, which is given back when this is dropped.
 pub struct Claim {
     quota: Quota,
     amount: usize,
@@ -25,134 +35,150 @@ pub struct Claim {
 
 impl Quota {
     pub fn new(amount: usize) -> Self {
-        Self(Arc::new(AtomicUsize::new(amount)))
+        Self { available: Arc::new(AtomicUsize::new(amount)) }
     }
 
+    /// Returns `None` if less than `amount` is left.
     pub fn claim(&self, amount: usize) -> Option<Claim> {
         let mut claim = self.nothing();
-        claim.grow(amount).then_some(claim)
+        if claim.grow(amount) { Some(claim) } else { None }
     }
 
+    /// An empty claim, which can grow later.
     pub fn nothing(&self) -> Claim {
         Claim { quota: self.clone(), amount: 0 }
     }
 }
 
 impl Claim {
+    /// Takes `more` from the quota, and says whether there was that much left.
     pub fn grow(&mut self, more: usize) -> bool {
+        let available = &self.quota.available;
         let granted =
-            self.quota.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(more)).is_ok();
-        self.amount += if granted { more } else { 0 };
+            available.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(more)).is_ok();
+        if granted {
+            self.amount += more;
+        }
         granted
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.quota.0.fetch_add(self.amount, Ordering::Relaxed);
+        self.quota.available.fetch_add(self.amount, Ordering::Relaxed);
     }
 }
 
-/// A body as it arrives. A large one that comes in a single chunk is not copied.
+/// Collects a body's chunks. A large body that comes in a single chunk is not copied.
 #[derive(Default)]
 pub struct Buffer {
-    first: Bytes,
-    all: Vec<u8>,
-    expected: usize,
+    /// The first chunk, until a second one arrives.
+    only_chunk: Bytes,
+    joined: Vec<u8>,
+    expected_length: usize,
 }
 
 impl Buffer {
+    /// A buffer that makes room for `length` bytes at once, when it first has to join chunks.
     pub fn expecting(length: u64) -> Self {
-        Self { expected: length as usize, ..Self::default() }
+        Self { expected_length: length as usize, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
-        self.first.len() + self.all.len()
+        self.only_chunk.len() + self.joined.len()
     }
 
+    /// Adds a chunk, and charges its size to `claim`.
     pub fn push(&mut self, chunk: Bytes, claim: &mut Claim) -> Result<(), Failure> {
         if !claim.grow(chunk.len()) {
             return Err(Failure::busy("limits.buffered"));
         }
         if self.len() == 0 {
-            self.first = detached(chunk);
+            self.only_chunk = if chunk.len() <= SMALL_CHUNK { Bytes::copy_from_slice(&chunk) } else { chunk };
         } else {
-            self.all.reserve(self.expected.saturating_sub(self.all.len()));
-            self.all.extend_from_slice(&std::mem::take(&mut self.first));
-            self.all.extend_from_slice(&chunk);
+            self.joined.reserve(self.expected_length.saturating_sub(self.joined.len()));
+            self.joined.extend_from_slice(&std::mem::take(&mut self.only_chunk));
+            self.joined.extend_from_slice(&chunk);
         }
         Ok(())
     }
 
     pub fn finish(self) -> Bytes {
-        if self.all.is_empty() { self.first } else { self.all.into() }
+        if self.joined.is_empty() { self.only_chunk } else { self.joined.into() }
     }
 }
 
-/// A small chunk that is kept would keep the whole of the connection's read buffer with it, so it is copied.
-fn detached(chunk: Bytes) -> Bytes {
-    if chunk.len() <= SMALL { Bytes::copy_from_slice(&chunk) } else { chunk }
-}
-
-/// Gives a sender `limits.body_timeout` for each megabyte.
+/// Reads a body's frames, and gives the sender `limits.body_timeout` for each megabyte.
 pub struct Pace {
-    patience: Duration,
-    /// What is left of it for the present megabyte. Only time spent waiting for the sender counts.
-    left: Duration,
-    taken: usize,
+    time_per_megabyte: Duration,
+    /// What is left for the present megabyte. Only time spent waiting for the sender counts.
+    time_left: Duration,
+    bytes_read: usize,
 }
 
 impl Pace {
     pub fn new(limits: &Limits) -> Self {
-        Self { patience: limits.body_timeout, left: limits.body_timeout, taken: 0 }
+        Self { time_per_megabyte: limits.body_timeout, time_left: limits.body_timeout, bytes_read: 0 }
     }
 
+    /// The next frame, or `None` at the end of the body.
     pub async fn next(&mut self, body: &mut Incoming) -> Option<Result<Frame<Bytes>, Failure>> {
         let began = Instant::now();
-        let Ok(frame) = timeout(self.left, body.frame()).await else { return Some(Err(Failure::too_slow())) };
-        let (frame, before) = (frame?, self.taken);
-        self.taken += frame.iter().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();
-        self.left =
-            if before >> 20 == self.taken >> 20 { self.left.saturating_sub(began.elapsed()) } else { self.patience };
-        Some(frame.map_err(|_| Failure::cancelled()))
+        match timeout(self.time_left, body.frame()).await {
+            Ok(Some(Ok(frame))) => {
+                self.account_for(frame.data_ref().map_or(0, Bytes::len), began.elapsed());
+                Some(Ok(frame))
+            }
+            Ok(Some(Err(_))) => Some(Err(Failure::cancelled())),
+            Ok(None) => None,
+            Err(_) => Some(Err(Failure::too_slow())),
+        }
+    }
+
+    fn account_for(&mut self, bytes: usize, waited: Duration) {
+        let megabytes_before = self.bytes_read / MEGABYTE;
+        self.bytes_read += bytes;
+        if self.bytes_read / MEGABYTE > megabytes_before {
+            self.time_left = self.time_per_megabyte;
+        } else {
+            self.time_left = self.time_left.saturating_sub(waited);
+        }
     }
 }
 
+/// Reads a whole body into memory, and charges its size to `claim`.
 pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Result<Bytes, Failure> {
-    let too_large = || {
-        Failure::refused(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is larger than limits.body, {} bytes", limits.body),
-        )
-    };
-    let expected = body.size_hint().lower();
-    if expected > limits.body as u64 {
-        return Err(too_large());
+    let declared_length = body.size_hint().lower();
+    if declared_length > limits.body as u64 {
+        return Err(too_large(limits));
     }
-    let (mut buffer, mut pace) = (Buffer::expecting(expected), Pace::new(limits));
+    let mut buffer = Buffer::expecting(declared_length);
+    let mut pace = Pace::new(limits);
     while let Some(frame) = pace.next(body).await {
         let Ok(chunk) = frame?.into_data() else { continue };
         if buffer.len() + chunk.len() > limits.body {
-            return Err(too_large());
+            return Err(too_large(limits));
         }
         buffer.push(chunk, claim)?;
         if body.is_end_stream() {
             break;
-        } else if buffer.len() > LARGE {
+        }
+        if buffer.len() > LARGE {
             tokio::task::yield_now().await;
         }
     }
     Ok(buffer.finish())
 }
 
-/// Reads on for a moment after a refusal. Closing on a client that is still sending would lose it our answer.
-pub fn linger(mut body: Incoming) {
-    if !body.is_end_stream() {
-        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    }
+fn too_large(limits: &Limits) -> Failure {
+    let message = format!("the body is larger than limits.body, {} bytes", limits.body);
+    Failure::refused(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
 
-/// Work on a body past this size would hold up every other request on its worker.
-pub const LARGE: usize = 2 << 20;
-const SMALL: usize = 6 << 10;
-const LINGER: Duration = Duration::from_secs(5);
+/// Reads and discards the rest of a refused request's body for a moment. If the connection closed while the client was
+/// still sending, the client would get a reset instead of our answer.
+pub fn linger(mut body: Incoming) {
+    if !body.is_end_stream() {
+        tokio::spawn(timeout(LINGER_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+}

@@ -1,20 +1,27 @@
-//! Start, signals, reload and shutdown.
+//! The main thread: start, signals, reload, background work and shutdown.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::listener::{self, Workers};
-use super::{Proxy, Settings};
+use super::{Proxy, Settings, warm};
+use crate::admin::AdminPort;
 use crate::config::{Config, Source, UpstreamKind};
 
-/// Runs until SIGTERM or SIGINT.
+/// How often the main thread looks for background work.
+const TICK: Duration = Duration::from_millis(100);
+/// How often, in ticks, this replica checks that it has the same secret as the others.
+const TICKS_PER_SECRET_CHECK: u64 = 20;
+
+/// Runs the proxy until SIGTERM or SIGINT. On SIGHUP it loads its config from `source` again.
 pub fn serve(source: Source, config: Config) -> anyhow::Result<()> {
-    // A panic's message can quote a prompt.
+    // A panic's message can quote a prompt, so only its location is logged.
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(at = panic.location().map(ToString::to_string), "a bug ended one request")
     }));
@@ -28,83 +35,120 @@ pub fn serve(source: Source, config: Config) -> anyhow::Result<()> {
 }
 
 async fn run(source: Source, config: Config) -> anyhow::Result<()> {
-    let [mut terminate, mut interrupt, mut hangup] =
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+    let mut stop_signals = StopSignals::listen()?;
+    let mut reload_signal = signal(SignalKind::hangup())?;
     let proxy = Proxy::open(config).await?;
     let config = proxy.settings.load().config.clone();
-    let admin = listener::bind(config.admin)
-        .with_context(|| format!("cannot listen on {}; choose another with --admin", config.admin))?;
-    let main = listener::bind(config.listen)
-        .with_context(|| format!("cannot listen on {}; choose another with --listen", config.listen))?;
+    let admin_listener = bind(config.admin, "--admin")?;
+    let client_listener = bind(config.listen, "--listen")?;
     let mut workers = Workers::start(&proxy, &config)?;
+
     proxy.admin.set_store_up(proxy.store.is_up());
     proxy.admin.set_ready(true);
-    // Nobody reading standard output is no reason to stop.
-    let _ = std::io::stdout().write_all(banner(&config, main.local_addr()?, admin.local_addr()?).as_bytes());
-    tokio::spawn(listener::serve_admin(admin, proxy.clone()));
-    tokio::spawn(tend(proxy.clone()));
+    let banner = banner(&config, client_listener.local_addr()?, admin_listener.local_addr()?);
+    // The proxy must run even if nobody reads its standard output.
+    let _ = io::stdout().write_all(banner.as_bytes());
+    let admin_port = Arc::new(AdminPort::new(&config, proxy.admin.clone()));
+    tokio::spawn(listener::serve_admin(admin_listener, admin_port, proxy.clone()));
+    tokio::spawn(do_background_work(proxy.clone()));
+
     loop {
         tokio::select! {
-            stream = listener::accept(&main) => workers.hand_over(stream),
-            _ = hangup.recv() => reload(&proxy, &source, &config),
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            stream = listener::accept(&client_listener) => workers.hand_over(stream),
+            _ = reload_signal.recv() => reload(&proxy, &source, &config),
+            () = stop_signals.next() => break,
         }
     }
     proxy.admin.set_ready(false);
-    drop(main);
+    drop(client_listener);
+    shut_down(&proxy, workers, &mut stop_signals).await;
+    Ok(())
+}
+
+/// `flag` is the one that sets this address, which the error suggests.
+fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    listener::bind(address).with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+}
+
+/// SIGTERM and SIGINT, which mean the same here.
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+/// Gives open requests time to finish, and then stores everything that is still in memory.
+async fn shut_down(proxy: &Proxy, mut workers: Workers, stop_signals: &mut StopSignals) {
     tracing::info!("finishing open requests; a second signal ends them now");
+    let shutdown_timeout = proxy.settings.load().config.limits.shutdown_timeout;
     tokio::select! {
         () = workers.drain() => {}
-        () = tokio::time::sleep(proxy.settings.load().config.limits.shutdown_timeout) => tracing::warn!("limits.shutdown_timeout has passed"),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = tokio::time::sleep(shutdown_timeout) => tracing::warn!("limits.shutdown_timeout has passed"),
+        () = stop_signals.next() => {}
     }
     workers.stop().await;
     proxy.learning.flush().await;
     proxy.store.flush().await;
     proxy.admin.flush();
-    Ok(())
 }
 
-fn reload(proxy: &Proxy, source: &Source, at_start: &Config) {
-    match source.load().map_err(anyhow::Error::from).and_then(Settings::new) {
-        Ok(settings) => {
-            let config = settings.config.clone();
-            proxy.settings.store(Arc::new(settings));
-            match at_start.needing_restart(&config).join(", ") {
-                keys if keys.is_empty() => tracing::info!("reloaded the settings"),
-                keys => tracing::warn!("reloaded the settings, but these change only with a restart: {keys}"),
-            }
-            proxy.admin.reloaded(Some(&config));
-        }
+/// Replaces the settings, or keeps the old ones if the new ones are not valid.
+fn reload(proxy: &Proxy, source: &Source, config_at_start: &Config) {
+    let settings = match load_settings(source) {
+        Ok(settings) => settings,
         Err(error) => {
             tracing::error!("kept the old settings: {error:#}");
             proxy.admin.reloaded(None);
+            return;
         }
+    };
+    let config = settings.config.clone();
+    proxy.settings.store(Arc::new(settings));
+    let ignored_keys = config_at_start.needing_restart(&config).join(", ");
+    if ignored_keys.is_empty() {
+        tracing::info!("reloaded the settings");
+    } else {
+        tracing::warn!("reloaded the settings, but these change only with a restart: {ignored_keys}");
     }
+    proxy.admin.reloaded(Some(&config));
 }
 
-/// The work that no request asks for.
-async fn tend(proxy: Arc<Proxy>) {
-    let mut was_up = proxy.store.is_up();
+fn load_settings(source: &Source) -> anyhow::Result<Settings> {
+    Settings::new(source.load()?)
+}
+
+/// Watches the store, keeps the replicas' secret in step, and starts keep-warm's renewals.
+async fn do_background_work(proxy: Arc<Proxy>) {
+    let mut store_was_up = proxy.store.is_up();
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
-        let is_up = proxy.store.is_up();
-        if is_up && (!was_up || tick % TICKS_PER_ROUND == 0) {
+        let store_is_up = proxy.store.is_up();
+        // A store that has just come back may have lost the secret, so that is checked at once.
+        if store_is_up && (!store_was_up || tick % TICKS_PER_SECRET_CHECK == 0) {
             proxy.secret.agree().await;
         }
-        if tick % TICKS_PER_ROUND == 0 {
-            proxy.settings.load().pools.iter().for_each(|pool| pool.sweep());
-        }
-        was_up = is_up;
-        proxy.admin.set_store_up(is_up);
-        super::warm::renew_due(&proxy);
+        store_was_up = store_is_up;
+        proxy.admin.set_store_up(store_is_up);
+        warm::renew_due(&proxy);
     }
 }
 
+/// The text printed at start, with the lines that point each provider's SDK at the proxy.
 fn banner(config: &Config, listen: SocketAddr, admin: SocketAddr) -> String {
-    let origin = format!("{}://{listen}", if config.server.tls.is_some() { "https" } else { "http" });
+    let scheme = if config.server.tls.is_some() { "https" } else { "http" };
+    let origin = format!("{scheme}://{listen}");
     let mut text = format!(
         "warmfront is listening on {origin}\nStatus page and metrics: http://{admin}\n\nPoint your client at it:\n"
     );
@@ -116,6 +160,3 @@ fn banner(config: &Config, listen: SocketAddr, admin: SocketAddr) -> String {
     }
     text
 }
-
-const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_ROUND: u64 = 20;

@@ -1,5 +1,6 @@
 //! A call to an upstream, and its reply.
 
+use std::error::Error;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,74 +18,114 @@ use super::compression::{self, Chunks, Encoding};
 use super::failure::{Failure, causes, root_cause};
 use super::headers;
 use super::intake::{Buffer, Claim};
-use super::pool::{Link, Pool};
+use super::pool::{Pool, UpstreamConnection};
 use crate::config::Limits;
 
-/// A request's way upstream, for each of its calls.
+/// How often a request is sent if connections keep turning it away unprocessed.
+const MAX_ATTEMPTS: usize = 3;
+
+/// Where a request goes and with which headers. Each call that the request makes adds only a body.
 #[derive(Clone)]
 pub struct Outbound {
     pub pool: Arc<Pool>,
     pub method: Method,
+    /// The path and the query, to go under the upstream's URL.
     pub target: String,
     pub headers: HeaderMap,
 }
 
-/// A reply's body, as it comes. Dropping it before its end cancels the call.
+/// A reply's body, as it arrives. Dropping it before its end cancels the call.
 pub struct Download {
     incoming: Incoming,
-    link: Option<Link>,
+    /// It is `None` only while it is being given back to the pool.
+    connection: Option<UpstreamConnection>,
     pool: Arc<Pool>,
     has_ended: bool,
 }
 
 impl Outbound {
-    /// A request is sent again only where it is known not to have run.
-    pub async fn send(&self, body: Body) -> Result<Response<Download>, Failure> {
-        let pool = &self.pool;
-        let failure = |what: &str, error: &(dyn std::error::Error + 'static)| {
-            Failure::upstream(
-                StatusCode::BAD_GATEWAY,
-                format!("{what} upstream `{}`: {}", pool.upstream.name, root_cause(error)),
-            )
-        };
-        let (mut body, mut tries) = (body, 0);
+    /// Sends a call and waits for the head of its reply. A call that may have run would be billed twice, so it is sent
+    /// again only if the upstream is known not to have processed it.
+    pub async fn send(&self, mut body: Body) -> Result<Response<Download>, Failure> {
+        let mut attempts = 0;
         loop {
-            let mut link = pool.link().await.map_err(|error| failure("cannot connect to", &*error).unsent(true))?;
-            let (spare, mut request) = (body.try_clone(), Request::new(body));
-            (*request.method_mut(), *request.headers_mut()) = (self.method.clone(), self.headers.clone());
-            pool.address(&link, &mut request, &self.target)
-                .map_err(|_| Failure::refused(StatusCode::URI_TOO_LONG, "the path is too long"))?;
-            let mut refusal = match timeout(pool.idle_timeout, link.send(request)).await.map_err(|_| silence())? {
-                Ok(mut response) => {
-                    headers::strip_hop_by_hop(response.headers_mut());
-                    *response.version_mut() = http::Version::default();
-                    return Ok(response.map(|incoming| Download {
-                        incoming,
-                        link: Some(link),
-                        pool: pool.clone(),
-                        has_ended: false,
-                    }));
-                }
-                Err(refusal) => refusal,
+            attempts += 1;
+            let mut connection = match self.pool.checkout().await {
+                Ok(connection) => connection,
+                Err(error) => return Err(self.bad_gateway("cannot connect to", &*error).unsent(true)),
             };
-            let (unsent, error) = (refusal.take_message().map(Request::into_body), refusal.into_error());
-            // The client's body failed, which is no fault of the upstream's.
-            if let Some(failure) = causes(&error).find_map(|cause| cause.downcast_ref::<Failure>()) {
-                return Err(failure.clone());
+            let spare_body = body.try_clone();
+            let request = self.request(&connection, body)?;
+            let sent = timeout(self.pool.idle_timeout, connection.send(request)).await.map_err(|_| silence())?;
+            let mut send_error = match sent {
+                Ok(response) => return Ok(self.download(response, connection)),
+                Err(send_error) => send_error,
+            };
+            let unsent_body = send_error.take_message().map(Request::into_body);
+            let error = send_error.into_error();
+            if let Some(failure) = failure_of_clients_body(&error) {
+                return Err(failure);
             }
-            let unprocessed =
-                unsent.is_some() || causes(&error).filter_map(|cause| cause.downcast_ref()).any(says_unprocessed);
-            unprocessed.then(|| pool.retire(&link));
-            tries += 1;
-            let again = unsent.or(spare).filter(|_| unprocessed && tries < TRIES);
-            body = again.ok_or_else(|| failure("got no reply from", &error).unsent(unprocessed))?;
+            let is_unprocessed = unsent_body.is_some() || was_turned_away(&error);
+            if is_unprocessed {
+                self.pool.retire(&connection);
+            }
+            match unsent_body.or(spare_body) {
+                Some(again) if is_unprocessed && attempts < MAX_ATTEMPTS => body = again,
+                _ => return Err(self.bad_gateway("got no reply from", &error).unsent(is_unprocessed)),
+            }
         }
+    }
+
+    fn request(&self, connection: &UpstreamConnection, body: Body) -> Result<Request<Body>, Failure> {
+        let mut request = Request::new(body);
+        *request.method_mut() = self.method.clone();
+        *request.headers_mut() = self.headers.clone();
+        match self.pool.address(connection, &mut request, &self.target) {
+            Ok(()) => Ok(request),
+            Err(_) => Err(Failure::refused(StatusCode::URI_TOO_LONG, "the path is too long")),
+        }
+    }
+
+    /// Removes from a reply what belongs to the upstream's connection, and ties that connection to the reply's body.
+    fn download(&self, mut response: Response<Incoming>, connection: UpstreamConnection) -> Response<Download> {
+        headers::strip_hop_by_hop(response.headers_mut());
+        *response.version_mut() = http::Version::default();
+        let pool = self.pool.clone();
+        response.map(|incoming| Download { incoming, connection: Some(connection), pool, has_ended: false })
+    }
+
+    fn bad_gateway(&self, what_happened: &str, error: &(dyn Error + 'static)) -> Failure {
+        let message = format!("{what_happened} upstream `{}`: {}", self.pool.upstream.name, root_cause(error));
+        Failure::upstream(StatusCode::BAD_GATEWAY, message)
     }
 }
 
-fn says_unprocessed(error: &h2::Error) -> bool {
-    let leaves_in_peace = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
-    error.is_remote() && (leaves_in_peace || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+/// A body that is streamed through can fail on the client's side, which is no fault of the upstream's.
+fn failure_of_clients_body(error: &hyper::Error) -> Option<Failure> {
+    causes(error).find_map(|cause| cause.downcast_ref::<Failure>()).cloned()
+}
+
+/// Whether an HTTP/2 server said that it did not process the request: it refused the stream, or was shutting the
+/// connection down in good order.
+fn was_turned_away(error: &hyper::Error) -> bool {
+    causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
+        let is_graceful_shutdown = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+        let is_refused = error.reason() == Some(h2::Reason::REFUSED_STREAM);
+        error.is_remote() && (is_graceful_shutdown || is_refused)
+    })
+}
+
+impl Download {
+    /// How long the upstream may stay silent.
+    pub fn idle_timeout(&self) -> Duration {
+        self.pool.idle_timeout
+    }
+
+    /// The body's chunks, decompressed.
+    pub fn decoded(self, encoding: Encoding) -> Chunks {
+        compression::decode(self.into_data_stream().map_err(std::io::Error::other), encoding)
+    }
 }
 
 impl hyper::body::Body for Download {
@@ -94,7 +135,11 @@ impl hyper::body::Body for Download {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         let this = self.get_mut();
         let mut polled = Pin::new(&mut this.incoming).poll_frame(context);
-        if polled.is_pending() && this.link.as_mut().is_some_and(|link| link.drive(context)) {
+        // Nothing else drives an HTTP/1 connection, so it must be made to read before more of the body can arrive.
+        if polled.is_pending()
+            && let Some(UpstreamConnection::Http1(connection)) = &mut this.connection
+        {
+            connection.drive(context);
             polled = Pin::new(&mut this.incoming).poll_frame(context);
         }
         this.has_ended = matches!(polled, Poll::Ready(None));
@@ -108,24 +153,14 @@ impl hyper::body::Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if self.has_ended || hyper::body::Body::is_end_stream(self) {
-            self.link.take().into_iter().for_each(|link| self.pool.give_back(link));
+        let is_fully_read = self.has_ended || hyper::body::Body::is_end_stream(self);
+        if is_fully_read && let Some(connection) = self.connection.take() {
+            self.pool.give_back(connection);
         }
     }
 }
 
-impl Download {
-    pub fn idle_timeout(&self) -> Duration {
-        self.pool.idle_timeout
-    }
-
-    /// `encoding` must be one that we know.
-    pub fn decoded(self, encoding: Encoding) -> Chunks {
-        compression::decode(self.into_data_stream().map_err(std::io::Error::other), encoding)
-    }
-}
-
-/// Reads a whole reply. Its body is decoded, and its headers then say so.
+/// Reads a whole reply into memory. If we know its encoding, the body is decompressed and the headers are changed to match.
 pub async fn collect(
     response: Response<Download>,
     limits: &Limits,
@@ -136,7 +171,8 @@ pub async fn collect(
     if encoding != Encoding::Unknown {
         headers::forget_body(&mut head.headers);
     }
-    let (mut chunks, mut buffer) = (download.decoded(encoding), Buffer::default());
+    let mut chunks = download.decoded(encoding);
+    let mut buffer = Buffer::default();
     while let Some(chunk) = timeout(limits.idle_timeout, chunks.next()).await.map_err(|_| silence())? {
         buffer.push(chunk.map_err(|error| broke_off(&error))?, claim)?;
         if buffer.len() > limits.body {
@@ -146,12 +182,12 @@ pub async fn collect(
     Ok(Response::from_parts(head, buffer.finish()))
 }
 
+/// The failure for an upstream that sent nothing for too long.
 pub fn silence() -> Failure {
     Failure::upstream(StatusCode::GATEWAY_TIMEOUT, "the upstream was silent for longer than limits.idle_timeout")
 }
 
-pub fn broke_off(error: &(dyn std::error::Error + 'static)) -> Failure {
+/// The failure for a reply whose body ended in an error.
+pub fn broke_off(error: &(dyn Error + 'static)) -> Failure {
     Failure::upstream(StatusCode::BAD_GATEWAY, format!("the upstream's reply broke off: {}", root_cause(error)))
 }
-
-const TRIES: usize = 3;

@@ -1,90 +1,101 @@
-//! What operators see: metrics, health, and the ledger behind the status page and the reports.
+//! Records what the proxy does. Each request's row is counted in the metrics at once, and a thread of its own writes
+//! it to the ledger and the audit log a moment later.
 
-mod access;
 mod metrics;
 mod queue;
 mod recent;
-mod routes;
+mod upkeep;
 mod writer;
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use self::access::Access;
-pub use self::metrics::InFlight;
-use self::metrics::Metrics;
-use self::queue::Queue;
-use self::recent::Recent;
-pub use self::writer::TICK as LEDGER_DELAY;
-use self::writer::Writer;
+pub use self::metrics::{Audience, CONTENT_TYPE as METRICS_CONTENT_TYPE, InFlight};
+use self::metrics::{Metrics, WriteResult};
+use self::queue::RowQueue;
+use self::recent::RecentIds;
+use self::upkeep::Schedule;
+use self::writer::RowWriter;
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::ledger::report::entry::ShortId;
+use crate::ledger::report::period::{DAY, HOUR};
 use crate::ledger::row::{Row, Treatment};
 use crate::store::ledger::Owners;
 
+/// How long a row may wait to be written. Waking the writer for each row would cost more than writing it.
+pub const LEDGER_DELAY: Duration = Duration::from_millis(100);
+
+/// The metrics of one process, and the writer of its rows.
 pub struct Telemetry {
     metrics: Metrics,
-    queue: Queue,
-    writer: Mutex<Writer>,
-    dependents: Recent,
-    left_alone: Recent,
-    owners: Mutex<Arc<Owners>>,
-    access: Access,
-    audits: bool,
-    folder: PathBuf,
-    /// One report at a time, which bounds their memory and CPU.
-    reading: Arc<tokio::sync::Mutex<()>>,
+    queue: RowQueue,
+    writer: Mutex<RowWriter>,
+    /// The conversations that would break if the proxy were removed.
+    dependent_conversations: RecentIds,
+    workloads_left_alone: RecentIds,
+    /// Who owns which tools, as the latest config says.
+    tool_owners: Mutex<Arc<Owners>>,
+    has_audit_log: bool,
+}
+
+/// What may be wrong with the running process.
+pub struct Health {
+    pub store_is_down: bool,
+    /// Whether any row has been lost since the process started.
+    pub ledger_lost_rows: bool,
+    pub reload_was_refused: bool,
 }
 
 impl Telemetry {
-    /// Starts with the store up, and not ready. A ledger that cannot be written is no reason to refuse traffic.
+    /// Opens the ledger and starts the writer's thread. At first the store counts as up, and the proxy as not ready.
+    ///
+    /// A ledger that cannot be written is not an error here, because it is no reason to refuse traffic.
     pub fn open(config: &Config) -> anyhow::Result<Arc<Self>> {
-        let admin = Arc::new(Self {
+        let telemetry = Arc::new(Self {
             metrics: Metrics::new()?,
-            queue: Queue::default(),
-            writer: Mutex::new(Writer::new(config)?),
-            dependents: Recent::new(),
-            left_alone: Recent::new(),
-            owners: Mutex::new(Arc::new([])),
-            access: Access::new(config.server.admin_token.as_deref(), config.admin.ip()),
-            audits: config.gate.audit_log.is_some(),
-            folder: config.state.clone(),
-            reading: Arc::default(),
+            queue: RowQueue::default(),
+            writer: Mutex::new(RowWriter::new(config)?),
+            dependent_conversations: RecentIds::new(),
+            workloads_left_alone: RecentIds::new(),
+            tool_owners: Mutex::new(Arc::new([])),
+            has_audit_log: config.gate.audit_log.is_some(),
         });
-        admin.adopt(config);
-        admin.set_store_up(true);
-        admin.metrics.config_ok.set(1);
-        admin.write(false);
+        telemetry.apply_config(config);
+        telemetry.set_store_up(true);
+        telemetry.write_queued_rows();
 
-        let weak = Arc::downgrade(&admin);
-        thread::Builder::new().name("ledger".to_owned()).spawn(move || {
-            while weak.upgrade().map(|admin| admin.write(false)).is_some() {
-                thread::sleep(writer::TICK);
-            }
-        })?;
-        Ok(admin)
+        let weak = Arc::downgrade(&telemetry);
+        thread::Builder::new().name("ledger".to_owned()).spawn(move || write_until_dropped(&weak))?;
+        Ok(telemetry)
     }
 
-    /// The metrics hold the row when this returns, and the ledger a moment later.
+    /// Records a finished request. The metrics hold it when this returns, and the ledger a moment later.
     pub fn record(&self, row: Row) {
         self.metrics.record(&row);
         if row.treatment == Treatment::LeftAlone {
-            self.left_alone.touch(ShortId::of(&row.tenant).and(ShortId::of(&row.model)).and(row.agent.into()), row.at);
+            let workload = ShortId::of(&row.tenant).and(ShortId::of(&row.model)).and(row.agent.into());
+            self.workloads_left_alone.touch(workload, row.at);
         }
-        let lines = if self.audits { row.calls.len() as u64 } else { 0 };
-        if !self.queue.push(row) {
-            self.metrics.ledger_rows.with_label_values(&[writer::result(false)]).inc();
-            self.metrics.audit_lines.with_label_values(&[writer::result(false)]).inc_by(lines);
+        let audit_lines = if self.has_audit_log { row.calls.len() } else { 0 };
+        if self.queue.push(row).is_err() {
+            self.metrics.count_ledger_rows(WriteResult::Lost, 1);
+            self.metrics.count_audit_lines(WriteResult::Lost, audit_lines);
         }
     }
 
+    /// Counts a request as open until the result is dropped.
     pub fn in_flight(&self) -> InFlight {
         self.metrics.in_flight()
+    }
+
+    /// Notes that a conversation would break if the proxy were removed.
+    pub fn depends(&self, conversation: Digest, at: Time) {
+        self.dependent_conversations.touch(conversation.into(), at);
     }
 
     pub fn set_store_up(&self, up: bool) {
@@ -95,29 +106,69 @@ impl Telemetry {
         self.metrics.ready.set(ready.into());
     }
 
-    /// `None` says that a bad config was refused.
+    /// Records a reload, with the new config, or with `None` if that was refused.
     pub fn reloaded(&self, config: Option<&Config>) {
-        config.inspect(|config| self.adopt(config));
-        self.metrics.config_ok.set(config.is_some().into());
-        self.metrics.reloads.with_label_values(&[config.map_or("refused", |_| "applied")]).inc();
+        match config {
+            Some(config) => {
+                self.apply_config(config);
+                self.metrics.reloads.with_label_values(&["applied"]).inc();
+            }
+            None => {
+                self.metrics.config_ok.set(0);
+                self.metrics.reloads.with_label_values(&["refused"]).inc();
+            }
+        }
     }
 
-    /// Notes a conversation that would break without us.
-    pub fn depends(&self, conversation: Digest, at: Time) {
-        self.dependents.touch(conversation.into(), at);
+    /// Writes the rows that are waiting, and blocks until that has succeeded or failed.
+    pub fn write_queued_rows(&self) {
+        self.writer.lock().write_queued(self, Schedule::WhenDue);
     }
 
-    /// Blocks until every row recorded so far has been tried.
+    /// Like `write_queued_rows`, but also does all the ledger's upkeep, as a process must before it exits.
     pub fn flush(&self) {
-        self.write(true);
+        self.writer.lock().write_queued(self, Schedule::Now);
     }
 
-    fn write(&self, closing: bool) {
-        self.writer.lock().tick(self, closing);
+    pub fn is_ready(&self) -> bool {
+        self.metrics.ready.get() == 1
     }
 
-    fn adopt(&self, config: &Config) {
-        config.upstreams.iter().for_each(|upstream| self.metrics.declare_upstream(&upstream.name));
-        *self.owners.lock() = config.tools.owners.clone().into();
+    pub fn health(&self) -> Health {
+        Health {
+            store_is_down: self.metrics.store_up.get() == 0,
+            ledger_lost_rows: self.metrics.lost_ledger_rows() > 0,
+            reload_was_refused: self.metrics.config_ok.get() == 0,
+        }
+    }
+
+    /// Writes all metrics in Prometheus's text format. It can take milliseconds.
+    pub fn render_metrics(&self, audience: Audience) -> anyhow::Result<String> {
+        let now = Time::now();
+        for (label, window) in [("1h", HOUR), ("24h", DAY)] {
+            let active = self.dependent_conversations.count(window, now);
+            self.metrics.dependent_conversations.with_label_values(&[label]).set(active as i64);
+        }
+        self.metrics.workloads_left_alone.set(self.workloads_left_alone.count(HOUR, now) as i64);
+        Ok(self.metrics.render(audience)?)
+    }
+
+    fn apply_config(&self, config: &Config) {
+        for upstream in &config.upstreams {
+            self.metrics.declare_upstream(&upstream.name);
+        }
+        *self.tool_owners.lock() = config.tools.owners.clone().into();
+        self.metrics.config_ok.set(1);
+    }
+}
+
+/// The writer's thread. It holds no strong reference while it sleeps, so it does not keep the ledger open.
+fn write_until_dropped(telemetry: &Weak<Telemetry>) {
+    loop {
+        match telemetry.upgrade() {
+            Some(telemetry) => telemetry.write_queued_rows(),
+            None => return,
+        }
+        thread::sleep(LEDGER_DELAY);
     }
 }

@@ -1,50 +1,65 @@
-//! Counts the distinct things that were active lately, in bounded space.
+//! Counts the distinct conversations or workloads that were active lately, in bounded space.
 
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, Minute, minute_of};
 
-pub struct Recent(Mutex<LruCache<ShortId, Minute>>);
+/// A count never goes above this. Operators watch these counts fall to zero, and small counts are exact.
+const MAX_IDS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 
-impl Recent {
+/// The ids that were seen most recently, each with the minute in which it was last seen.
+pub struct RecentIds(Mutex<LruCache<ShortId, Minute>>);
+
+/// The stored form of one id. The order of the fields is part of the format, and makes sightings sort oldest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Sighting {
+    minute: Minute,
+    id: u64,
+}
+
+impl RecentIds {
     pub fn new() -> Self {
-        Self(Mutex::new(LruCache::sparse(MOST)))
+        Self(Mutex::new(LruCache::sparse(MAX_IDS)))
     }
 
     pub fn touch(&self, id: ShortId, at: Time) {
         self.0.lock().put(id, minute_of(at));
     }
 
-    pub fn count(&self, window: Minute, now: Time) -> i64 {
+    /// How many ids were seen in the last `window` minutes.
+    pub fn count(&self, window: Minute, now: Time) -> usize {
         let since = minute_of(now).saturating_sub(window);
-        self.0.lock().iter().filter(|(_, last)| **last >= since).count() as i64
+        self.0.lock().iter().filter(|(_, minute)| **minute >= since).count()
     }
 
-    /// The last day's, oldest first.
+    /// Encodes the ids of the last day. The same ids and minutes always give the same bytes.
     pub fn save(&self, now: Time) -> postcard::Result<Vec<u8>> {
         let since = minute_of(now).saturating_sub(DAY);
-        let mut recent: Vec<_> = self.0.lock().iter().map(|(id, last)| (*last, id.0)).collect();
-        recent.retain(|(last, _)| *last >= since);
+        let mut recent: Vec<Sighting> = sightings(&self.0.lock()).collect();
+        recent.retain(|sighting| sighting.minute >= since);
         recent.sort_unstable();
         postcard::to_stdvec(&recent)
     }
 
+    /// Adds what `save` encoded. An id that is in both keeps its later minute.
     pub fn merge(&self, saved: &[u8]) -> postcard::Result<()> {
-        let mut all: Vec<(Minute, u64)> = postcard::from_bytes(saved)?;
-        let mut recent = self.0.lock();
-        all.extend(recent.iter().map(|(id, last)| (*last, id.0)));
+        let mut all: Vec<Sighting> = postcard::from_bytes(saved)?;
+        let mut ids = self.0.lock();
+        all.extend(sightings(&ids));
         all.sort_unstable();
-        for (last, id) in all {
-            recent.put(ShortId(id), last);
+        for sighting in all {
+            ids.put(ShortId(sighting.id), sighting.minute);
         }
         Ok(())
     }
 }
 
-/// Counts stop here. They are watched on their way to zero, where they are exact.
-const MOST: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+fn sightings(ids: &LruCache<ShortId, Minute>) -> impl Iterator<Item = Sighting> {
+    ids.iter().map(|(id, minute)| Sighting { minute: *minute, id: id.0 })
+}

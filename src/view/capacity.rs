@@ -1,130 +1,184 @@
-//! A plan's section.
+//! Lays out a capacity plan: the use of each rate limit, the cost of a cold cache, and the replicas needed.
 
+use super::layout::{Cell, DataTable, Element, Fact, Item, Section, Tone};
 use super::words::{self, NONE, UNPRICED, compact, counted, dollars, name, percent};
-use super::{Block, Cell, Item, Section, Tone, cell, item, note, table};
 use crate::ledger::capacity::{CapacityPlan, Growth, ModelPlan, TREND_DAYS, Usage};
 use crate::ledger::report::period::DAY;
 
+const MAX_MODELS: usize = 20;
+const MAX_FINDINGS: usize = 3;
+
 pub fn section(plan: &CapacityPlan) -> Section {
+    let mut section = Section::titled("Capacity");
     if plan.models.is_empty() {
-        return Section::new("Capacity", [note("No model was called in this range.")]);
+        section.add_note("No model was called in this range.");
+        return section;
     }
-    let shown = || plan.models.iter().take(MODELS);
-    let limits = shown().flat_map(|model| {
-        // Input and output together matter only where a provider limits that.
-        let usages = model.per_minute.iter().filter(|usage| usage.resource != "tokens" || usage.limit.is_some());
-        usages.enumerate().map(move |(at, usage)| limit_row(model, usage, at == 0))
+    section.add(Element::GrowthForm);
+    if plan.growth != Growth::NONE {
+        section.add_note(format!("These figures are for {} times the traffic that was seen.", plan.growth.times()));
+    }
+    let models = &plan.models[..plan.models.len().min(MAX_MODELS)];
+    section.add_table(rate_limits(models));
+    section.add_table(DataTable {
+        caption: "Cold surge and spend",
+        columns: &["Model", "Live prefix tokens", "Input in a cold minute", "Cost to rewarm", "Spend", "A month"],
+        rows: models.iter().map(surge_row).collect(),
     });
-    let replicas = &plan.replicas;
-    let scaled = format!("These figures are for {} times the traffic that was seen.", plan.growth.times());
-    let blocks = [
-        Some(Block::GrowthForm),
-        note(scaled).filter(|_| plan.growth != Growth::NONE),
-        table(
-            "Use of rate limits",
-            &["Model", "Each minute", "p95", "Peak", "Limit", "Headroom", "Limit reached"],
-            limits,
-        ),
-        table(
-            "Cold surge and spend",
-            &["Model", "Live prefix tokens", "Input in a cold minute", "Cost to rewarm", "Spend", "A month"],
-            shown().map(surge_row),
-        ),
-        note(format!(
-            "{} of two cores can carry the peak of {} requests a second, with {} open at once. Add one to survive a loss.",
-            counted(replicas.needed, "replica"),
-            compact(replicas.peak_requests_per_second),
-            compact(replicas.peak_open_requests.ceil()),
-        )),
-        plan.monthly_dollars.and_then(|month| {
-            let basis = words::span(plan.minutes as u64 * 60);
-            note(format!("At this pace, 30 days cost {}. That is drawn from {basis} of traffic.", dollars(month)))
-        }),
-        note(format!("A trend needs {TREND_DAYS} whole days of traffic, and a month's spend needs an hour."))
-            .filter(|_| plan.minutes < (TREND_DAYS + 1) * DAY as usize),
-    ];
-    Section::new("Capacity", blocks)
+    section.add_note(format!(
+        "{} of two cores can carry the peak of {} requests a second, with {} open at once. Add one to survive a loss.",
+        counted(plan.replicas.needed, "replica"),
+        compact(plan.replicas.peak_requests_per_second),
+        compact(plan.replicas.peak_open_requests.ceil()),
+    ));
+    if let Some(monthly) = plan.monthly_dollars {
+        let cost = dollars(monthly);
+        let basis = words::span(plan.minutes as u64 * 60);
+        section.add_note(format!("At this pace, 30 days cost {cost}. That is drawn from {basis} of traffic."));
+    }
+    if plan.minutes < (TREND_DAYS + 1) * DAY as usize {
+        section
+            .add_note(format!("A trend needs {TREND_DAYS} whole days of traffic, and a month's spend needs an hour."));
+    }
+    section
 }
 
-pub fn tile(plan: &CapacityPlan) -> (&'static str, Cell) {
-    let tightest = plan.models.first().and_then(|model| Some((model, model.tightest()?)));
-    let figure = tightest.map_or_else(
-        || cell(NONE).detail("no reply named a limit"),
-        |(model, usage)| {
-            let detail = format!("of {} a minute at the peak, on {}", resource(usage), name(&model.model));
-            Cell::share(usage.headroom.map(|headroom| 1.0 - headroom)).tone(tone(usage)).detail(detail)
-        },
-    );
-    (if plan.growth == Growth::NONE { "Tightest limit" } else { "Tightest limit, grown" }, figure)
+/// The headline figure: how much of the tightest rate limit was in use at the peak.
+pub fn tile(plan: &CapacityPlan) -> Fact {
+    let label = if plan.growth == Growth::NONE { "Tightest limit" } else { "Tightest limit, grown" };
+    if let Some(model) = plan.models.first()
+        && let Some(usage) = model.tightest()
+    {
+        let used = usage.headroom.map(|headroom| 1.0 - headroom);
+        let detail = format!("of {} a minute at the peak, on {}", resource_name(usage), name(&model.model));
+        return Fact::new(label, Cell::share(used).with_tone(headroom_tone(usage)).with_detail(detail));
+    }
+    Fact::new(label, Cell::new(NONE).with_detail("no reply named a limit"))
 }
 
-pub fn findings(plan: &CapacityPlan) -> impl Iterator<Item = Item> {
-    let found = plan.models.iter().filter(|_| plan.growth == Growth::NONE).filter_map(|model| {
-        let (tightest, model_name) = (model.tightest()?, name(&model.model));
-        let dated = model.per_minute.iter().filter_map(|usage| Some((usage.trend?.reaches_limit_on?, resource(usage))));
-        let title = if tone(tightest) < Tone::Plain {
-            let used = percent(1.0 - tightest.headroom?);
-            format!("{model_name} peaked at {used} of its limit on {}", resource(tightest))
-        } else if let Some((date, resource)) = dated.min() {
-            format!("At the present trend, {model_name} reaches its limit on {resource} on {date}")
-        } else {
-            let surge = model.cold_surge.share_of_limit.filter(|share| *share > 1.0)?;
-            format!("If every cache went cold, {model_name} would need {} of its limit", percent(surge))
-        };
-        Some(item(tone(tightest).min(Tone::Warning), title, "Ask the provider for a higher limit, or spread the load."))
-    });
-    found.take(3)
+/// Warnings about rate limits. A plan for grown traffic has none, as its figures did not really happen.
+pub fn findings(plan: &CapacityPlan) -> Vec<Item> {
+    if plan.growth != Growth::NONE {
+        return Vec::new();
+    }
+    plan.models.iter().filter_map(finding).take(MAX_FINDINGS).collect()
 }
 
-fn limit_row(model: &ModelPlan, usage: &Usage, first: bool) -> Vec<Cell> {
-    let reads = if model.limits_count_reads { "with cache reads" } else { "without cache reads" };
-    let reached = match usage.trend {
-        _ if usage.limit.is_none() => NONE.to_owned(),
-        _ if usage.headroom <= Some(0.0) => "already".to_owned(),
-        Some(trend) => trend.reaches_limit_on.map_or("not in sight".to_owned(), |date| date.to_string()),
-        None if model.trend_days < TREND_DAYS => "too few days".to_owned(),
-        None => "no trend".to_owned(),
-    };
+fn finding(model: &ModelPlan) -> Option<Item> {
+    let tightest = model.tightest()?;
+    let tone = if headroom_tone(tightest) == Tone::Bad { Tone::Bad } else { Tone::Warning };
+    let title = most_pressing_risk(model, tightest)?;
+    Some(Item::new(tone, title, "Ask the provider for a higher limit, or spread the load."))
+}
+
+/// Describes a limit that is nearly used up, or else one that the trend will reach, or else one that a cold cache would.
+fn most_pressing_risk(model: &ModelPlan, tightest: &Usage) -> Option<String> {
+    let model_name = name(&model.model);
+    if headroom_tone(tightest).needs_attention() {
+        let used = percent(1.0 - tightest.headroom?);
+        return Some(format!("{model_name} peaked at {used} of its limit on {}", resource_name(tightest)));
+    }
+    let dates =
+        model.per_minute.iter().filter_map(|usage| Some((usage.trend?.reaches_limit_on?, resource_name(usage))));
+    if let Some((date, resource)) = dates.min() {
+        return Some(format!("At the present trend, {model_name} reaches its limit on {resource} on {date}"));
+    }
+    let surge = model.cold_surge.share_of_limit?;
+    if surge > 1.0 {
+        return Some(format!("If every cache went cold, {model_name} would need {} of its limit", percent(surge)));
+    }
+    None
+}
+
+fn rate_limits(models: &[ModelPlan]) -> DataTable {
+    let mut rows = Vec::new();
+    for model in models {
+        // Only the first of a model's rows names it.
+        let mut label = Some(model_cell(model));
+        for usage in &model.per_minute {
+            // Input and output tokens together matter only where the provider limits their sum.
+            if usage.resource != "tokens" || usage.limit.is_some() {
+                rows.push(limit_row(label.take().unwrap_or_default(), model, usage));
+            }
+        }
+    }
+    let columns = &["Model", "Each minute", "p95", "Peak", "Limit", "Headroom", "Limit reached"];
+    DataTable { caption: "Use of rate limits", columns, rows }
+}
+
+fn limit_row(label: Cell, model: &ModelPlan, usage: &Usage) -> Vec<Cell> {
+    let mut resource = Cell::new(resource_name(usage));
+    if matches!(usage.resource, "input_tokens" | "tokens") {
+        resource.detail = if model.limits_count_reads { "with cache reads" } else { "without cache reads" }.to_owned();
+    }
     vec![
-        if first { model_cell(model) } else { Cell::default() },
-        cell(resource(usage)).detail(if matches!(usage.resource, "input_tokens" | "tokens") { reads } else { "" }),
-        cell(compact(usage.p95)),
-        cell(compact(usage.peak)),
-        cell(usage.limit.map_or("not seen".to_owned(), |limit| compact(limit as f64))),
-        Cell::share(usage.headroom).tone(tone(usage)),
-        cell(reached),
+        label,
+        resource,
+        Cell::new(compact(usage.p95)),
+        Cell::new(compact(usage.peak)),
+        Cell::new(usage.limit.map_or("not seen".to_owned(), |limit| compact(limit as f64))),
+        Cell::share(usage.headroom).with_tone(headroom_tone(usage)),
+        when_limit_is_reached(model, usage),
     ]
+}
+
+fn when_limit_is_reached(model: &ModelPlan, usage: &Usage) -> Cell {
+    if usage.limit.is_none() {
+        return Cell::new(NONE);
+    }
+    if usage.headroom.is_none_or(|headroom| headroom <= 0.0) {
+        return Cell::new("already");
+    }
+    match usage.trend {
+        Some(trend) => match trend.reaches_limit_on {
+            Some(date) => Cell::new(date.to_string()),
+            None => Cell::new("not in sight"),
+        },
+        None if model.trend_days < TREND_DAYS => Cell::new("too few days"),
+        None => Cell::new("no trend"),
+    }
 }
 
 fn surge_row(model: &ModelPlan) -> Vec<Cell> {
+    let live = &model.live_prefix_tokens;
     let surge = &model.cold_surge;
-    let share = surge.share_of_limit.map(|share| format!("{} of the limit", percent(share)));
-    let money = |amount: Option<f64>| cell(amount.map_or(model.dollars.map_or(UNPRICED, |_| NONE).into(), dollars));
+    let mut cold_input = Cell::new(compact(surge.input_tokens));
+    if let Some(share) = surge.share_of_limit {
+        cold_input.detail = format!("{} of the limit", percent(share));
+        if share > 1.0 {
+            cold_input.tone = Tone::Warning;
+        }
+    }
     vec![
         model_cell(model),
-        cell(compact(model.live_prefix_tokens.peak)).detail(format!("p95 {}", compact(model.live_prefix_tokens.p95))),
-        (cell(compact(surge.input_tokens)).detail(share.unwrap_or_default()))
-            .tone(if surge.share_of_limit > Some(1.0) { Tone::Warning } else { Tone::Plain }),
-        money(surge.dollars),
-        money(model.dollars),
-        money(model.monthly_dollars),
+        Cell::new(compact(live.peak)).with_detail(format!("p95 {}", compact(live.p95))),
+        cold_input,
+        cost_cell(model, surge.dollars),
+        cost_cell(model, model.dollars),
+        cost_cell(model, model.monthly_dollars),
     ]
 }
 
-fn model_cell(model: &ModelPlan) -> Cell {
-    cell(name(&model.model)).detail(&model.upstream)
+fn cost_cell(model: &ModelPlan, amount: Option<f64>) -> Cell {
+    match amount {
+        Some(amount) => Cell::new(dollars(amount)),
+        None if model.dollars.is_none() => Cell::new(UNPRICED),
+        None => Cell::new(NONE),
+    }
 }
 
-fn resource(usage: &Usage) -> String {
+fn model_cell(model: &ModelPlan) -> Cell {
+    Cell::new(name(&model.model)).with_detail(&model.upstream)
+}
+
+fn resource_name(usage: &Usage) -> String {
     usage.resource.replace('_', " ")
 }
 
-fn tone(usage: &Usage) -> Tone {
+fn headroom_tone(usage: &Usage) -> Tone {
     match usage.headroom {
         Some(..=0.0) => Tone::Bad,
         Some(..=0.2) => Tone::Warning,
         _ => Tone::Plain,
     }
 }
-
-const MODELS: usize = 20;

@@ -1,76 +1,129 @@
-//! One request's sections.
+//! Lays out what happened to one request.
 
+use super::layout::{Cell, DataTable, Element, Fact, Item, Section, Tone};
+use super::spend::treatment_cell;
 use super::words::{self, NONE, UNPRICED, count, counted, dollars, micros, name};
-use super::{Block, Cell, Item, Section, Tone, cell, item, items, table};
 use crate::ledger::report::Explanation;
 use crate::ledger::report::entry::RequestRecord;
 use crate::ledger::report::period::timestamp;
 use crate::model::tokens::TokenKind;
 
-pub fn sections(explanation: &Explanation) -> Vec<Section> {
-    let entry = &explanation.entry;
-    let usage = entry.usage();
-    let kinds = TokenKind::ALL.into_iter().filter(|kind| usage[*kind] > 0);
-    let tokens = kinds.map(|kind| vec![cell(kind.name()), cell(count(usage[kind]))]);
-    let calls = entry.calls.iter().map(|call| vec![cell(call.tool), cell(call.decision.code())]);
-    let blocks = [
-        items([verdict(explanation)]),
-        Some(Block::Facts(facts(entry).into_iter().flatten().collect())),
-        table("Tokens", &["Tokens of all calls", "Count"], tokens),
-        table("Tool calls", &["Tool call", "Decision"], calls),
-    ];
-    vec![Section::new("", blocks)]
+pub fn title(explanation: &Explanation) -> String {
+    format!("Request {}", explanation.entry.id)
 }
 
-fn verdict(Explanation { entry, advice }: &Explanation) -> Item {
-    if let Some((miss, advice)) = entry.miss.as_ref().zip(*advice) {
-        let place = if miss.place.is_empty() { String::new() } else { format!(" at `{}`", miss.place) };
-        let price =
-            miss.dollars.map_or(UNPRICED.to_owned(), |amount| format!("{} above the price of a read", dollars(amount)));
+pub fn section(explanation: &Explanation) -> Section {
+    let record = &explanation.entry;
+    let mut section = Section::opening();
+    section.add_items(vec![verdict(explanation)]);
+    section.add(Element::Facts(facts(record)));
+    section.add_table(tokens(record));
+    section.add_table(tool_calls(record));
+    section
+}
+
+/// Says whether the request missed the cache, and if so why.
+fn verdict(explanation: &Explanation) -> Item {
+    let record = &explanation.entry;
+    if let (Some(miss), Some(advice)) = (&record.miss, explanation.advice) {
+        let price = match miss.dollars {
+            Some(amount) => format!("{} above the price of a read", dollars(amount)),
+            None => UNPRICED.to_owned(),
+        };
+        let place = words::at_place(miss.place);
+        let case = format!("`{}`{place} · {} · {price}", miss.reason.code(), counted(miss.tokens, "token"));
         let tone = if advice.avoidable { Tone::Warning } else { Tone::Plain };
-        let context = format!("`{}`{place} · {} · {price}", miss.reason.code(), counted(miss.tokens, "token"));
-        return item(tone, format!("Miss: {}", advice.cause), advice.fix).case(context);
+        return Item::new(tone, format!("Miss: {}", advice.cause), advice.fix).with_case(case);
     }
-    match entry.tokens {
-        None => item(Tone::Plain, "No usage was reported", "So nothing is known of the cache or the price."),
-        Some(_) if !entry.cache_reported => {
-            item(Tone::Plain, "No cache counts were reported", "So no miss can be seen.")
-        }
-        Some(_) => item(Tone::Good, "No miss", "All that the cache could have served was read from it."),
+    if record.tokens.is_none() {
+        return Item::new(Tone::Plain, "No usage was reported", "So nothing is known of the cache or the price.");
+    }
+    if !record.cache_reported {
+        return Item::new(Tone::Plain, "No cache counts were reported", "So no miss can be seen.");
+    }
+    Item::new(Tone::Good, "No miss", "All that the cache could have served was read from it.")
+}
+
+fn facts(record: &RequestRecord) -> Vec<Fact> {
+    let model = Cell::new(name(record.model)).with_detail(format!("{} API on {}", record.api, record.upstream));
+    let mut facts = vec![
+        Fact::new("Time", Cell::new(timestamp(record.at).to_string())),
+        Fact::new("Model", model),
+        Fact::new("Tenant", Cell::new(name(record.tenant))),
+    ];
+    if record.reached_model() {
+        let conversation = Cell::new(record.conversation.to_string()).with_detail(format!("agent {}", record.agent));
+        facts.push(Fact::new("Conversation", conversation));
+    }
+    facts.push(Fact::new("Outcome", outcome(record)));
+    facts.push(Fact::new("Treatment", treatment_cell(record.treatment)));
+    if record.reached_model() {
+        facts.push(Fact::new("Billed", cost(record, record.dollars)));
+        facts.push(Fact::new("Direct, estimated", cost(record, record.direct_dollars)));
+    }
+    if let Some(amount) = record.optimized_dollars {
+        facts.push(Fact::new("Optimized, estimated", Cell::new(dollars(amount))));
+    }
+    if record.reached_model() {
+        facts.push(Fact::new("Prompt", prompt(record)));
+        facts.push(Fact::new("Tools", tools(record)));
+    }
+    facts.push(Fact::new("Duration", duration(record)));
+    if record.cold_wait_micros > 0 {
+        facts.push(Fact::new("Waited for a cold prefix", Cell::new(micros(record.cold_wait_micros))));
+    }
+    facts
+}
+
+fn outcome(record: &RequestRecord) -> Cell {
+    let cell = Cell::new(format!("{} ({})", record.outcome.code(), record.status));
+    if record.recovered { cell.with_detail("reasoning was dropped, as state was lost") } else { cell }
+}
+
+fn cost(record: &RequestRecord, amount: Option<f64>) -> Cell {
+    match amount {
+        Some(amount) => Cell::new(dollars(amount)),
+        None if record.is_unpriced() => Cell::new(UNPRICED),
+        None => Cell::new(NONE),
     }
 }
 
-fn facts(entry: &RequestRecord) -> [Option<(&'static str, Cell)>; 13] {
-    let money =
-        |amount: Option<f64>| cell(amount.map_or(if entry.is_unpriced() { UNPRICED } else { NONE }.into(), dollars));
-    let (treatment, meaning) = words::treatment(entry.treatment);
-    let recovered = if entry.recovered { "reasoning was dropped, as state was lost" } else { "" };
-    let tools =
-        format!("{} resident, {} deferred, {} loaded", entry.tools_resident, entry.tools_deferred, entry.tools_loaded);
-    let prompt = format!(
-        "{}, of which {} in prefix {}",
-        counted(entry.context_tokens, "token"),
-        count(entry.prefix_tokens),
-        entry.prefix
-    );
-    let lifetime = entry.lifetime_seconds.map(|seconds| format!("cached for {}", words::span(seconds)));
-    let first_token = entry.first_token_micros.map(|wait| format!("first token after {}, ", micros(wait)));
-    let times = format!("{}{} in warmfront", first_token.unwrap_or_default(), micros(entry.overhead_micros));
-    let reached = entry.reached_model();
-    [
-        Some(("Time", cell(timestamp(entry.at).to_string()))),
-        Some(("Model", cell(name(entry.model)).detail(format!("{} API on {}", entry.api, entry.upstream)))),
-        Some(("Tenant", cell(name(entry.tenant)))),
-        reached
-            .then(|| ("Conversation", cell(entry.conversation.to_string()).detail(format!("agent {}", entry.agent)))),
-        Some(("Outcome", cell(format!("{} ({})", entry.outcome.code(), entry.status)).detail(recovered))),
-        Some(("Treatment", cell(treatment).detail(meaning))),
-        reached.then(|| ("Billed", money(entry.dollars))),
-        reached.then(|| ("Direct, estimated", money(entry.direct_dollars))),
-        entry.optimized_dollars.map(|amount| ("Optimized, estimated", money(Some(amount)))),
-        reached.then(|| ("Prompt", cell(prompt).detail(lifetime.unwrap_or_default()))),
-        reached.then(|| ("Tools", cell(tools).detail(counted(entry.hidden_calls.into(), "hidden model call")))),
-        Some(("Duration", cell(micros(entry.duration_micros)).detail(times))),
-        (entry.cold_wait_micros > 0).then(|| ("Waited for a cold prefix", cell(micros(entry.cold_wait_micros)))),
-    ]
+fn prompt(record: &RequestRecord) -> Cell {
+    let whole = counted(record.context_tokens, "token");
+    let cell = Cell::new(format!("{whole}, of which {} in prefix {}", count(record.prefix_tokens), record.prefix));
+    match record.lifetime_seconds {
+        Some(seconds) => cell.with_detail(format!("cached for {}", words::span(seconds))),
+        None => cell,
+    }
+}
+
+fn tools(record: &RequestRecord) -> Cell {
+    let RequestRecord { tools_resident, tools_deferred, tools_loaded, .. } = record;
+    Cell::new(format!("{tools_resident} resident, {tools_deferred} deferred, {tools_loaded} loaded"))
+        .with_detail(counted(record.hidden_calls.into(), "hidden model call"))
+}
+
+fn duration(record: &RequestRecord) -> Cell {
+    let overhead = format!("{} in warmfront", micros(record.overhead_micros));
+    let detail = match record.first_token_micros {
+        Some(wait) => format!("first token after {}, {overhead}", micros(wait)),
+        None => overhead,
+    };
+    Cell::new(micros(record.duration_micros)).with_detail(detail)
+}
+
+fn tokens(record: &RequestRecord) -> DataTable {
+    let usage = record.usage();
+    let mut rows = Vec::new();
+    for kind in TokenKind::ALL {
+        if usage[kind] > 0 {
+            rows.push(vec![Cell::new(kind.name()), Cell::new(count(usage[kind]))]);
+        }
+    }
+    DataTable { caption: "Tokens", columns: &["Tokens of all calls", "Count"], rows }
+}
+
+fn tool_calls(record: &RequestRecord) -> DataTable {
+    let rows = record.calls.iter().map(|call| vec![Cell::new(call.tool), Cell::new(call.decision.code())]).collect();
+    DataTable { caption: "Tool calls", columns: &["Tool call", "Decision"], rows }
 }

@@ -1,111 +1,163 @@
 //! The few things in a report that an operator should read first.
 
+use super::layout::{Item, Tone};
 use super::words::{self, counted, dollars, percent};
-use super::{Item, Tone, item};
 use crate::ledger::report::Report;
 use crate::ledger::report::totals::{Totals, ratio};
 use crate::ledger::row::Treatment;
 
+/// A smaller share of the dollars or the requests is taken for noise.
+const NOTABLE_SHARE: f64 = 0.02;
+/// With fewer conversations on either side, a comparison with the holdout says little.
+const ENOUGH_CONVERSATIONS: u64 = 100;
+const MAX_UNPRICED_MODELS: usize = 3;
+
+/// The findings about money, and then those about faults.
 pub fn findings(report: &Report) -> Vec<Item> {
-    money(report).into_iter().chain(faults(report)).flatten().collect()
+    let about_money = [
+        loss(&report.totals),
+        gain_from_optimizing(&report.totals),
+        holdout_comparison(report),
+        workloads_left_alone(report),
+        keep_warm_spend(report),
+        unpriced_requests(report),
+    ];
+    let mut items: Vec<Item> = about_money.into_iter().flatten().collect();
+    items.extend(request_faults(&report.totals));
+    items.extend(tool_faults(report));
+    items
 }
 
-/// Beyond what the estimate's own error could explain.
+/// Whether the bill is above the estimate for going direct, by more than that estimate's own error could explain.
 pub fn costs_more(totals: &Totals) -> bool {
     totals.dollars > totals.direct_dollars * (1.0 + NOTABLE_SHARE)
 }
 
-fn money(report: &Report) -> [Option<Item>; 6] {
-    let totals = &report.totals;
-    let treated = |treatment| report.treatments.get(&treatment);
-    let would_save = totals.observed_dollars - totals.observed_optimized_dollars;
-    let unpriced = report.models.iter().filter(|line| line.totals.unpriced > 0).take(3);
-    let unpriced: Vec<_> = unpriced.map(|line| words::name(&line.model)).collect();
-    let left_alone = report.workloads.iter().filter(|workload| workload.totals.left_alone > 0).count().max(1);
-    [
-        costs_more(totals).then(|| {
-            let title = format!("warmfront cost an estimated {} more than going direct", dollars(-totals.saved_dollars()));
-            let advice = "First writes are repaid only by later reads. If this lasts, find the workload below and pin its \
-                          tools, or run in `observe` mode.";
-            item(Tone::Bad, title, advice)
-        }),
-        ratio(would_save, totals.observed_dollars).map(|share| {
-            let observed = dollars(totals.observed_dollars);
-            if share > NOTABLE_SHARE {
-                let title = format!("`optimize` would save an estimated {} ({})", dollars(would_save), percent(share));
-                item(Tone::Good, title, format!("That is of the {observed} that observed traffic cost."))
-            } else {
-                let advice = format!("It cost {observed}, against an estimated {}.", dollars(totals.observed_optimized_dollars));
-                item(Tone::Plain, "`optimize` would gain little or nothing on the observed traffic", advice)
-            }
-        }),
-        treated(Treatment::Holdout).zip(treated(Treatment::Optimized)).and_then(|(held, ours)| holdout(held, ours)),
-        treated(Treatment::LeftAlone).map(|left| {
-            let title = format!("{} left alone", counted(left_alone as u64, "workload"));
-            let requests = counted(left.requests, "request");
-            item(Tone::Plain, title, format!("Our changes cost more than they saved, so {requests} went unchanged."))
-        }),
-        treated(Treatment::KeepWarm).map(|pings| {
-            let title = format!("Keep-warm spent {}", words::priced(pings, pings.dollars));
-            item(Tone::Plain, title, format!("It sent {}. Savings are net of that.", counted(pings.requests, "request")))
-        }),
-        (totals.unpriced > 0).then(|| {
-            let title = format!("No price is known for {}", counted(totals.unpriced, "request"));
-            let advice = "They are in no sum of dollars. Give their prices in a file named by the `models` setting.";
-            item(Tone::Warning, title, advice).case(unpriced.join(", "))
-        }),
-    ]
+fn loss(totals: &Totals) -> Option<Item> {
+    if !costs_more(totals) {
+        return None;
+    }
+    let title = format!("warmfront cost an estimated {} more than going direct", dollars(-totals.saved_dollars()));
+    let advice = "First writes are repaid only by later reads. If this lasts, find the workload below and pin its \
+                  tools, or run in `observe` mode.";
+    Some(Item::new(Tone::Bad, title, advice))
 }
 
-fn holdout(held: &Totals, optimized: &Totals) -> Option<Item> {
-    let each = |totals: &Totals, amount: f64| ratio(amount, totals.conversations as f64);
-    let (theirs, ours) = (each(held, held.dollars)?, each(optimized, optimized.dollars)?);
+/// What `optimize` mode would have saved on the traffic that was only observed.
+fn gain_from_optimizing(totals: &Totals) -> Option<Item> {
+    let gain = totals.observed_dollars - totals.observed_optimized_dollars;
+    let share = ratio(gain, totals.observed_dollars)?;
+    let observed = dollars(totals.observed_dollars);
+    if share > NOTABLE_SHARE {
+        let title = format!("`optimize` would save an estimated {} ({})", dollars(gain), percent(share));
+        Some(Item::new(Tone::Good, title, format!("That is of the {observed} that observed traffic cost.")))
+    } else {
+        let advice =
+            format!("It cost {observed}, against an estimated {}.", dollars(totals.observed_optimized_dollars));
+        Some(Item::new(Tone::Plain, "`optimize` would gain little or nothing on the observed traffic", advice))
+    }
+}
+
+fn holdout_comparison(report: &Report) -> Option<Item> {
+    let holdout = report.treatments.get(&Treatment::Holdout)?;
+    let optimized = report.treatments.get(&Treatment::Optimized)?;
+    let holdout_cost = per_conversation(holdout, holdout.dollars)?;
+    let optimized_cost = per_conversation(optimized, optimized.dollars)?;
     let title = format!(
         "Measured: a conversation cost {} optimized and {} held out",
-        words::priced(optimized, ours),
-        words::priced(held, theirs)
+        words::priced(optimized, optimized_cost),
+        words::priced(holdout, holdout_cost)
     );
-    let fewest = held.conversations.min(optimized.conversations);
-    let advice = format!(
-        "It made {:.1} tool calls optimized and {:.1} held out, over {} and {}.{}",
-        each(optimized, optimized.tool_calls as f64)?,
-        each(held, held.tool_calls as f64)?,
+    let mut advice = format!(
+        "It made {:.1} tool calls optimized and {:.1} held out, over {} and {}.",
+        per_conversation(optimized, optimized.tool_calls as f64)?,
+        per_conversation(holdout, holdout.tool_calls as f64)?,
         words::count(optimized.conversations),
-        counted(held.conversations, "conversation"),
-        if fewest < ENOUGH_CONVERSATIONS { " That is too few to rely on." } else { "" },
+        counted(holdout.conversations, "conversation"),
     );
-    Some(item(if fewest >= ENOUGH_CONVERSATIONS && ours > theirs { Tone::Warning } else { Tone::Plain }, title, advice))
+    let is_reliable = holdout.conversations.min(optimized.conversations) >= ENOUGH_CONVERSATIONS;
+    if !is_reliable {
+        advice.push_str(" That is too few to rely on.");
+    }
+    let tone = if is_reliable && optimized_cost > holdout_cost { Tone::Warning } else { Tone::Plain };
+    Some(Item::new(tone, title, advice))
 }
 
-fn faults(report: &Report) -> [Option<Item>; 7] {
-    let (totals, catalog) = (&report.totals, &report.catalog);
-    let any = |number: u64, noun: &str, tone, what: &str, advice: &str| {
-        (number > 0).then(|| item(tone, format!("{} {what}", counted(number, noun)), advice))
-    };
-    let requests = |number: u64, tone, what: &str, advice: &str| {
-        any(number, "request", tone, what, advice).filter(|_| number as f64 > totals.requests as f64 * NOTABLE_SHARE)
-    };
-    let lint_errors = catalog.lint.iter().filter(|rule| rule.example.is_error()).map(|rule| rule.tools as u64).sum();
-    [
-        requests(
-            totals.upstream_errors,
-            Tone::Bad,
-            "failed upstream",
-            "Check the provider's status and warmfront's log.",
-        ),
-        requests(totals.rate_limited, Tone::Bad, "hit a rate limit", "`warmfront plan` shows which limit is tightest."),
-        requests(totals.without_usage, Tone::Warning, "came back with no usage", WITHOUT_USAGE),
-        requests(totals.without_cache_counts, Tone::Plain, "came back with no cache counts", WITHOUT_CACHE_COUNTS),
-        any(totals.recovered, "request", Tone::Warning, "lost reasoning along with our state", RECOVERED),
-        any(catalog.incompatible_count as u64, "tool", Tone::Warning, "changed incompatibly", "See Tool contracts."),
-        any(lint_errors, "error", Tone::Warning, "in tool definitions", "See Tool contracts."),
-    ]
+/// Divides one of the sums in `totals` among its conversations, if it has any.
+pub fn per_conversation(totals: &Totals, sum: f64) -> Option<f64> {
+    ratio(sum, totals.conversations as f64)
 }
 
-const NOTABLE_SHARE: f64 = 0.02;
-const ENOUGH_CONVERSATIONS: u64 = 100;
-const WITHOUT_USAGE: &str = "Their tokens and dollars are unknown, and in no sum. On streamed Chat Completions, set \
-                             `stream_options.include_usage`.";
-const WITHOUT_CACHE_COUNTS: &str = "Their whole prompts count as uncached, whatever the server really did.";
-const RECOVERED: &str = "The journal had lost part of their conversations. Check that every replica shares one Redis, \
-                         and the journal's retention and size.";
+fn workloads_left_alone(report: &Report) -> Option<Item> {
+    let totals = report.treatments.get(&Treatment::LeftAlone)?;
+    // The report lists only the busiest workloads, and the one that was left alone may not be among them.
+    let workloads = report.workloads.iter().filter(|workload| workload.totals.left_alone > 0).count().max(1);
+    let title = format!("{} left alone", counted(workloads as u64, "workload"));
+    let requests = counted(totals.requests, "request");
+    Some(Item::new(Tone::Plain, title, format!("Our changes cost more than they saved, so {requests} went unchanged.")))
+}
+
+fn keep_warm_spend(report: &Report) -> Option<Item> {
+    let totals = report.treatments.get(&Treatment::KeepWarm)?;
+    let title = format!("Keep-warm spent {}", words::priced(totals, totals.dollars));
+    let advice = format!("It sent {}. Savings are net of that.", counted(totals.requests, "request"));
+    Some(Item::new(Tone::Plain, title, advice))
+}
+
+fn unpriced_requests(report: &Report) -> Option<Item> {
+    if report.totals.unpriced == 0 {
+        return None;
+    }
+    let unpriced = report.models.iter().filter(|line| line.totals.unpriced > 0);
+    let models: Vec<_> = unpriced.take(MAX_UNPRICED_MODELS).map(|line| words::name(&line.model)).collect();
+    let title = format!("No price is known for {}", counted(report.totals.unpriced, "request"));
+    let advice = "They are in no sum of dollars. Give their prices in a file named by the `models` setting.";
+    Some(Item::new(Tone::Warning, title, advice).with_case(models.join(", ")))
+}
+
+fn request_faults(totals: &Totals) -> Vec<Item> {
+    let is_notable = |requests: u64| requests as f64 > totals.requests as f64 * NOTABLE_SHARE;
+    let mut items = Vec::new();
+    if is_notable(totals.upstream_errors) {
+        let advice = "Check the provider's status and warmfront's log.";
+        items.push(about_requests(Tone::Bad, totals.upstream_errors, "failed upstream", advice));
+    }
+    if is_notable(totals.rate_limited) {
+        let advice = "`warmfront plan` shows which limit is tightest.";
+        items.push(about_requests(Tone::Bad, totals.rate_limited, "hit a rate limit", advice));
+    }
+    if is_notable(totals.without_usage) {
+        let advice = "Their tokens and dollars are unknown, and in no sum. On streamed Chat Completions, set \
+                      `stream_options.include_usage`.";
+        items.push(about_requests(Tone::Warning, totals.without_usage, "came back with no usage", advice));
+    }
+    if is_notable(totals.without_cache_counts) {
+        let advice = "Their whole prompts count as uncached, whatever the server really did.";
+        items.push(about_requests(Tone::Plain, totals.without_cache_counts, "came back with no cache counts", advice));
+    }
+    if totals.recovered > 0 {
+        let advice = "The journal had lost part of their conversations. Check that every replica shares one Redis, \
+                      and the journal's retention and size.";
+        items.push(about_requests(Tone::Warning, totals.recovered, "lost reasoning along with our state", advice));
+    }
+    items
+}
+
+fn about_requests(tone: Tone, requests: u64, what_happened: &str, advice: &str) -> Item {
+    Item::new(tone, format!("{} {what_happened}", counted(requests, "request")), advice)
+}
+
+fn tool_faults(report: &Report) -> Vec<Item> {
+    const ADVICE: &str = "See Tool contracts.";
+    let catalog = &report.catalog;
+    let mut items = Vec::new();
+    if catalog.incompatible_count > 0 {
+        let title = format!("{} changed incompatibly", counted(catalog.incompatible_count as u64, "tool"));
+        items.push(Item::new(Tone::Warning, title, ADVICE));
+    }
+    let errors: u64 = catalog.lint.iter().filter(|rule| rule.example.is_error()).map(|rule| rule.tools as u64).sum();
+    if errors > 0 {
+        items.push(Item::new(Tone::Warning, format!("{} in tool definitions", counted(errors, "error")), ADVICE));
+    }
+    items
+}

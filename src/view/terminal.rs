@@ -1,76 +1,101 @@
-//! Draws sections as plain text.
+//! Draws a layout as plain text.
 
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
-use super::{Block, Cell, Item, Section, Table, Tone};
+use super::layout::{Cell, DataTable, Element, Item, Section};
+
+const WIDTH: u16 = 120;
+/// A terminal cannot fold a table away, so it shows only this many of its rows.
+const FOLDED_ROWS: usize = 14;
 
 pub(super) fn draw(title: &str, sections: &[Section]) -> String {
-    let mut parts = vec![inert(title)];
+    let mut paragraphs = vec![inert(title)];
     for section in sections {
-        parts.extend((!section.title.is_empty()).then(|| format!("== {} ==", section.title)));
-        parts.extend(section.blocks.iter().filter_map(|each| block(each, usize::MAX)));
+        if let Some(title) = section.title {
+            paragraphs.push(format!("== {title} =="));
+        }
+        for element in &section.elements {
+            if let Some(text) = draw_element(element, usize::MAX) {
+                paragraphs.push(text);
+            }
+        }
     }
-    parts.join("\n\n") + "\n"
+    paragraphs.join("\n\n") + "\n"
 }
 
-fn block(shown: &Block, most_rows: usize) -> Option<String> {
-    Some(match shown {
-        Block::Tiles(facts) | Block::Facts(facts) => {
-            plain(facts.iter().map(|(label, value)| vec![(*label).to_owned(), joined(value)]))
+/// Escapes the characters that a terminal would obey instead of showing. Clients choose the names that we print.
+pub fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let changes_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || changes_direction {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
         }
-        Block::Items(items) => plain(items.iter().map(item)),
-        Block::Table(rows) => table(rows, most_rows),
-        Block::Note(text) => plain([vec![inert(text)]]),
-        Block::Folded(heading, inner) => {
-            let heading = plain([vec![format!("{}\n{}", inert(&heading.text), inert(&heading.detail))]]);
-            format!("{heading}\n{}", block(inner, FOLDED_ROWS)?)
+    }
+    shown
+}
+
+/// Returns `None` for the elements that only the page shows.
+fn draw_element(element: &Element, max_rows: usize) -> Option<String> {
+    match element {
+        Element::Tiles(facts) | Element::Facts(facts) => {
+            Some(borderless(facts.iter().map(|fact| vec![fact.label.to_owned(), cell_text(&fact.value)])))
         }
-        Block::Charts(_) | Block::GrowthForm => return None,
-    })
+        Element::Items(items) => Some(borderless(items.iter().map(item_row))),
+        Element::Table(table) => Some(draw_table(table, max_rows)),
+        Element::Note(text) => Some(paragraph(inert(text))),
+        Element::Folded { heading, content } => {
+            let heading = paragraph(format!("{}\n{}", inert(&heading.text), inert(&heading.detail)));
+            let content = draw_element(content, FOLDED_ROWS)?;
+            Some(format!("{heading}\n{content}"))
+        }
+        Element::Charts(_) | Element::GrowthForm => None,
+    }
 }
 
-fn item(item: &Item) -> Vec<String> {
-    let cases = item.cases.iter().map(|(text, example)| {
-        let command = example.as_ref().map(|id| format!("\n  warmfront explain {}", inert(id)));
-        format!("- {}{}", inert(text), command.unwrap_or_default())
-    });
-    let lines = [inert(&item.title), inert(&item.advice)].into_iter().chain(cases).filter(|line| !line.is_empty());
-    let mark = if item.tone < Tone::Plain { "!" } else { "*" };
-    vec![mark.to_owned(), lines.collect::<Vec<_>>().join("\n")]
+/// An item as two columns: a bullet, and its text.
+fn item_row(item: &Item) -> Vec<String> {
+    let mut lines = vec![inert(&item.title), inert(&item.advice)];
+    lines.retain(|line| !line.is_empty());
+    for case in &item.cases {
+        lines.push(format!("- {}", inert(&case.text)));
+        if let Some(id) = &case.example {
+            lines.push(format!("  warmfront explain {}", inert(id)));
+        }
+    }
+    let bullet = if item.tone.needs_attention() { "!" } else { "*" };
+    vec![bullet.to_owned(), lines.join("\n")]
 }
 
-fn table(table: &Table, most_rows: usize) -> String {
-    let mut drawn = wrapping(table.rows.iter().take(most_rows).map(|row| row.iter().map(joined).collect()));
+fn draw_table(table: &DataTable, max_rows: usize) -> String {
+    let mut drawn = wrapped(table.rows.iter().take(max_rows).map(|row| row.iter().map(cell_text).collect()));
     drawn.load_style(presets::UTF8_BORDERS_ONLY).set_header(table.columns);
-    drawn.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    match table.rows.len().saturating_sub(most_rows) {
+    for column in drawn.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    match table.rows.len().saturating_sub(max_rows) {
         0 => drawn.to_string(),
-        more => format!("{drawn}\n and {more} more in --json"),
+        omitted => format!("{drawn}\n and {omitted} more in --json"),
     }
 }
 
-fn plain(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    wrapping(rows).load_style(presets::NOTHING).trim_fmt()
+fn cell_text(cell: &Cell) -> String {
+    if cell.detail.is_empty() { inert(&cell.text) } else { inert(&format!("{} ({})", cell.text, cell.detail)) }
 }
 
-fn wrapping(rows: impl IntoIterator<Item = Vec<String>>) -> comfy_table::Table {
+/// Wraps text to the width of the tables.
+fn paragraph(text: String) -> String {
+    borderless([vec![text]])
+}
+
+fn borderless(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    wrapped(rows).load_style(presets::NOTHING).trim_fmt()
+}
+
+fn wrapped(rows: impl IntoIterator<Item = Vec<String>>) -> comfy_table::Table {
     let mut table = comfy_table::Table::new();
     table.set_content_arrangement(ContentArrangement::Dynamic).set_width(WIDTH).add_rows(rows);
     table
 }
-
-fn joined(cell: &Cell) -> String {
-    inert(&if cell.detail.is_empty() { cell.text.clone() } else { format!("{} ({})", cell.text, cell.detail) })
-}
-
-/// Clients choose names, and a terminal obeys what it is sent.
-pub fn inert(text: &str) -> String {
-    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let shown = |letter: char| {
-        if letter.is_control() || reorders(letter) { letter.escape_default().to_string() } else { letter.to_string() }
-    };
-    text.chars().map(shown).collect()
-}
-
-const WIDTH: u16 = 120;
-const FOLDED_ROWS: usize = 14;

@@ -1,111 +1,146 @@
 //! The sections about tools: what each workload offers and uses, and what is wrong with their contracts.
 
+use super::layout::{Cell, DataTable, Element, Item, Section, Tone};
 use super::words::{self, compact, count, counted, name, percent, priced};
-use super::{Block, Cell, Section, Tone, cell, item, items, note, table};
 use crate::ledger::report::summary::Source;
 use crate::ledger::report::totals::ratio;
 use crate::ledger::report::{CatalogLines, Report, ToolLine, Workload};
 
+const MAX_WORKLOADS: usize = 12;
+const MAX_BROKEN_CONTRACTS: usize = 10;
+
+/// The busiest workloads, each with its tools folded under it.
 pub fn workloads(report: &Report) -> Section {
-    let folded = report.workloads.iter().take(WORKLOADS).map(|workload| {
-        let rows = workload.tools.iter().map(|tool| tool_row(tool, workload.totals.conversations));
-        let columns = &["Tool", "State", "Tokens", "Calls", "Conversations", "Last used"];
-        let tools = table("Tools of a workload", columns, rows).or_else(|| note(NO_TOOLS))?;
-        Some(Block::Folded(heading(report, workload), Box::new(tools)))
-    });
-    let more = note(format!("These are the {WORKLOADS} busiest. The JSON has more."));
-    Section::new("Workloads", folded.chain([more.filter(|_| report.workloads.len() > WORKLOADS)]))
+    let mut section = Section::titled("Workloads");
+    for workload in report.workloads.iter().take(MAX_WORKLOADS) {
+        let heading = workload_heading(report, workload);
+        section.add(Element::Folded { heading, content: Box::new(workload_tools(workload)) });
+    }
+    if report.workloads.len() > MAX_WORKLOADS {
+        section.add_note(format!("These are the {MAX_WORKLOADS} busiest. The JSON has more."));
+    }
+    section
 }
 
+/// The tools that changed incompatibly, and the lint rules that tools break.
 pub fn contracts(catalog: &CatalogLines) -> Section {
-    let broken = catalog.tools.iter().filter_map(|tool| Some((tool, tool.breaking()?))).take(10);
-    let broken = broken.map(|(tool, version)| {
+    let mut section = Section::titled("Tool contracts");
+    section.add_items(broken_contracts(catalog));
+    if !catalog.lint.is_empty() {
+        let rules = counted(catalog.lint.len() as u64, "lint rule");
+        let tools = counted(catalog.tool_count as u64, "live tool");
+        let heading =
+            Cell::new(format!("{rules} broken among {tools}")).with_detail("`warmfront lint FILE` lists every place");
+        section.add(Element::Folded { heading, content: Box::new(Element::Table(lint_findings(catalog))) });
+    }
+    section
+}
+
+/// Names an agent. No prompt is kept, so the tool that it calls most is the best clue to which agent it is.
+pub fn agent_name(report: &Report, source: &Source) -> String {
+    for workload in &report.workloads {
+        if workload.source.agent == source.agent
+            && workload.source.tenant == source.tenant
+            && let Some(most_called) = workload.tools.first()
+            && most_called.usage.calls > 0
+        {
+            return format!("Agent {} (calls {})", source.agent, most_called.offered.name);
+        }
+    }
+    format!("Agent {}", source.agent)
+}
+
+fn workload_heading(report: &Report, workload: &Workload) -> Cell {
+    let totals = &workload.totals;
+    let mut details = vec![format!("tenant {}", name(&workload.source.tenant)), counted(totals.requests, "request")];
+    if let Some(share) = totals.read_share() {
+        details.push(format!("{} read", percent(share)));
+    }
+    details.push(format!("billed {}", priced(totals, totals.dollars)));
+    if !totals.is_unpriced() {
+        details.push(format!("saved {}", priced(totals, totals.saved_dollars())));
+    }
+    let (resident, deferred): (Vec<_>, Vec<_>) = workload.tools.iter().partition(|tool| tool.offered.resident);
+    for (state, tools) in [("resident", resident), ("deferred", deferred)] {
+        if !tools.is_empty() {
+            let tokens: f64 = tools.iter().map(|tool| f64::from(tool.offered.tokens)).sum();
+            details.push(format!("{} {state} ({} tokens)", counted(tools.len() as u64, "tool"), compact(tokens)));
+        }
+    }
+    if totals.left_alone > 0 {
+        details.push("left alone".to_owned());
+    }
+    let title = format!("{} on {}", agent_name(report, &workload.source), name(&workload.source.model));
+    Cell::new(title).with_detail(details.join(" · "))
+}
+
+fn workload_tools(workload: &Workload) -> Element {
+    if workload.tools.is_empty() {
+        return Element::Note("No conversation that began in this range offered tools.".to_owned());
+    }
+    Element::Table(DataTable {
+        caption: "Tools of a workload",
+        columns: &["Tool", "State", "Tokens", "Calls", "Conversations", "Last used"],
+        rows: workload.tools.iter().map(|tool| tool_row(tool, workload.totals.conversations)).collect(),
+    })
+}
+
+fn tool_row(tool: &ToolLine, conversations: u64) -> Vec<Cell> {
+    let mut details = Vec::new();
+    if let Some(owner) = &tool.owner {
+        details.push(format!("owner {owner}"));
+    }
+    if tool.versions > 1 {
+        details.push(counted(tool.versions as u64, "version"));
+    }
+    let state = if tool.offered.resident { Cell::new("resident").with_tone(Tone::Good) } else { Cell::new("deferred") };
+    let mut calls = Cell::new(count(tool.usage.calls));
+    if tool.usage.faulty_calls > 0 {
+        calls.detail = format!("{} faulty", count(tool.usage.faulty_calls));
+    }
+    // A conversation that began before the range counts as using the tool but not as begun, so the share can pass 1.
+    let used_in = ratio(tool.usage.conversations as f64, conversations as f64).map(|share| share.min(1.0));
+    vec![
+        Cell::new(&tool.offered.name).with_detail(details.join(" · ")),
+        state,
+        Cell::new(count(tool.offered.tokens.into())),
+        calls,
+        Cell::share(used_in),
+        Cell::new(tool.last_used.map_or("never".to_owned(), words::time)),
+    ]
+}
+
+fn broken_contracts(catalog: &CatalogLines) -> Vec<Item> {
+    let mut items = Vec::new();
+    for tool in &catalog.tools {
+        let Some(version) = tool.breaking() else { continue };
         let advice = format!("Saved calls may break: {}. Give a new contract a new name.", version.breaks.join("; "));
-        item(Tone::Warning, format!("`{}` changed incompatibly", tool.name), advice).case(format!(
+        let case = format!(
             "version {} since {} · tenant {} · owner {}",
             version.version,
             words::time(version.first_offered),
             name(&tool.tenant),
             name(tool.owner.as_deref().unwrap_or_default()),
-        ))
-    });
-    let lint = catalog.lint.iter().map(|rule| {
-        let finding = &rule.example;
-        vec![
-            cell(format!("`{}` {}", finding.code, finding.fix))
-                .detail(format!("as in {}, at {}", rule.example_tool, finding.place)),
-            cell(&finding.severity).tone(if finding.is_error() { Tone::Bad } else { Tone::Plain }),
-            cell(count(rule.tools as u64)),
-        ]
-    });
-    let lint = table("Lint findings", &["Finding", "Severity", "Tools"], lint).map(|rules| {
-        let title = format!(
-            "{} broken among {}",
-            counted(catalog.lint.len() as u64, "lint rule"),
-            counted(catalog.tool_count as u64, "live tool")
         );
-        Block::Folded(cell(title).detail("`warmfront lint FILE` lists every place"), Box::new(rules))
-    });
-    Section::new("Tool contracts", [items(broken), lint])
+        items.push(Item::new(Tone::Warning, format!("`{}` changed incompatibly", tool.name), advice).with_case(case));
+        if items.len() == MAX_BROKEN_CONTRACTS {
+            break;
+        }
+    }
+    items
 }
 
-/// No prompt is kept, so the tool that an agent calls most is the best clue to which one it is.
-pub fn agent(report: &Report, source: &Source) -> String {
-    let same = |workload: &&Workload| workload.source.agent == source.agent && workload.source.tenant == source.tenant;
-    let favourite = report
-        .workloads
-        .iter()
-        .filter(same)
-        .find_map(|workload| workload.tools.first().filter(|tool| tool.usage.calls > 0));
-    format!(
-        "Agent {}{}",
-        source.agent,
-        favourite.map(|tool| format!(" (calls {})", tool.offered.name)).unwrap_or_default()
-    )
+fn lint_findings(catalog: &CatalogLines) -> DataTable {
+    let mut rows = Vec::new();
+    for rule in &catalog.lint {
+        let finding = &rule.example;
+        let example = format!("as in {}, at {}", rule.example_tool, finding.place);
+        let tone = if finding.is_error() { Tone::Bad } else { Tone::Plain };
+        rows.push(vec![
+            Cell::new(format!("`{}` {}", finding.code, finding.fix)).with_detail(example),
+            Cell::new(&finding.severity).with_tone(tone),
+            Cell::new(count(rule.tools as u64)),
+        ]);
+    }
+    DataTable { caption: "Lint findings", columns: &["Finding", "Severity", "Tools"], rows }
 }
-
-fn heading(report: &Report, workload: &Workload) -> Cell {
-    let totals = &workload.totals;
-    let state = |resident: bool| {
-        let tools = workload.tools.iter().filter(|tool| tool.offered.resident == resident);
-        let (number, tokens) =
-            tools.fold((0, 0.0), |(number, tokens), tool| (number + 1, tokens + f64::from(tool.offered.tokens)));
-        (number > 0)
-            .then(|| format!("{} {} ({} tokens)", counted(number, "tool"), state_name(resident), compact(tokens)))
-    };
-    let facts = [
-        Some(format!("tenant {}", name(&workload.source.tenant))),
-        Some(counted(totals.requests, "request")),
-        totals.read_share().map(|share| format!("{} read", percent(share))),
-        Some(format!("billed {}", priced(totals, totals.dollars))),
-        Some(format!("saved {}", priced(totals, totals.saved_dollars()))).filter(|_| !totals.is_unpriced()),
-        state(true),
-        state(false),
-        (totals.left_alone > 0).then(|| "left alone".to_owned()),
-    ];
-    cell(format!("{} on {}", agent(report, &workload.source), name(&workload.source.model)))
-        .detail(facts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
-}
-
-fn tool_row(tool: &ToolLine, conversations: u64) -> Vec<Cell> {
-    let usage = &tool.usage;
-    let owner = tool.owner.as_ref().map(|owner| format!("owner {owner}"));
-    let versions = (tool.versions > 1).then(|| counted(tool.versions as u64, "version"));
-    let faulty = (usage.faulty_calls > 0).then(|| format!("{} faulty", count(usage.faulty_calls)));
-    vec![
-        cell(&tool.offered.name).detail(owner.into_iter().chain(versions).collect::<Vec<_>>().join(" · ")),
-        cell(state_name(tool.offered.resident)).tone(if tool.offered.resident { Tone::Good } else { Tone::Plain }),
-        cell(count(tool.offered.tokens.into())),
-        cell(count(usage.calls)).detail(faulty.unwrap_or_default()),
-        // Conversations that began before the range can carry a share past the whole.
-        Cell::share(ratio(usage.conversations as f64, conversations as f64).map(|share| share.min(1.0))),
-        cell(tool.last_used.map_or("never".to_owned(), words::time)),
-    ]
-}
-
-fn state_name(resident: bool) -> &'static str {
-    if resident { "resident" } else { "deferred" }
-}
-
-const WORKLOADS: usize = 12;
-const NO_TOOLS: &str = "No conversation that began in this range offered tools.";

@@ -1,16 +1,16 @@
-//! Figures and names, as they are written.
+//! How figures, times and names are written for people.
 
 use jiff::Timestamp;
 
 use crate::ledger::report::period::Period;
 use crate::ledger::report::totals::{Loss, Totals};
-use crate::ledger::row::Treatment;
 
 /// Stands where there is no figure.
 pub const NONE: &str = "–";
+/// Stands for the cost of a model whose prices are unknown, which must not look free.
 pub const UNPRICED: &str = "unpriced";
 
-/// To the cent, and finer where that would hide the amount.
+/// Writes an amount to the cent. A small amount gets more decimals, and a large one gets none.
 pub fn dollars(amount: f64) -> String {
     let size = amount.abs();
     let sign = if amount < 0.0 { "-" } else { "" };
@@ -24,24 +24,31 @@ pub fn dollars(amount: f64) -> String {
     }
 }
 
-/// An amount that is one of `totals`' sums.
+/// Writes one of the dollar sums in `totals`, or says that its requests have no price.
 pub fn priced(totals: &Totals, amount: f64) -> String {
     if totals.is_unpriced() { UNPRICED.to_owned() } else { dollars(amount) }
 }
 
+/// Writes what some misses cost, or says that none of them has a price.
 pub fn loss(loss: &Loss) -> String {
     if loss.unpriced == loss.requests { UNPRICED.to_owned() } else { dollars(loss.dollars) }
 }
 
+/// Writes a number in full: `1,234,567`.
 pub fn count(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", count(number / 1000), number % 1000) }
 }
 
+/// Writes a number with its noun: `1 miss`, `2 misses`.
 pub fn counted(number: u64, noun: &str) -> String {
-    let plural = if noun.ends_with('s') { "es" } else { "s" };
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { plural })
+    if number == 1 {
+        return format!("1 {noun}");
+    }
+    let ending = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{} {noun}{ending}", count(number))
 }
 
+/// Writes a number in a few characters: `2.5`, `1,200`, `35k`, `1.2M`.
 pub fn compact(number: f64) -> String {
     match number {
         ..10.0 if number.fract() != 0.0 => format!("{number:.1}"),
@@ -52,6 +59,7 @@ pub fn compact(number: f64) -> String {
     }
 }
 
+/// Writes a share as a whole percentage. It does not round a small share to 0%, or a large one to 100%.
 pub fn percent(share: f64) -> String {
     match share {
         0.000_001..0.005 => "<1%".to_owned(),
@@ -60,10 +68,12 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// Writes microseconds as milliseconds or seconds.
 pub fn micros(micros: u64) -> String {
     if micros < 1_000_000 { format!("{:.2} ms", micros as f64 / 1e3) } else { format!("{:.2} s", micros as f64 / 1e6) }
 }
 
+/// Writes a length of time in the largest unit that fits: `5 minutes`, `1.5 days`.
 pub fn span(seconds: u64) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (unit, noun) = units.into_iter().find(|(unit, _)| seconds >= *unit).unwrap_or((1, "second"));
@@ -74,27 +84,25 @@ pub fn span(seconds: u64) -> String {
     }
 }
 
+/// Writes a time in UTC, to the minute: `Jan 4 09:30`.
 pub fn time(time: Timestamp) -> String {
     time.strftime("%b %-d %H:%M").to_string()
 }
 
+/// Writes a heading that says which period its subject covers.
 pub fn period(subject: &str, period: Option<Period>) -> String {
-    period.map_or(subject.to_owned(), |Period { from, until }| {
-        format!("{subject} from {} to {} UTC", time(from), time(until))
-    })
+    match period {
+        Some(Period { from, until }) => format!("{subject} from {} to {} UTC", time(from), time(until)),
+        None => subject.to_owned(),
+    }
 }
 
+/// Writes the name of a model, tenant or owner, which may be empty.
 pub fn name(name: &str) -> &str {
     if name.is_empty() { "(none)" } else { name }
 }
 
-pub fn treatment(treatment: Treatment) -> (&'static str, &'static str) {
-    match treatment {
-        Treatment::Optimized => ("Optimized", "rewritten where that pays"),
-        Treatment::Observed => ("Observed", "only measured"),
-        Treatment::Holdout => ("Holdout", "untouched, for comparison"),
-        Treatment::LeftAlone => ("Left alone", "cheaper without our changes"),
-        Treatment::Passed => ("Passed", "not ours to change"),
-        Treatment::KeepWarm => ("Keep-warm", "our own request, to renew a prefix"),
-    }
+/// The words that follow a miss to say where in the prompt it began. They are empty if it has no place.
+pub fn at_place(place: &str) -> String {
+    if place.is_empty() { String::new() } else { format!(" at `{place}`") }
 }

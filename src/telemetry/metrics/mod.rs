@@ -1,6 +1,10 @@
-//! Every metric. No other module knows the `prometheus` crate.
+//! Every metric. No other module names the `prometheus` crate.
+//!
+//! The metrics about the process are defined here. Those about requests are listed in `families`, fed by `measure`,
+//! and kept within a budget by `series`.
 
 mod families;
+mod measure;
 mod series;
 
 use std::hash::BuildHasher;
@@ -11,30 +15,51 @@ use prometheus::core::Collector;
 use prometheus::proto::{self, MetricFamily, MetricType};
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
-use self::series::Series;
+use self::series::RequestSeries;
 use crate::ledger::report::catalog::ToolInventory;
 use crate::ledger::row::Row;
 
+/// The content type of Prometheus's text format.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+/// All the metrics of one process.
 pub struct Metrics {
     registry: Registry,
-    series: Mutex<Series>,
+    requests: Mutex<RequestSeries>,
     /// Hashes of the series that a scraper has been shown.
-    introduced: Mutex<HashSet<u64>>,
+    scraped_series: Mutex<HashSet<u64>>,
     in_flight: IntGauge,
     pub ready: IntGauge,
     pub store_up: IntGauge,
     pub ledger_up: IntGauge,
     pub config_ok: IntGauge,
-    pub left_alone: IntGauge,
-    catalog_versions: IntGauge,
+    pub workloads_left_alone: IntGauge,
+    pub dependent_conversations: IntGaugeVec,
+    pub reloads: IntCounterVec,
+    tool_versions: IntGauge,
     incompatible_versions: IntGauge,
     lint_findings: IntGaugeVec,
-    pub dependents: IntGaugeVec,
-    pub reloads: IntCounterVec,
-    pub ledger_rows: IntCounterVec,
-    pub audit_lines: IntCounterVec,
+    ledger_rows: IntCounterVec,
+    audit_lines: IntCounterVec,
+}
+
+/// Who is reading the metrics.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// Prometheus, which is shown each counter at zero once, and its true value from the next scrape on.
+    ///
+    /// A series first appears with its first request, and `increase()` counts nothing up to a series' first sample. It
+    /// also misses a restart unless a sample falls. Without the zero, it would lose those requests and their dollars.
+    Scraper,
+    /// Anyone else, who is shown the true values at once.
+    Person,
+}
+
+/// What became of a row for the ledger or a line for the audit log.
+#[derive(Clone, Copy)]
+pub enum WriteResult {
+    Written,
+    Lost,
 }
 
 /// Counts a request as open until it is dropped.
@@ -43,60 +68,47 @@ pub struct InFlight(IntGauge);
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new_custom(Some("warmfront".to_owned()), None)?;
-        let gauge = |name: &str, help: &str| registered(&registry, IntGauge::new(name, help));
-        let gauges = |name: &str, labels: &[&str], help: &str| {
-            registered(&registry, IntGaugeVec::new(Opts::new(name, help), labels))
-        };
-        let results = |name: &str, results: [&str; 2], help: &str| {
-            let counters = registered(&registry, IntCounterVec::new(Opts::new(name, help), &["result"]))?;
-            results.iter().for_each(|result| counters.with_label_values(&[result]).reset());
-            prometheus::Result::Ok(counters)
-        };
-        gauges("build_info", &["version"], "Always 1.")?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let add = Registrar(&registry);
+        let build_info = add.gauges("build_info", &["version"], "Always 1.")?;
+        build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let write_results = [WriteResult::Written.label(), WriteResult::Lost.label()];
         Ok(Self {
-            series: Mutex::new(Series::register(&registry)?),
-            introduced: Mutex::default(),
-            in_flight: gauge("in_flight_requests", "Open requests. A stream counts until it ends.")?,
-            ready: gauge("ready", "1 while /readyz answers 200.")?,
-            store_up: gauge("store_up", "1 while the journal's store answers.")?,
-            ledger_up: gauge("ledger_up", "1 while the ledger can be written.")?,
-            config_ok: gauge("config_last_reload_successful", "0 while the last reload was refused.")?,
-            left_alone: gauge(
-                "workloads_left_alone",
-                "Workloads left alone in the last hour, as we made them dearer.",
+            requests: Mutex::new(RequestSeries::register(&add)?),
+            scraped_series: Mutex::default(),
+            in_flight: add.gauge("in_flight_requests", "Open requests. A stream counts until it ends.")?,
+            ready: add.gauge("ready", "1 while /readyz answers 200.")?,
+            store_up: add.gauge("store_up", "1 while the journal's store answers.")?,
+            ledger_up: add.gauge("ledger_up", "1 while the ledger can be written.")?,
+            config_ok: add.gauge("config_last_reload_successful", "0 while the last reload was refused.")?,
+            workloads_left_alone: add
+                .gauge("workloads_left_alone", "Workloads left alone in the last hour, as we made them dearer.")?,
+            dependent_conversations: add.gauges(
+                "dependent_conversations",
+                &["window"],
+                "Active conversations that need this proxy.",
             )?,
-            catalog_versions: gauge("tool_versions", "Versions of tools in the catalog.")?,
-            incompatible_versions: gauge("tool_incompatible_versions", "Versions that break calls to the one before.")?,
-            lint_findings: gauges(
+            reloads: add.results("config_reloads_total", ["applied", "refused"], "Reloads of the config.")?,
+            tool_versions: add.gauge("tool_versions", "Versions of tools in the catalog.")?,
+            incompatible_versions: add
+                .gauge("tool_incompatible_versions", "Versions that break calls to the one before.")?,
+            lint_findings: add.gauges(
                 "tool_lint_findings",
                 &["code", "severity"],
                 "Tools whose newest version has a finding.",
             )?,
-            dependents: gauges("dependent_conversations", &["window"], "Active conversations that need this proxy.")?,
-            reloads: results("config_reloads_total", ["applied", "refused"], "Reloads of the config.")?,
-            ledger_rows: results("ledger_rows_total", ["written", "lost"], "Rows for the ledger.")?,
-            audit_lines: results("audit_lines_total", ["written", "lost"], "Lines for the audit log.")?,
+            ledger_rows: add.results("ledger_rows_total", write_results, "Rows for the ledger.")?,
+            audit_lines: add.results("audit_lines_total", write_results, "Lines for the audit log.")?,
             registry,
         })
     }
 
+    /// Creates an upstream's series at zero, so that every query has an answer before the first request.
     pub fn declare_upstream(&self, name: &str) {
-        self.series.lock().declare(name);
+        self.requests.lock().declare_upstream(name);
     }
 
     pub fn record(&self, row: &Row) {
-        self.series.lock().record(row);
-    }
-
-    pub fn set_catalog(&self, catalog: &ToolInventory) {
-        let versions = || catalog.tools().flat_map(|tool| &tool.versions);
-        self.catalog_versions.set(versions().count() as i64);
-        self.incompatible_versions.set(versions().filter(|version| !version.breaks.is_empty()).count() as i64);
-        self.lint_findings.reset();
-        for rule in catalog.rules() {
-            let finding = &rule.example;
-            self.lint_findings.with_label_values(&[&finding.code, &finding.severity]).set(rule.tools as i64);
-        }
+        self.requests.lock().record(row);
     }
 
     pub fn in_flight(&self) -> InFlight {
@@ -104,34 +116,80 @@ impl Metrics {
         InFlight(self.in_flight.clone())
     }
 
-    /// `increase()` counts nothing up to a series' first sample, and a series is born with its first request. It also
-    /// misses a restart unless a sample falls. So a scraper is shown each counter at zero once, and its value from the
-    /// next scrape on. Anyone else gets the true value at once.
-    pub fn render(&self, for_scraper: bool) -> prometheus::Result<String> {
+    pub fn count_ledger_rows(&self, result: WriteResult, rows: usize) {
+        self.ledger_rows.with_label_values(&[result.label()]).inc_by(rows as u64);
+    }
+
+    pub fn count_audit_lines(&self, result: WriteResult, lines: usize) {
+        self.audit_lines.with_label_values(&[result.label()]).inc_by(lines as u64);
+    }
+
+    pub fn lost_ledger_rows(&self) -> u64 {
+        self.ledger_rows.with_label_values(&[WriteResult::Lost.label()]).get()
+    }
+
+    /// Sets the gauges about tool versions and lint findings.
+    pub fn set_catalog(&self, catalog: &ToolInventory) {
+        let mut versions = 0;
+        let mut incompatible = 0;
+        for version in catalog.tools().flat_map(|tool| &tool.versions) {
+            versions += 1;
+            if !version.breaks.is_empty() {
+                incompatible += 1;
+            }
+        }
+        self.tool_versions.set(versions);
+        self.incompatible_versions.set(incompatible);
+        self.lint_findings.reset();
+        for rule in catalog.rules() {
+            let finding = &rule.example;
+            self.lint_findings.with_label_values(&[&finding.code, &finding.severity]).set(rule.tools as i64);
+        }
+    }
+
+    pub fn render(&self, audience: Audience) -> prometheus::Result<String> {
         let mut families = self.registry.gather();
-        if for_scraper {
-            families.iter_mut().for_each(|family| self.introduce(family));
+        if audience == Audience::Scraper {
+            for family in &mut families {
+                self.zero_new_series(family);
+            }
         }
         TextEncoder::new().encode_to_string(&families)
     }
 
-    fn introduce(&self, family: &mut MetricFamily) {
-        let mut introduced = self.introduced.lock();
-        let (name, shape) = (family.name().to_owned(), family.get_field_type());
+    /// Shows as zero each counter and histogram that no scraper has seen before.
+    fn zero_new_series(&self, family: &mut MetricFamily) {
+        let mut scraped = self.scraped_series.lock();
+        let name = family.name().to_owned();
+        let metric_type = family.get_field_type();
         for metric in family.mut_metric() {
             let labels: Vec<_> = metric.get_label().iter().map(|label| label.value()).collect();
-            let series = introduced.hasher().hash_one((&name, labels));
-            match (introduced.insert(series), shape) {
-                (true, MetricType::COUNTER) => metric.set_counter(proto::Counter::default()),
-                (true, MetricType::HISTOGRAM) => {
-                    let mut buckets = metric.get_histogram().get_bucket().to_vec();
-                    buckets.iter_mut().for_each(|bucket| bucket.set_cumulative_count(0));
-                    let mut empty = proto::Histogram::default();
-                    empty.set_bucket(buckets);
-                    metric.set_histogram(empty);
-                }
-                _ => {}
+            let series = scraped.hasher().hash_one((&name, labels));
+            let is_new = scraped.insert(series);
+            if is_new && metric_type == MetricType::COUNTER {
+                metric.set_counter(proto::Counter::default());
+            } else if is_new && metric_type == MetricType::HISTOGRAM {
+                zero_histogram(metric);
             }
+        }
+    }
+}
+
+fn zero_histogram(metric: &mut proto::Metric) {
+    let mut buckets = metric.get_histogram().get_bucket().to_vec();
+    for bucket in &mut buckets {
+        bucket.set_cumulative_count(0);
+    }
+    let mut empty = proto::Histogram::default();
+    empty.set_bucket(buckets);
+    metric.set_histogram(empty);
+}
+
+impl WriteResult {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Written => "written",
+            Self::Lost => "lost",
         }
     }
 }
@@ -142,11 +200,29 @@ impl Drop for InFlight {
     }
 }
 
-fn registered<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    made: prometheus::Result<C>,
-) -> prometheus::Result<C> {
-    let collector = made?;
-    registry.register(Box::new(collector.clone()))?;
-    Ok(collector)
+/// Creates metrics and adds them to a registry.
+struct Registrar<'a>(&'a Registry);
+
+impl Registrar<'_> {
+    fn register<C: Collector + Clone + 'static>(&self, collector: C) -> prometheus::Result<C> {
+        self.0.register(Box::new(collector.clone()))?;
+        Ok(collector)
+    }
+
+    fn gauge(&self, name: &str, help: &str) -> prometheus::Result<IntGauge> {
+        self.register(IntGauge::new(name, help)?)
+    }
+
+    fn gauges(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<IntGaugeVec> {
+        self.register(IntGaugeVec::new(Opts::new(name, help), labels)?)
+    }
+
+    /// Counters with a `result` label, whose two series exist from the start.
+    fn results(&self, name: &str, results: [&str; 2], help: &str) -> prometheus::Result<IntCounterVec> {
+        let counters = self.register(IntCounterVec::new(Opts::new(name, help), &["result"])?)?;
+        for result in results {
+            counters.with_label_values(&[result]).reset();
+        }
+        Ok(counters)
+    }
 }

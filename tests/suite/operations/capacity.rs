@@ -1,4 +1,4 @@
-//! `warmfront plan`.
+//! What `warmfront plan` forecasts.
 
 use serde_json::{Value, json};
 use warmfront::base::digest::Digest;
@@ -7,16 +7,16 @@ use warmfront::ledger::report::period::timestamp;
 use warmfront::ledger::row::Row;
 
 use super::traffic::{DAY, HOUR, MINUTE, PRICES, limit, row, simulate};
-use super::{Desk, assert_near, days_ago};
+use super::{Replica, assert_near, days_ago};
 
 #[test]
 fn a_forecast_of_spend_and_use_is_within_a_tenth_of_a_run_at_three_times_the_traffic() {
-    // Prefixes that are mostly cold, often cold, and never cold.
+    // In these three loads the prefixes are mostly cold, often cold, and never cold.
     for (conversations, agents) in [(1500, 30), (3000, 20), (3000, 2)] {
         let [small, large] = [1, 3].map(|times| {
-            let desk = Desk::new();
-            desk.file(simulate(times, days_ago(2), 12 * HOUR, times * conversations, agents));
-            desk
+            let replica = Replica::new();
+            replica.store(simulate(times, days_ago(2), 12 * HOUR, times * conversations, agents));
+            replica
         });
         let [forecast, actual] = [small.json(&["plan", "--growth", "3"]), large.json(&["plan"])];
         let figure = |plan: &Value, path: &str| plan["models"][0].pointer(path).unwrap().as_f64().unwrap();
@@ -46,13 +46,15 @@ fn replicas_add_up_by_the_minute_and_reads_count_only_where_the_provider_counts_
     let start = days_ago(1);
     let request = |minute: u64, upstream: &str| {
         let mut row = Row { upstream: upstream.into(), ..row(start + minute * MINUTE, [2000, 8000, 0, 100]) };
-        (row.limits_count_reads, row.limits.input_tokens) = (upstream == "openai", limit(40_000));
+        row.limits_count_reads = upstream == "openai";
+        row.limits.input_tokens = limit(40_000);
         row
     };
     let both = |minutes: [u64; 3]| minutes.into_iter().flat_map(|at| [request(at, "anthropic"), request(at, "openai")]);
-    let (one, other) = (Desk::new(), Desk::new());
-    one.file(both([0, 0, 1]));
-    other.file(both([1, 1, 2]));
+    let one = Replica::new();
+    let other = Replica::new();
+    one.store(both([0, 0, 1]));
+    other.store(both([1, 1, 2]));
 
     let plan = one.json(&["plan", "--state", other.state()]);
     for (model, upstream, peak, headroom) in [(0, "openai", 30_000.0, 0.25), (1, "anthropic", 6000.0, 0.85)] {
@@ -75,11 +77,11 @@ fn live_tokens_and_the_cold_surge_count_a_shared_prefix_once() {
         let opening = (0..conversations).map(|each| turn(0, each, [10_000, 1000]));
         let going_on = (0..conversations).map(|each| turn(2, each, [11_000, 500]));
         let after_expiry = turn(60, conversations, [10_000, 1000]);
-        let plan = Desk::new().file(opening.chain(going_on).chain([after_expiry])).json(&["plan"]);
+        let plan = Replica::new().store(opening.chain(going_on).chain([after_expiry])).json(&["plan"]);
 
-        // Thousands of live conversations are sampled.
-        let (expected, tolerance) =
-            (10_000.0 + 1500.0 * conversations as f64, if conversations > 3 { 0.05 } else { 0.0 });
+        // With thousands of live conversations, the plan works from a sample.
+        let tolerance = if conversations > 3 { 0.05 } else { 0.0 };
+        let expected = 10_000.0 + 1500.0 * conversations as f64;
         assert_near(&plan["models"][0]["live_prefix_tokens"]["peak"], expected, tolerance);
         assert_near(&plan["models"][0]["cold_surge"]["input_tokens"], expected, tolerance);
     }
@@ -94,7 +96,7 @@ fn a_date_is_given_for_a_real_trend_and_for_nothing_else() {
             row.limits.input_tokens = limit(100_000);
             row
         };
-        Desk::new().file((0..).zip(peaks).map(day)).json(&["plan"])
+        Replica::new().store((0..).zip(peaks).map(day)).json(&["plan"])
     };
     let trend = |peaks: &[u64]| plan(peaks)["models"][0]["per_minute"][1]["trend"].clone();
 

@@ -1,0 +1,199 @@
+//! The connections to one upstream.
+//!
+//! This is not hyper-util's pool, for two reasons. That pool runs every connection as a task of its own, so each event
+//! of a streamed reply costs two switches between tasks. Here the request that holds an HTTP/1 connection drives it.
+//! That pool also opens only one HTTP/2 connection to a host, so once the server's limit on streams is reached, new
+//! requests wait behind replies that can take minutes. Here another connection is opened.
+//!
+//! A connection stays on the thread that opened it, whose runtime watches its socket. Each thread keeps its own
+//! connections in `local`, so no request takes a lock that another thread could hold. That goes for the workers, and
+//! for the main thread, from which keep-warm sends.
+
+mod connection;
+mod local;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use http::uri::InvalidUri;
+use http::{HeaderValue, Request, header};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::timeout;
+
+pub use self::connection::UpstreamConnection;
+use self::local::PerThread;
+use super::body::{Body, BoxError};
+use super::connector::Connector;
+use super::intake::Quota;
+use crate::config::{Limits, Upstream};
+
+/// The most idle HTTP/1 connections to one upstream, over all threads. Each holds about 20 KB.
+const MAX_IDLE_CONNECTIONS: usize = 512;
+/// How long a request waits for another's HTTP/2 connection to open before it opens one of its own.
+const MAX_WAIT_FOR_OPENING: Duration = Duration::from_secs(1);
+
+/// Lends out connections to one upstream, and opens them as they are needed.
+pub struct Pool {
+    pub upstream: Arc<Upstream>,
+    /// How long the upstream may stay silent during a call.
+    pub idle_timeout: Duration,
+    host: HeaderValue,
+    /// The scheme and the host.
+    origin: String,
+    connector: Connector,
+    connections: PerThread,
+    idle_slots: Quota,
+    /// Whether the latest attempt to connect gave an HTTP/2 connection.
+    speaks_http2: AtomicBool,
+}
+
+impl Pool {
+    pub fn new(upstream: Arc<Upstream>, limits: &Limits) -> anyhow::Result<Self> {
+        let connector = Connector::new(&upstream, limits.connect_timeout)
+            .with_context(|| format!("upstream `{}`", upstream.name))?;
+        let host = upstream.url.authority().map_or("", |authority| authority.as_str());
+        Ok(Self {
+            idle_timeout: limits.idle_timeout,
+            host: host.try_into()?,
+            origin: format!("{}://{host}", upstream.url.scheme_str().unwrap_or_default()),
+            connector,
+            connections: PerThread::default(),
+            idle_slots: Quota::new(MAX_IDLE_CONNECTIONS),
+            speaks_http2: AtomicBool::new(false),
+            upstream,
+        })
+    }
+
+    /// A connection that can take one request.
+    pub async fn checkout(&self) -> Result<UpstreamConnection, BoxError> {
+        match self.reuse().await {
+            Some(connection) => Ok(connection),
+            // This is boxed so that every request's future need not have room for a TLS handshake.
+            None => Box::pin(self.open()).await,
+        }
+    }
+
+    /// Points a request at `target` under the upstream's URL, in the form that the connection's protocol needs.
+    pub fn address(
+        &self,
+        connection: &UpstreamConnection,
+        request: &mut Request<Body>,
+        target: &str,
+    ) -> Result<(), InvalidUri> {
+        let origin = match connection {
+            UpstreamConnection::Http1(_) => {
+                request.headers_mut().insert(header::HOST, self.host.clone());
+                ""
+            }
+            UpstreamConnection::Http2(_) => &self.origin,
+        };
+        let base_path = self.upstream.url.path().trim_end_matches('/');
+        *request.uri_mut() = [origin, base_path, target].concat().try_into()?;
+        Ok(())
+    }
+
+    /// Takes back a connection whose reply has been read to its end. An HTTP/2 connection never left the pool, so
+    /// dropping it only frees its stream.
+    pub fn give_back(&self, connection: UpstreamConnection) {
+        if let UpstreamConnection::Http1(connection) = connection
+            && connection.is_open()
+            && let Some(slot) = self.idle_slots.claim(1)
+        {
+            self.connections.with_existing(|local| local.keep_idle(connection, slot));
+        }
+    }
+
+    /// Gives no more requests to a connection that has turned one away. Its open streams run on.
+    pub fn retire(&self, connection: &UpstreamConnection) {
+        if let UpstreamConnection::Http2(connection) = connection {
+            self.connections.with_existing(|local| local.stop_sharing(connection));
+        }
+    }
+
+    /// Takes one of this thread's connections. It never waits, and is `async` only to get the request's task context,
+    /// with which an idle connection is checked.
+    async fn reuse(&self) -> Option<UpstreamConnection> {
+        poll_fn(|context| Poll::Ready(self.connections.with(|local| local.take(context)))).await
+    }
+
+    async fn open(&self) -> Result<UpstreamConnection, BoxError> {
+        let _turn = self.wait_for_turn_to_open().await;
+        if let Some(connection) = self.reuse().await {
+            return Ok(connection);
+        }
+        let opened = self.connect().await;
+        self.speaks_http2.store(matches!(opened, Ok(UpstreamConnection::Http2(_))), Ordering::Relaxed);
+        if let Ok(UpstreamConnection::Http2(connection)) = &opened {
+            self.connections.with(|local| local.share(connection.clone()));
+        }
+        opened
+    }
+
+    /// A burst of requests can share one new HTTP/2 connection, so they take turns instead of each opening its own.
+    async fn wait_for_turn_to_open(&self) -> Option<OwnedMutexGuard<()>> {
+        if !self.speaks_http2.load(Ordering::Relaxed) {
+            return None;
+        }
+        let opening = self.connections.with(|local| local.opening.clone());
+        timeout(MAX_WAIT_FOR_OPENING, opening.lock_owned()).await.ok()
+    }
+
+    async fn connect(&self) -> Result<UpstreamConnection, BoxError> {
+        let socket = self.connector.connect(self.upstream.url.clone()).await?;
+        Ok(UpstreamConnection::handshake(socket).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::config::Source;
+    use crate::server::upstream::Outbound;
+
+    /// A pool for a server of the test's own, which has one idle connection, and the server's end of that connection.
+    async fn pool_with_idle_connection() -> (Arc<Pool>, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let upstreams = vec![format!("compatible=http://{}", listener.local_addr().unwrap())];
+        let config = Source { upstreams, ..Source::default() }.load().unwrap();
+        let pool = Arc::new(Pool::new(config.upstreams[0].clone(), &config.limits).unwrap());
+        let outbound =
+            Outbound { pool: pool.clone(), method: http::Method::GET, target: "/".into(), headers: Default::default() };
+        let call = async {
+            let response = outbound.send(bytes::Bytes::new().into()).await.unwrap();
+            response.into_body().collect().await.unwrap();
+        };
+        let answer = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0);
+            socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").await.unwrap();
+            socket
+        };
+        let ((), socket) = tokio::join!(call, answer);
+        (pool, socket)
+    }
+
+    #[tokio::test]
+    async fn an_idle_connection_is_reused_until_the_server_closes_it() {
+        let (pool, socket) = pool_with_idle_connection().await;
+        pool.give_back(pool.reuse().await.expect("the idle connection"));
+        drop(socket);
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        assert!(pool.reuse().await.is_none());
+    }
+
+    #[tokio::test]
+    async fn a_dropped_pool_closes_its_connections() {
+        let (pool, mut socket) = pool_with_idle_connection().await;
+        drop(pool);
+        let read = timeout(Duration::from_secs(30), socket.read(&mut [0; 1])).await;
+        assert_eq!(read.expect("the connection to close").unwrap(), 0);
+    }
+}

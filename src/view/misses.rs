@@ -1,0 +1,104 @@
+//! What a report says about cache misses: what they cost, why they happened, and how to avoid them.
+
+use super::layout::{Case, Cell, DataTable, Fact, Item, Section, Tone};
+use super::tools::agent_name;
+use super::words::{self, compact, count, counted, dollars, name, percent};
+use crate::cache::advice::{Advice, advise};
+use crate::cache::miss::Reason;
+use crate::ledger::report::totals::{Loss, ratio};
+use crate::ledger::report::{MissLine, Report};
+
+const MAX_CAUSES: usize = 5;
+const MAX_CASES_PER_CAUSE: usize = 3;
+/// Avoidable misses are shown as a warning once they are more than this share of the bill.
+const WARNING_SHARE: f64 = 0.1;
+
+/// Avoidable misses that have one cause, and so one fix.
+struct CauseGroup<'a> {
+    advice: Advice,
+    /// In the report's order, which is dearest first.
+    lines: Vec<&'a MissLine>,
+}
+
+/// The headline figure: what avoidable misses cost.
+pub fn tile(report: &Report) -> Fact {
+    let mut avoidable = Loss::default();
+    for line in &report.reasons {
+        if general_advice(line.reason).avoidable {
+            avoidable += line.loss;
+        }
+    }
+    let mut cell = Cell::new(if avoidable.requests == 0 { dollars(0.0) } else { words::loss(&avoidable) });
+    cell.detail = counted(avoidable.requests, "miss");
+    if let Some(share) = ratio(avoidable.dollars, report.totals.dollars) {
+        cell.detail += &format!(", {} of the bill", percent(share));
+        if share > WARNING_SHARE {
+            cell.tone = Tone::Warning;
+        }
+    }
+    Fact::new("Avoidable misses", cell)
+}
+
+pub fn section(report: &Report) -> Section {
+    let mut section = Section::titled("Dearest misses");
+    section.add_items(group_by_cause(report).iter().take(MAX_CAUSES).map(|group| group.item(report)).collect());
+    section.add_table(by_reason(report));
+    section
+}
+
+/// The advice for a reason as a whole, when it is not known whether the changed block changes on every request.
+fn general_advice(reason: Reason) -> Advice {
+    let volatile = false;
+    advise(reason, volatile)
+}
+
+/// Groups the avoidable misses, with the dearest group first.
+fn group_by_cause(report: &Report) -> Vec<CauseGroup<'_>> {
+    let mut groups: Vec<CauseGroup> = Vec::new();
+    for line in report.misses.iter().filter(|line| line.advice.avoidable) {
+        match groups.iter_mut().find(|group| group.advice.cause == line.advice.cause) {
+            Some(group) => group.lines.push(line),
+            None => groups.push(CauseGroup { advice: line.advice, lines: vec![line] }),
+        }
+    }
+    groups.sort_by(|left, right| right.dollars().total_cmp(&left.dollars()));
+    groups
+}
+
+impl CauseGroup<'_> {
+    fn dollars(&self) -> f64 {
+        self.lines.iter().map(|line| line.miss.loss.dollars).sum()
+    }
+
+    fn item(&self, report: &Report) -> Item {
+        let mut item = Item::new(Tone::Warning, self.advice.cause, self.advice.fix);
+        for MissLine { miss, .. } in self.lines.iter().take(MAX_CASES_PER_CAUSE) {
+            let text = format!(
+                "{} in {}{} · {} on {} · tenant {}",
+                words::loss(&miss.loss),
+                counted(miss.loss.requests, "miss"),
+                words::at_place(&miss.place),
+                agent_name(report, &miss.source),
+                name(&miss.source.model),
+                name(&miss.source.tenant),
+            );
+            item.cases.push(Case { text, example: Some(miss.example.clone()) });
+        }
+        item
+    }
+}
+
+fn by_reason(report: &Report) -> DataTable {
+    let all_tokens: u64 = report.reasons.iter().map(|line| line.loss.tokens).sum();
+    let mut rows = Vec::new();
+    for line in &report.reasons {
+        rows.push(vec![
+            Cell::new(general_advice(line.reason).cause),
+            Cell::new(count(line.loss.requests)),
+            Cell::new(compact(line.loss.tokens as f64)),
+            Cell::share(ratio(line.loss.tokens as f64, all_tokens as f64)),
+            Cell::new(words::loss(&line.loss)),
+        ]);
+    }
+    DataTable { caption: "Misses by reason", columns: &["Reason", "Misses", "Tokens", "Share", "Extra cost"], rows }
+}
