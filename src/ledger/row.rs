@@ -9,6 +9,7 @@ use crate::base::time::Time;
 use crate::cache::miss::Miss;
 use crate::model::tokens::{Lifetime, Tokens};
 
+/// All that is known of a request once it has ended.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     /// The value of `x-warmfront-request-id`: 12 hex digits of `at`, then 12 random ones.
@@ -18,13 +19,13 @@ pub struct Row {
     pub upstream: Arc<str>,
     /// Whether the upstream's limit on input tokens counts those read from the cache.
     pub limits_count_reads: bool,
-    /// `messages`, `responses`, `chat`, or `other` for a request that is no model call.
+    /// `messages`, `responses`, `chat`, or `other` for a request that is not a model call.
     pub api: &'static str,
     /// As the client spelled it, cut to 128 bytes. Empty unless the upstream has accepted it or it has a price.
     pub model: Arc<str>,
     /// Cut to 128 bytes. Empty until the upstream has accepted a request of this tenant to this model.
     pub tenant: Arc<str>,
-    /// The agent, by its system prompt. With the tenant and the model it makes a workload.
+    /// The hash of the system prompt. With the tenant and the model it identifies a workload.
     pub agent: Digest,
     pub conversation: Digest,
     /// Whether this request opened its conversation.
@@ -34,11 +35,11 @@ pub struct Row {
     pub outcome: Outcome,
     /// Summed over all calls. `None` where the upstream reported no usage.
     pub tokens: Option<Tokens>,
-    /// Whether the upstream reported cache counts. Where it did not, the whole prompt stands as input.
+    /// Whether the upstream reported cache counts. Where it did not, the whole prompt counts as uncached input.
     pub cache_reported: bool,
     /// `None` where the model has no price or the usage is unknown.
     pub dollars: Option<f64>,
-    /// The estimate for the same request sent direct. It equals `dollars` where we changed nothing.
+    /// The estimate for the same request sent directly. It equals `dollars` where we changed nothing.
     pub direct_dollars: Option<f64>,
     /// For an observed conversation, the estimate of what `optimize` would have cost.
     pub optimized_dollars: Option<f64>,
@@ -48,11 +49,12 @@ pub struct Row {
     pub tools_deferred: u32,
     /// Tools loaded during this request.
     pub tools_loaded: u32,
-    /// The tools and the system prompt as sent, which conversations share, and their tokens.
+    /// The hash of the tools and the system prompt as sent, which conversations share.
     pub prefix: Digest,
     pub prefix_tokens: u64,
-    /// The tokens of the last call's prompt, and how long the provider keeps them, if it does.
+    /// The tokens of the last call's prompt.
     pub context_tokens: u64,
+    /// How long the provider keeps that prompt cached, if it does.
     pub lifetime: Option<Lifetime>,
     pub miss: Option<Miss>,
     pub first_token: Option<Duration>,
@@ -66,20 +68,22 @@ pub struct Row {
     pub limits: RateLimits,
     /// The tools that were offered. Set when a conversation opens and when its tools change.
     pub offer: Option<Arc<Offer>>,
-    /// The calls that the model proposed, but for those to our own tools.
+    /// The calls that the model proposed, except those to our own tools.
     pub calls: Vec<Proposal>,
 }
 
 codes! {
     /// What we did with the request.
     Treatment {
+        /// We were free to defer its tools and to place its breakpoints.
         Optimized = "optimized",
-        /// By `--mode observe` or by header.
+        /// Only measured, because of `--mode observe` or a header.
         Observed = "observed",
+        /// In the sample of conversations that are left unchanged for comparison.
         Holdout = "holdout",
         /// Its workload cost more through us than directly.
         LeftAlone = "left_alone",
-        /// Not ours to change: signed, unreadable, no model call, or begun without us.
+        /// We cannot change it: it is signed, unreadable or not a model call, or its conversation began without us.
         #[default]
         Passed = "passed",
         /// Our own request, to renew an idle prefix.
@@ -92,14 +96,14 @@ codes! {
     Outcome {
         #[default]
         Ok = "ok",
-        /// The upstream answered 4xx, but for 429.
+        /// The upstream answered with a 4xx other than 429.
         Rejected = "rejected",
         RateLimited = "rate_limited",
         /// The upstream answered 5xx, could not be reached, or broke off. Usage may be partial.
         UpstreamError = "upstream_error",
         /// The client left. Usage may be partial.
         Cancelled = "cancelled",
-        /// We refused it: a limit, a policy, or no upstream.
+        /// We refused it, because of a limit or a policy, or because no upstream matched.
         Refused = "refused",
         /// We could not finish it.
         Failed = "failed",
@@ -133,30 +137,34 @@ pub struct RateLimits {
     pub tokens: Option<Limit>,
 }
 
+/// One of the upstream's rate limits, and how much of it is left.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limit {
     pub per_minute: u64,
     pub remaining: u64,
 }
 
-/// A set of tools under one plan. Conversations with the same `id` have the same offer.
+/// The tools that a client offered, and which of them we kept resident. Equal offers have the same `id`.
 #[derive(Debug, Default)]
 pub struct Offer {
     pub id: Digest,
     pub tools: Vec<OfferedTool>,
 }
 
+/// One tool of an [`Offer`].
 #[derive(Debug)]
 pub struct OfferedTool {
     pub name: Arc<str>,
-    /// The hash of its meaning, which is its version.
+    /// The hash of its definition, however that is spelled. It serves as the tool's version.
     pub identity: Digest,
     /// Its JSON, in the format of the request's API.
     pub definition: bytes::Bytes,
     pub tokens: u32,
+    /// Whether its definition was in the prompt from the start, rather than deferred.
     pub resident: bool,
 }
 
+/// A tool call that the model proposed, and what the gate decided about it.
 #[derive(Clone, Debug)]
 pub struct Proposal {
     /// Cut to 128 bytes.

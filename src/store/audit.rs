@@ -7,12 +7,42 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::ledger::report::period::timestamp;
-use crate::ledger::row::Row;
+use crate::ledger::row::{Proposal, Row};
 
-pub struct AuditLog(PathBuf);
+/// The audit log's file. It is opened anew for each append, so that it can be rotated without a signal.
+pub struct AuditLog {
+    path: PathBuf,
+}
+
+impl AuditLog {
+    /// Creates the file unless it exists, and checks that it can be written.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        open_for_appending(path)?;
+        Ok(Self { path: path.to_owned() })
+    }
+
+    /// Writes the lines of all of the rows' calls, or none.
+    pub fn append(&self, rows: &[Row]) -> io::Result<()> {
+        let mut lines = Vec::new();
+        for row in rows {
+            for call in &row.calls {
+                serde_json::to_writer(&mut lines, &AuditLine::of(row, call))?;
+                lines.push(b'\n');
+            }
+        }
+        let mut file = open_for_appending(&self.path)?;
+        let length_before = file.metadata()?.len();
+        let written = file.write_all(&lines);
+        if written.is_err() {
+            // A full disk may have taken half a line, which would spoil the next one too.
+            let _ = file.set_len(length_before);
+        }
+        written
+    }
+}
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct AuditLine<'a> {
     time: jiff::Timestamp,
     request_id: &'a str,
     tenant: &'a str,
@@ -22,32 +52,17 @@ struct Line<'a> {
     decision: &'static str,
 }
 
-impl AuditLog {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        open_for_appending(path)?;
-        Ok(Self(path.to_owned()))
-    }
-
-    /// Opens the file anew each time, so that it can be rotated without a signal.
-    pub fn append(&self, rows: &[Row]) -> io::Result<()> {
-        let mut lines = Vec::new();
-        for (row, call) in rows.iter().flat_map(|row| row.calls.iter().map(move |call| (row, call))) {
-            let line = Line {
-                time: timestamp(row.at),
-                request_id: &row.id,
-                tenant: &row.tenant,
-                tool: &call.tool,
-                schema_version: call.identity.map(|identity| identity.short()),
-                call_id: &call.call_id,
-                decision: call.decision.code(),
-            };
-            serde_json::to_writer(&mut lines, &line)?;
-            lines.push(b'\n');
+impl<'a> AuditLine<'a> {
+    fn of(row: &'a Row, call: &'a Proposal) -> Self {
+        Self {
+            time: timestamp(row.at),
+            request_id: &row.id,
+            tenant: &row.tenant,
+            tool: &call.tool,
+            schema_version: call.identity.map(|identity| identity.short()),
+            call_id: &call.call_id,
+            decision: call.decision.code(),
         }
-        let mut file = open_for_appending(&self.0)?;
-        let length = file.metadata()?.len();
-        // On a full disk, half a line would spoil the next one too.
-        file.write_all(&lines).inspect_err(|_| drop(file.set_len(length)))
     }
 }
 

@@ -5,11 +5,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-/// A folder that already holds files may be `.` or `/tmp`, so its mode is left alone.
+/// Creates the folder unless it exists, and makes it private if it is empty. One that already holds files may be `.` or
+/// `/tmp`, so its mode is left alone.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    if fs::read_dir(path)?.next().is_none() {
-        // A mounted volume may belong to another user. The files in it are private all the same.
+    let is_empty = fs::read_dir(path)?.next().is_none();
+    if is_empty {
+        // This fails on a mounted volume that belongs to another user. The files in it are private all the same.
         let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Writes that the store does not hold yet.
+//! Writes that the back end does not hold yet. Several writes to one key are folded into one.
 
 use std::sync::Arc;
 
@@ -9,30 +9,40 @@ use super::{Record, Stored, Write};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 
-pub type Batch = HashMap<Digest, Pending>;
+/// Once this many bytes are waiting, further writes are refused.
+const MOST_WAITING_BYTES: usize = 32 << 20;
+/// About what a waiting write takes in memory besides its value.
+const OVERHEAD_BYTES: usize = 128;
+
+/// Writes that go to the back end together.
+pub type Batch = HashMap<Digest, PendingWrite>;
 
 /// The net effect of some writes to one key.
 #[derive(Clone)]
-pub struct Pending {
+pub struct PendingWrite {
     pub value: Bytes,
     pub written: Time,
-    /// Whether the value wins over one that the store holds.
+    /// Whether the value wins over one that the back end holds.
     pub replaces: bool,
+    /// Whether the record never expires.
     pub forever: bool,
 }
 
-impl Pending {
+impl PendingWrite {
     pub fn new(value: Bytes, write: Write, written: Time) -> Self {
         Self { value, written, replaces: write == Write::Replace, forever: write == Write::Forever }
     }
 
-    /// What the store will hold after this write.
-    pub fn over(self, held: Option<Stored>) -> Stored {
-        let value = held.filter(|_| !self.replaces).map_or(self.value, |held| held.value);
+    /// What the back end will hold after this write, if it holds `current` before.
+    pub fn applied_to(self, current: Option<Stored>) -> Stored {
+        let value = match current {
+            Some(current) if !self.replaces => current.value,
+            _ => self.value,
+        };
         Stored { value, written: self.written }
     }
 
-    fn then(self, later: Self) -> Self {
+    fn followed_by(self, later: Self) -> Self {
         Self {
             value: if later.replaces { later.value } else { self.value },
             written: later.written,
@@ -41,64 +51,76 @@ impl Pending {
         }
     }
 
-    fn weight(&self) -> usize {
-        self.value.len() + 128
+    fn bytes(&self) -> usize {
+        self.value.len() + OVERHEAD_BYTES
     }
 }
 
+/// The writes that wait for the next batch, and the batch that is being written.
 #[derive(Default)]
 pub struct WriteBuffer {
     waiting: Batch,
-    /// The batch that the writer has taken. Readers see it until the store does.
-    writing: Option<Arc<Batch>>,
-    weight: usize,
+    waiting_bytes: usize,
+    /// Reads must go on seeing this batch until the back end holds it.
+    in_flight: Option<Arc<Batch>>,
 }
 
 impl WriteBuffer {
     /// Refuses the records, and returns false, if too much is waiting already.
     pub fn add(&mut self, records: Vec<Record>, now: Time) -> bool {
-        let has_room = self.weight < MAX_WEIGHT;
-        if has_room {
-            for Record { key, value, write } in records {
-                self.push(key, Pending::new(value, write, now));
-            }
+        if self.waiting_bytes >= MOST_WAITING_BYTES {
+            return false;
         }
-        has_room
+        for Record { key, value, write } in records {
+            self.push(key, PendingWrite::new(value, write, now));
+        }
+        true
     }
 
-    pub fn get(&self, key: &Digest) -> Option<Pending> {
-        let earlier = self.writing.as_ref().and_then(|batch| batch.get(key));
-        earlier.into_iter().chain(self.waiting.get(key)).cloned().reduce(Pending::then)
+    /// The net effect of all writes to `key` that the back end may not hold yet.
+    pub fn get(&self, key: &Digest) -> Option<PendingWrite> {
+        let earlier = self.in_flight.as_ref().and_then(|batch| batch.get(key)).cloned();
+        let later = self.waiting.get(key).cloned();
+        match (earlier, later) {
+            (Some(earlier), Some(later)) => Some(earlier.followed_by(later)),
+            (earlier, later) => earlier.or(later),
+        }
     }
 
+    /// Whether the next batch would be empty.
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    pub fn take(&mut self) -> Arc<Batch> {
-        self.weight = 0;
-        self.writing.insert(Arc::new(std::mem::take(&mut self.waiting))).clone()
+    /// Takes all that waits as a batch. [`Self::batch_written`] or [`Self::batch_failed`] must follow.
+    pub fn begin_batch(&mut self) -> Arc<Batch> {
+        let batch = Arc::new(std::mem::take(&mut self.waiting));
+        self.waiting_bytes = 0;
+        self.in_flight = Some(batch.clone());
+        batch
     }
 
-    /// Ends the write that `take` began. A batch that failed goes back, ahead of what came since.
-    pub fn settle(&mut self, was_written: bool) {
-        if let Some(failed) = self.writing.take().filter(|_| !was_written) {
-            let later = std::mem::replace(&mut self.waiting, Arc::unwrap_or_clone(failed));
-            self.weight = self.waiting.values().map(Pending::weight).sum();
-            for (key, pending) in later {
-                self.push(key, pending);
-            }
+    /// Forgets the batch, which the back end holds.
+    pub fn batch_written(&mut self) {
+        self.in_flight = None;
+    }
+
+    /// Puts the batch back, ahead of the writes that have come since.
+    pub fn batch_failed(&mut self) {
+        let Some(failed) = self.in_flight.take() else { return };
+        let later = std::mem::replace(&mut self.waiting, Arc::unwrap_or_clone(failed));
+        self.waiting_bytes = self.waiting.values().map(PendingWrite::bytes).sum();
+        for (key, write) in later {
+            self.push(key, write);
         }
     }
 
-    fn push(&mut self, key: Digest, mut pending: Pending) {
+    fn push(&mut self, key: Digest, mut write: PendingWrite) {
         if let Some(earlier) = self.waiting.remove(&key) {
-            self.weight -= earlier.weight();
-            pending = earlier.then(pending);
+            self.waiting_bytes -= earlier.bytes();
+            write = earlier.followed_by(write);
         }
-        self.weight += pending.weight();
-        self.waiting.insert(key, pending);
+        self.waiting_bytes += write.bytes();
+        self.waiting.insert(key, write);
     }
 }
-
-const MAX_WEIGHT: usize = 32 << 20;

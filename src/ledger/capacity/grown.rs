@@ -2,87 +2,116 @@
 
 use std::ops::Range;
 
-use super::cache::Sharing;
-use super::forecast::{Bursts, p95_and_peak, scale};
-use super::sweep::{History, Sample};
+use super::Resource;
+use super::series::{Peaks, Swings, scale};
+use super::sharing::Sharing;
+use super::sweep::{MinuteSample, ModelHistory};
 use crate::ledger::report::period::Minute;
 
-pub struct Grown<'a> {
-    history: &'a History,
-    pub samples: Vec<Sample>,
+/// One model's traffic at `growth` times the conversations. Each series that it gives has a value for each sample.
+pub struct GrownTraffic<'a> {
+    /// The minutes with traffic, as they were observed.
+    pub samples: Vec<MinuteSample>,
+    pub sharing: Sharing,
+    limits_count_reads: bool,
     range: &'a Range<Minute>,
     growth: f64,
-    pub sharing: Sharing,
 }
 
-impl<'a> Grown<'a> {
-    pub fn new(history: &'a History, range: &'a Range<Minute>, growth: f64) -> Self {
-        Self { history, samples: history.samples(), range, growth, sharing: history.cache.sharing(growth) }
+/// The input tokens of one minute that were writes of shared prefixes.
+struct SharedWrites {
+    rewrites: f64,
+    first_writes: f64,
+    first_writes_after_growth: f64,
+}
+
+impl<'a> GrownTraffic<'a> {
+    pub fn new(history: &ModelHistory, range: &'a Range<Minute>, growth: f64) -> Self {
+        Self {
+            samples: history.samples(),
+            sharing: history.cache.prefixes.sharing(growth),
+            limits_count_reads: history.limits_count_reads,
+            range,
+            growth,
+        }
     }
 
-    /// The use of one of `RESOURCES` in each minute with traffic.
-    pub fn usage(&self, resource: usize) -> Vec<f64> {
-        self.usage_with(resource, |_| 0.0)
+    /// The use of a resource in each minute.
+    pub fn usage(&self, resource: Resource) -> Vec<f64> {
+        self.usage_plus(resource, |_| 0.0)
     }
 
-    pub fn total(&self, resource: usize) -> f64 {
-        let spared = if self.gains_by_sharing(resource) { self.sharing.spared_tokens } else { 0.0 };
-        self.growth * self.samples.iter().map(|sample| sample.used(resource)).sum::<f64>() - spared
+    /// The use of a resource over the whole range.
+    pub fn total(&self, resource: Resource) -> f64 {
+        let observed: f64 = self.samples.iter().map(|sample| sample.used(resource)).sum();
+        let spared = if self.is_spared_by_reads(resource) { self.sharing.spared_tokens } else { 0.0 };
+        self.growth * observed - spared
     }
 
     /// The most that a minute would use if every cache went cold at its start.
-    pub fn surge(&self, resource: usize) -> f64 {
-        if !self.gains_by_sharing(resource) {
-            return p95_and_peak(self.usage(resource)).1;
+    pub fn surge(&self, resource: Resource) -> f64 {
+        if !self.is_spared_by_reads(resource) {
+            return Peaks::of(self.usage(resource)).peak;
         }
-        let own = self.usage_with(resource, |sample| sample.at_risk.own);
-        self.with_shared(own, |sample| sample.at_risk.shared, self.sharing.read).1
+        let mut values = self.usage_plus(resource, |sample| sample.at_risk.own);
+        self.add_shared(&mut values, |sample| sample.at_risk.shared, self.sharing.read_factor);
+        Peaks::of(values).peak
     }
 
-    /// The 95th percentile and the peak.
-    pub fn live_tokens(&self) -> (f64, f64) {
-        let own = self.scale(self.growth, Bursts::Possible, |sample| sample.live.own.into());
-        self.with_shared(own, |sample| sample.live.shared, self.sharing.live)
+    /// How many tokens the cache holds at once.
+    pub fn live_tokens(&self) -> Peaks {
+        let mut values = self.grow(|sample| sample.live.own.into());
+        self.add_shared(&mut values, |sample| sample.live.shared, self.sharing.live_factor);
+        Peaks::of(values)
     }
 
-    /// Writes of shared prefixes do not grow with the rest: a first one is made once, and later ones become rarer.
-    fn usage_with(&self, resource: usize, extra: fn(&Sample) -> f32) -> Vec<f64> {
-        if self.growth == 1.0 || !self.gains_by_sharing(resource) {
-            return self
-                .scale(self.growth, Bursts::Possible, |sample| sample.used(resource) + f64::from(extra(sample)));
+    /// The use of a resource in each minute, if `extra` had been used on top of what was observed.
+    fn usage_plus(&self, resource: Resource, extra: fn(&MinuteSample) -> f32) -> Vec<f64> {
+        if self.growth == 1.0 || !self.is_spared_by_reads(resource) {
+            return self.grow(|sample| sample.used(resource) + f64::from(extra(sample)));
         }
-        let first = |sample: &Sample| self.sharing.first_writes.get(&sample.minute).copied().unwrap_or_default();
-        let shared = |sample: &Sample| {
-            let input = f64::from(sample.input_tokens);
-            let rewritten = f64::from(sample.rewritten).min(input);
-            let (seen, grown) = first(sample);
-            let written = seen.min(input - rewritten);
-            (rewritten, written, if seen > 0.0 { grown * written / seen } else { 0.0 })
-        };
-        let mut values = self.scale(self.growth, Bursts::Possible, |sample| {
-            let (rewritten, written, _) = shared(sample);
-            sample.used(resource) - rewritten - written + f64::from(extra(sample))
+        // Writes of shared prefixes do not grow with the rest: a first write is made once, and rewrites become rarer.
+        // So they are taken out, scaled by factors of their own, and put back.
+        let mut values = self.grow(|sample| {
+            let writes = self.shared_writes(sample);
+            sample.used(resource) - writes.rewrites - writes.first_writes + f64::from(extra(sample))
         });
-        let rewrites = self.scale(self.sharing.rewrites, Bursts::None, |sample| shared(sample).0);
-        for ((value, rewritten), sample) in values.iter_mut().zip(rewrites).zip(&self.samples) {
-            *value += rewritten + shared(sample).2;
+        let rewrites = scale(&self.samples, self.range, self.sharing.rewrite_factor, Swings::ByChanceOnly, |sample| {
+            self.shared_writes(sample).rewrites
+        });
+        for (index, sample) in self.samples.iter().enumerate() {
+            values[index] += rewrites[index] + self.shared_writes(sample).first_writes_after_growth;
         }
         values
     }
 
-    /// Shared tokens have a ceiling, so their level rises by `gain` while their swings do not.
-    fn with_shared(&self, mut own: Vec<f64>, shared: fn(&Sample) -> f32, gain: f64) -> (f64, f64) {
-        let shared = self.samples.iter().map(|sample| f64::from(shared(sample)));
-        let rise = (gain - 1.0) * shared.clone().sum::<f64>() / own.len() as f64;
-        own.iter_mut().zip(shared).for_each(|(own, shared)| *own += (shared + rise).max(0.0));
-        p95_and_peak(own)
+    /// The writes are estimates, so together they are held to the input that the minute really had.
+    fn shared_writes(&self, sample: &MinuteSample) -> SharedWrites {
+        let input = f64::from(sample.input_tokens);
+        let rewrites = f64::from(sample.rewritten).min(input);
+        let first = self.sharing.first_writes.get(&sample.minute).copied().unwrap_or_default();
+        let first_writes = first.observed.min(input - rewrites);
+        let first_writes_after_growth =
+            if first.observed > 0.0 { first.after_growth * first_writes / first.observed } else { 0.0 };
+        SharedWrites { rewrites, first_writes, first_writes_after_growth }
     }
 
-    fn gains_by_sharing(&self, resource: usize) -> bool {
-        !self.history.limits_count_reads && matches!(resource, super::INPUT | super::INPUT_AND_OUTPUT)
+    /// Adds each minute's `shared` tokens to `values`. There are only so many shared tokens, so their mean grows by
+    /// `factor` while their swings stay as they are.
+    fn add_shared(&self, values: &mut [f64], shared: fn(&MinuteSample) -> f32, factor: f64) {
+        let observed: f64 = self.samples.iter().map(|sample| f64::from(shared(sample))).sum();
+        let rise = (factor - 1.0) * observed / values.len() as f64;
+        for (value, sample) in values.iter_mut().zip(&self.samples) {
+            *value += (f64::from(shared(sample)) + rise).max(0.0);
+        }
     }
 
-    fn scale(&self, times: f64, bursts: Bursts, value: impl Fn(&Sample) -> f64) -> Vec<f64> {
-        scale(&self.samples, self.range, times, bursts, value)
+    /// Whether a token that is read from the cache, rather than written, takes less of this resource.
+    fn is_spared_by_reads(&self, resource: Resource) -> bool {
+        !self.limits_count_reads && matches!(resource, Resource::InputTokens | Resource::InputAndOutputTokens)
+    }
+
+    fn grow(&self, value: impl Fn(&MinuteSample) -> f64) -> Vec<f64> {
+        scale(&self.samples, self.range, self.growth, Swings::WithBursts, value)
     }
 }

@@ -1,9 +1,8 @@
-//! One minute's demand on each model. It is stored, so changing a field changes the format on disk.
+//! One minute's demand on each model.
 
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::cache::miss::Reason;
 use crate::ledger::report::entry::{RequestRecord, ShortId};
@@ -11,24 +10,27 @@ use crate::ledger::report::totals::summed;
 use crate::ledger::row::Outcome;
 use crate::model::tokens::TokenKind;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// The lifetime for a server that names none: what a self-hosted cache needs to match the vendors' shortest.
+const ASSUMED_LIFETIME_MINUTES: u16 = 5;
+
+/// What one minute's requests asked of one model.
+#[derive(Debug, Default)]
 pub struct Load<'a> {
-    #[serde(borrow)]
     pub upstream: Cow<'a, str>,
-    #[serde(borrow)]
     pub model: Cow<'a, str>,
     pub limits_count_reads: bool,
-    /// The highest that any reply named, in the order of `RESOURCES`.
+    /// The highest limits that any reply named, in the order of `RESOURCES`.
     pub limits: [Option<u64>; 4],
     pub demand: Demand,
     pub touches: Vec<Touch>,
 }
 
 summed! {
+    /// The work that some requests made for the provider and for the proxy.
     Demand {
-        /// Of clients, which is what a replica must carry.
+        /// Requests from clients, which is what a replica must carry.
         requests: u64,
-        /// Of the model, which is what the provider counts.
+        /// Calls to the model, which is what the provider counts.
         calls: u64,
         /// As the provider's limit counts them.
         input_tokens: u64,
@@ -36,120 +38,172 @@ summed! {
         rate_limited: u64,
         unpriced: u64,
         dollars: f64,
-        /// The tokens of misses that wrote them again and have a price, and what that cost above a read.
+        /// The tokens that priced misses had to write again.
         missed_tokens: u64,
+        /// What those tokens cost above the price of reading them.
         missed_dollars: f64,
+        /// The sum of the requests' durations.
         open_millis: u64,
         overhead_micros: u64,
     }
 }
 
-/// A use of something that the provider caches: a shared prefix, or what one conversation adds to it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// A minute's use of something that the provider caches: a shared prefix, or what one conversation adds to it.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Touch {
     pub key: ShortId,
     pub tokens: u32,
-    /// Of those, the tokens that the minute's first request read.
+    /// How many of those tokens the minute's first request read from the cache.
     pub read: u32,
     pub lifetime_minutes: u16,
+    /// `None` for a conversation's own part.
     pub prefix: Option<PrefixUse>,
 }
 
 summed! {
+    /// How a prefix was used.
     PrefixUse {
+        /// Conversations that opened with it.
         conversations: u32,
-        /// Requests that read it, and those that found it cold.
+        /// Requests that read it from the cache.
         warm: u32,
+        /// Requests that did not.
         cold: u32,
     }
 }
 
-/// Gathers the entries of one minute.
+/// Gathers the requests of one minute into a load for each model.
 #[derive(Debug, Default)]
-pub struct Loads(HashMap<ShortId, (Load<'static>, HashMap<ShortId, Touch>)>);
+pub struct LoadCollector {
+    models: HashMap<ShortId, OpenLoad>,
+}
 
-impl Loads {
-    pub fn add(&mut self, entry: &RequestRecord) {
-        let rate_limited = entry.outcome == Outcome::RateLimited;
-        if !entry.reached_model() && (!rate_limited || entry.model.is_empty()) {
-            return;
-        }
-        let (load, touches) =
-            self.0.entry(ShortId::of(entry.upstream).and(ShortId::of(entry.model))).or_insert_with(|| {
-                let (upstream, model) = (entry.upstream.to_owned().into(), entry.model.to_owned().into());
-                let limits_count_reads = entry.limits_count_reads;
-                (Load { upstream, model, limits_count_reads, ..Load::default() }, HashMap::default())
-            });
-        load.limits = std::array::from_fn(|resource| load.limits[resource].max(entry.limits_per_minute[resource]));
-        load.demand += Demand::of(entry);
-        for touch in Touch::of(entry).into_iter().filter(|touch| touch.tokens > 0) {
-            touches.entry(touch.key).and_modify(|known| known.again(touch)).or_insert(touch);
+/// A load whose touches are still kept by key, so that later uses can be added to them.
+#[derive(Debug)]
+struct OpenLoad {
+    load: Load<'static>,
+    touches: HashMap<ShortId, Touch>,
+}
+
+impl LoadCollector {
+    /// Counts a request if a model took it on, or turned it away for a rate limit.
+    pub fn add(&mut self, request: &RequestRecord) {
+        let hit_a_limit = request.outcome == Outcome::RateLimited && !request.model.is_empty();
+        if request.reached_model() || hit_a_limit {
+            let model = ShortId::of_model(request.upstream, request.model);
+            self.models.entry(model).or_insert_with(|| OpenLoad::for_model_of(request)).add(request);
         }
     }
 
+    /// The minute's loads, in no particular order.
     pub fn finish(self) -> Vec<Load<'static>> {
-        self.0.into_values().map(|(load, touches)| Load { touches: touches.into_values().collect(), ..load }).collect()
+        let mut loads = Vec::with_capacity(self.models.len());
+        for OpenLoad { mut load, touches } in self.models.into_values() {
+            load.touches = touches.into_values().collect();
+            loads.push(load);
+        }
+        loads
+    }
+}
+
+impl OpenLoad {
+    fn for_model_of(request: &RequestRecord) -> Self {
+        let load = Load {
+            upstream: request.upstream.to_owned().into(),
+            model: request.model.to_owned().into(),
+            limits_count_reads: request.limits_count_reads,
+            ..Load::default()
+        };
+        Self { load, touches: HashMap::default() }
+    }
+
+    fn add(&mut self, request: &RequestRecord) {
+        for (highest, named) in self.load.limits.iter_mut().zip(request.limits_per_minute) {
+            *highest = named.max(*highest);
+        }
+        self.load.demand += Demand::of(request);
+        for touch in Touch::of(request) {
+            if touch.tokens > 0 {
+                self.touches.entry(touch.key).and_modify(|known| known.add_later(touch)).or_insert(touch);
+            }
+        }
     }
 }
 
 impl Demand {
-    fn of(entry: &RequestRecord) -> Self {
-        let [calls, input_tokens, output_tokens, _] = entry.limited_use();
-        let rewrote =
-            entry.miss.as_ref().filter(|miss| !matches!(miss.reason, Reason::BelowMinimum | Reason::NoBreakpoint));
-        let (missed_tokens, missed_dollars) =
-            rewrote.and_then(|miss| Some((miss.tokens, miss.dollars?))).unwrap_or_default();
-        Self {
+    fn of(request: &RequestRecord) -> Self {
+        let [calls, input_tokens, output_tokens, _] = request.limited_use();
+        let mut demand = Self {
             requests: 1,
             calls,
             input_tokens,
             output_tokens,
-            rate_limited: (entry.outcome == Outcome::RateLimited).into(),
-            unpriced: entry.is_unpriced().into(),
-            dollars: entry.dollars.unwrap_or_default(),
-            missed_tokens,
-            missed_dollars,
-            open_millis: entry.duration_micros / 1000,
-            overhead_micros: entry.overhead_micros,
+            rate_limited: (request.outcome == Outcome::RateLimited).into(),
+            unpriced: request.is_unpriced().into(),
+            dollars: request.dollars.unwrap_or_default(),
+            missed_tokens: 0,
+            missed_dollars: 0.0,
+            open_millis: request.duration_micros / 1000,
+            overhead_micros: request.overhead_micros,
+        };
+        // A miss of either of these kinds writes nothing, so it does not show the price of a write.
+        if let Some(miss) = &request.miss
+            && !matches!(miss.reason, Reason::BelowMinimum | Reason::NoBreakpoint)
+            && let Some(dollars) = miss.dollars
+        {
+            demand.missed_tokens = miss.tokens;
+            demand.missed_dollars = dollars;
         }
+        demand
     }
 }
 
 impl Touch {
-    fn of(entry: &RequestRecord) -> [Self; 2] {
-        let narrow = |tokens: u64| u32::try_from(tokens).unwrap_or(u32::MAX);
-        // Usage is summed over the calls. Each hidden one read about the whole prompt, which leaves the first's share.
-        let read = entry.usage()[TokenKind::Read];
-        let hidden_calls = u64::from(entry.hidden_calls);
-        let prefix_tokens = entry.prefix_tokens.min(entry.context_tokens);
-        let warm = read > hidden_calls * prefix_tokens + prefix_tokens / 2;
-        let own_tokens = entry.context_tokens - prefix_tokens;
-        let own_read = if entry.opens { 0 } else { (read / (1 + hidden_calls)).saturating_sub(prefix_tokens) };
+    /// The request's use of its prefix, and its use of the rest of its prompt.
+    fn of(request: &RequestRecord) -> [Self; 2] {
+        let tenant = ShortId::of(request.tenant);
+        let prefix_tokens = request.prefix_tokens.min(request.context_tokens);
+        let own_tokens = request.context_tokens - prefix_tokens;
+        let lifetime_minutes = match request.lifetime_seconds {
+            Some(seconds) => (seconds / 60) as u16,
+            None => ASSUMED_LIFETIME_MINUTES,
+        };
 
-        let lifetime_minutes = entry.lifetime_seconds.map_or(ASSUMED_LIFETIME_MINUTES, |seconds| (seconds / 60) as u16);
-        let tenant = ShortId::of(entry.tenant);
-        let prefix = PrefixUse { conversations: entry.opens.into(), warm: warm.into(), cold: (!warm).into() };
-        [
-            (entry.prefix, prefix_tokens, if warm { prefix_tokens } else { 0 }, Some(prefix)),
-            (entry.conversation, own_tokens, own_read.min(own_tokens), None),
-        ]
-        .map(|(key, tokens, read, prefix)| Self {
-            key: tenant.and(key),
-            tokens: narrow(tokens),
-            read: narrow(read),
+        // Usage is summed over all calls, but only the first shows what the cache held before the request. Each hidden
+        // call read about the whole prompt, so their share is taken off.
+        let read = request.usage()[TokenKind::Read];
+        let hidden_calls = u64::from(request.hidden_calls);
+        let was_warm = read > hidden_calls * prefix_tokens + prefix_tokens / 2;
+        let own_read = if request.opens { 0 } else { (read / (1 + hidden_calls)).saturating_sub(prefix_tokens) };
+
+        let uses = PrefixUse { conversations: request.opens.into(), warm: was_warm.into(), cold: (!was_warm).into() };
+        let prefix = Self {
+            key: tenant.and(request.prefix),
+            tokens: saturate(prefix_tokens),
+            read: if was_warm { saturate(prefix_tokens) } else { 0 },
             lifetime_minutes,
-            prefix,
-        })
+            prefix: Some(uses),
+        };
+        let own = Self {
+            key: tenant.and(request.conversation),
+            tokens: saturate(own_tokens),
+            read: saturate(own_read.min(own_tokens)),
+            lifetime_minutes,
+            prefix: None,
+        };
+        [prefix, own]
     }
 
-    fn again(&mut self, later: Self) {
+    /// Adds a later use of the same key in the same minute.
+    fn add_later(&mut self, later: Self) {
         self.tokens = later.tokens;
         self.lifetime_minutes = self.lifetime_minutes.max(later.lifetime_minutes);
-        if let (Some(prefix), Some(more)) = (&mut self.prefix, later.prefix) {
-            *prefix += more;
+        if let (Some(uses), Some(more)) = (&mut self.prefix, later.prefix) {
+            *uses += more;
         }
     }
 }
 
-/// For a server that names no lifetime: what a self-hosted cache would have to hold to match the vendors' shortest.
-const ASSUMED_LIFETIME_MINUTES: u16 = 5;
+fn saturate(tokens: u64) -> u32 {
+    u32::try_from(tokens).unwrap_or(u32::MAX)
+}

@@ -26,74 +26,103 @@ pub struct Period {
 }
 
 impl Period {
+    /// `None` for an empty range.
     pub fn of(range: &Range<Minute>) -> Option<Self> {
-        (!range.is_empty())
-            .then(|| Self { from: timestamp(start_of(range.start)), until: timestamp(start_of(range.end)) })
+        if range.is_empty() {
+            return None;
+        }
+        Some(Self { from: timestamp(start_of(range.start)), until: timestamp(start_of(range.end)) })
     }
 }
 
-/// The minutes that a range touches. Each end is a time ago, such as `24h`, or a date or time, in UTC unless it has an
-/// offset.
+/// The minutes that `--since` and `--until` touch. Each is a time ago, such as `24h`, or a date or a time, which is in
+/// UTC unless it has an offset.
 pub fn parse_range(since: Option<&str>, until: Option<&str>, now: Time) -> Result<Range<Minute>, String> {
-    let parse = |text: &str| {
-        parse_time(text, timestamp(now)).map(|time| Time(time.as_millisecond().max(0) as u64)).ok_or_else(|| {
-            format!("{text:?} is no time; give one such as 90m, 24h, 7d, 2027-01-31 or 2027-01-31T09:00:00+01:00")
-        })
+    let since = match since {
+        Some(text) => parse_time(text, now)?,
+        None => Time(0),
     };
-    let since = since.map_or(Ok(Time(0)), parse)?;
-    let until = until.map_or(Ok(Time(u64::MAX)), parse)?;
+    let until = match until {
+        Some(text) => parse_time(text, now)?,
+        None => Time(u64::MAX),
+    };
     if since >= until {
         return Err(format!("the range is empty: it starts at {} and ends at {}", timestamp(since), timestamp(until)));
     }
-    Ok(minute_of(since)..minute_of(Time(until.0 - 1)) + 1)
+    let last_minute = minute_of(Time(until.0 - 1));
+    Ok(minute_of(since)..last_minute + 1)
 }
 
-fn parse_time(text: &str, now: Timestamp) -> Option<Timestamp> {
-    let ago = || {
-        text.parse::<Span>()?
-            .to_duration(SpanRelativeTo::days_are_24_hours())
-            .and_then(|ago| now.checked_sub(ago.abs()))
-    };
-    let in_utc = || text.parse::<civil::DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
-    text.parse().or_else(|_| in_utc()).or_else(|_| ago()).ok()
+fn parse_time(text: &str, now: Time) -> Result<Time, String> {
+    let parsed = text.parse::<Timestamp>().or_else(|_| parse_in_utc(text)).or_else(|_| parse_time_ago(text, now));
+    match parsed {
+        Ok(time) => Ok(Time(time.as_millisecond().max(0) as u64)),
+        Err(_) => {
+            Err(format!("{text:?} is no time; give one such as 90m, 24h, 7d, 2027-01-31 or 2027-01-31T09:00:00+01:00"))
+        }
+    }
 }
 
+fn parse_in_utc(text: &str) -> Result<Timestamp, jiff::Error> {
+    TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>()?)
+}
+
+fn parse_time_ago(text: &str, now: Time) -> Result<Timestamp, jiff::Error> {
+    let ago = text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours())?;
+    timestamp(now).checked_sub(ago.abs())
+}
+
+/// The minute in which `time` lies. It is capped far enough below the type's end for any span to be added to it.
 pub fn minute_of(time: Time) -> Minute {
-    // Far enough from the type's end for any span to be added.
     (time.0 / 60_000).min(u64::from(Minute::MAX / 2)) as Minute
 }
 
+/// The time at which a minute begins.
 pub fn start_of(minute: Minute) -> Time {
     Time(u64::from(minute) * 60_000)
 }
 
+/// `time` as a timestamp, or the last timestamp there is if it lies beyond that.
 pub fn timestamp(time: Time) -> Timestamp {
-    let millis = i64::try_from(time.0).ok();
-    millis.and_then(|millis| Timestamp::from_millisecond(millis).ok()).unwrap_or(Timestamp::MAX)
+    let millis = i64::try_from(time.0).unwrap_or(i64::MAX);
+    Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
-/// Pieces that make up `range` exactly, each of whole periods of one span, which is at most `longest`.
-pub fn cover(range: Range<Minute>, longest: Minute) -> Vec<(Minute, Range<Minute>)> {
+/// Consecutive whole minutes, whole hours or whole days.
+pub struct Periods {
+    /// The length of each: one of [`SPANS`].
+    pub span: Minute,
+    pub minutes: Range<Minute>,
+}
+
+/// The fewest periods, none longer than `longest`, that make up `range` exactly: days in the middle, hours on both
+/// sides of those, and minutes at the ends.
+pub fn cover(range: Range<Minute>, longest: Minute) -> Vec<Periods> {
     let mut pieces = Vec::new();
     let mut rest = range;
     let mut span = 1;
-    for longer in [HOUR, DAY].into_iter().filter(|longer| *longer <= longest) {
-        let inner = rest.start.next_multiple_of(longer)..rest.end - rest.end % longer;
-        if inner.is_empty() {
+    for longer in [HOUR, DAY] {
+        let middle = rest.start.next_multiple_of(longer)..rest.end - rest.end % longer;
+        if longer > longest || middle.is_empty() {
             break;
         }
-        pieces.extend([(span, rest.start..inner.start), (span, inner.end..rest.end)]);
-        (span, rest) = (longer, inner);
+        pieces.push(Periods { span, minutes: rest.start..middle.start });
+        pieces.push(Periods { span, minutes: middle.end..rest.end });
+        span = longer;
+        rest = middle;
     }
-    pieces.push((span, rest));
+    pieces.push(Periods { span, minutes: rest });
     pieces
 }
 
 /// The width in seconds of a chart's bars: a round one, of at least `finest`, that gives no more than about a hundred.
 pub fn step_for(span: Duration, finest: u64) -> u64 {
-    let least = span.as_secs() / 100;
-    let round = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200];
-    round.into_iter().find(|step| *step > least && *step >= finest).unwrap_or(least.next_multiple_of(86_400))
+    const ROUND_STEPS: [u64; 14] = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200];
+    const SECONDS_IN_DAY: u64 = 86_400;
+
+    let hundredth = span.as_secs() / 100;
+    let round = ROUND_STEPS.into_iter().find(|step| *step > hundredth && *step >= finest);
+    round.unwrap_or(hundredth.next_multiple_of(SECONDS_IN_DAY))
 }
 
 #[cfg(test)]
@@ -108,6 +137,7 @@ mod tests {
         #[test]
         fn a_cover_holds_each_minute_once_in_few_whole_periods(start in 0..5 * DAY, length in 0..5 * DAY) {
             let pieces = cover(start..start + length, DAY);
+            let pieces: Vec<_> = pieces.into_iter().map(|piece| (piece.span, piece.minutes)).collect();
             let mut minutes: Vec<_> = pieces.iter().flat_map(|(_, piece)| piece.clone()).collect();
             minutes.sort_unstable();
             prop_assert!(minutes.into_iter().eq(start..start + length));

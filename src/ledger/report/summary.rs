@@ -1,59 +1,76 @@
 //! What happened in a span of time, in bounded space. Summaries merge, across time and across replicas.
-//!
-//! The totals, treatments and reasons are exact. The other tables keep their heaviest lines.
 
-use std::collections::hash_map;
-use std::hash::Hash;
+use serde::Serialize;
 
-use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
-
-use super::entry::{RequestRecord, ShortId};
+use super::entry::{RecordedMiss, RequestRecord, ShortId};
+use super::sum_table::{SumLine, SumTable};
 use super::totals::{Loss, ToolUse, Totals};
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::row::Treatment;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How many lines of each table a stored summary has room for, and how many tools.
+const STORED_LINES: usize = 200;
+const STORED_TOOLS: usize = 5000;
+
+/// How many times as much a summary may hold while others are still being merged into it. The slack lets a line that
+/// is light in each part become heavy in the whole.
+const MERGING_SLACK: usize = 4;
+
+/// Requests, added up in each of the ways that a report shows.
+///
+/// The totals, treatments and reasons are exact. The other tables keep only their heaviest lines.
+#[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub totals: Totals,
-    pub treatments: Table<Treatment, Totals>,
-    pub reasons: Table<Reason, Loss>,
-    pub models: Table<ShortId, Group>,
-    pub tenants: Table<ShortId, Group>,
-    pub workloads: Table<ShortId, Group>,
-    pub prefixes: Table<ShortId, Group>,
-    pub misses: Table<ShortId, Place>,
+    pub treatments: SumTable<Treatment, Totals>,
+    pub reasons: SumTable<Reason, Loss>,
+    pub models: SumTable<ShortId, RequestGroup>,
+    pub tenants: SumTable<ShortId, RequestGroup>,
+    pub workloads: SumTable<ShortId, RequestGroup>,
+    pub prefixes: SumTable<ShortId, RequestGroup>,
+    pub misses: SumTable<ShortId, Place>,
     /// By [`tool_key`].
-    pub tools: Table<ShortId, ToolUse>,
+    pub tools: SumTable<ShortId, ToolUse>,
 }
 
-/// Requests that have something in common.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Group {
-    /// That of one of its requests.
+/// The requests that share a model, a tenant, a workload or a prefix.
+#[derive(Clone, Debug)]
+pub struct RequestGroup {
+    /// The source of one of its requests.
     pub source: Source,
     pub totals: Totals,
-    /// That of one of its requests.
+    /// The prefix of one of its requests.
     pub prefix: ShortId,
+    /// The size of its longest prefix.
     pub prefix_tokens: u64,
-    /// The tools that were last offered, preferring an offer that we planned.
-    pub offer: Option<(bool, Time, ShortId)>,
+    pub offer: Option<LatestOffer>,
 }
 
-/// Misses of one workload, for one reason, at one place.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The offer of tools that a report shows for a group. The order of the fields ranks the candidates: an offer whose
+/// layout we planned wins over a holdout's, and then the later wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LatestOffer {
+    pub is_planned: bool,
+    pub at: Time,
+    pub id: ShortId,
+}
+
+/// The misses of one workload, for one reason, at one place in the prompt.
+#[derive(Clone, Debug, Serialize)]
 pub struct Place {
     pub source: Source,
     pub reason: Reason,
     pub place: String,
+    /// Whether the place changed on request after request, as a timestamp does.
     pub volatile: bool,
     pub loss: Loss,
     /// The id of the newest such request. Ids sort by time.
     pub example: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Who sent a request, and to which model. Requests with the same source make up a workload.
+#[derive(Clone, Debug, Serialize)]
 pub struct Source {
     pub upstream: String,
     pub model: String,
@@ -61,47 +78,42 @@ pub struct Source {
     pub agent: ShortId,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Table<K: Eq + Hash, V>(pub HashMap<K, V>);
-
-pub trait Line {
-    fn merge(&mut self, other: Self);
-
-    /// Heavier lines are kept, and listed first.
-    fn weight(&self) -> f64;
-}
-
+/// The key of one workload's use of one tool.
 pub fn tool_key(workload: ShortId, name: &str) -> ShortId {
     workload.and(ShortId::of(name))
 }
 
 impl Summary {
-    pub fn add(&mut self, entry: &RequestRecord) {
-        let totals = Totals::of(entry);
+    /// Counts one request.
+    pub fn add(&mut self, request: &RequestRecord) {
+        let totals = Totals::of(request);
         self.totals += totals;
-        if !entry.reached_model() && entry.model.is_empty() {
+        if !request.reached_model() && request.model.is_empty() {
             return;
         }
-        let model = ShortId::of(entry.upstream).and(ShortId::of(entry.model));
-        let tenant = ShortId::of(entry.tenant);
-        self.models.count(model, entry, totals);
-        self.tenants.count(tenant, entry, totals);
-        if !entry.reached_model() {
+        let model = ShortId::of_model(request.upstream, request.model);
+        let tenant = ShortId::of(request.tenant);
+        self.models.count(model, request, totals);
+        self.tenants.count(tenant, request, totals);
+        if !request.reached_model() {
             return;
         }
-        *self.treatments.0.entry(entry.treatment).or_default() += totals;
-        let account = model.and(tenant);
-        let workload = account.and(entry.agent);
-        self.workloads.count(workload, entry, totals);
-        if entry.prefix_tokens > 0 {
-            self.prefixes.count(account.and(entry.prefix), entry, totals);
+        *self.treatments.0.entry(request.treatment).or_default() += totals;
+        let model_and_tenant = model.and(tenant);
+        let workload = model_and_tenant.and(request.agent);
+        self.workloads.count(workload, request, totals);
+        if request.prefix_tokens > 0 {
+            self.prefixes.count(model_and_tenant.and(request.prefix), request, totals);
         }
-        for call in &entry.calls {
+        for call in &request.calls {
             *self.tools.0.entry(tool_key(workload, call.tool)).or_default() += ToolUse::of(call);
         }
-        self.add_miss(account, entry);
+        if let Some(miss) = &request.miss {
+            self.add_miss(model_and_tenant, request, miss);
+        }
     }
 
+    /// Counts all the requests of another summary.
     pub fn merge(&mut self, other: Self) {
         self.totals += other.totals;
         self.treatments.merge(other.treatments);
@@ -114,27 +126,36 @@ impl Summary {
         self.tools.merge(other.tools);
     }
 
-    /// Keeps `room` times the lines that a stored summary has room for.
-    pub fn trim(&mut self, room: usize) {
-        for groups in [&mut self.models, &mut self.tenants, &mut self.workloads, &mut self.prefixes] {
-            groups.trim(room * STORED_LINES);
-        }
-        self.misses.trim(room * STORED_LINES);
-        self.tools.trim(room * STORED_TOOLS);
+    /// Keeps the lines that a stored summary has room for.
+    pub fn trim_for_storing(&mut self) {
+        self.trim(STORED_LINES, STORED_TOOLS);
     }
 
-    fn add_miss(&mut self, account: ShortId, entry: &RequestRecord) {
-        let Some(miss) = &entry.miss else { return };
+    /// Bounds the memory of a summary into which more will be merged.
+    pub fn trim_for_merging(&mut self) {
+        self.trim(MERGING_SLACK * STORED_LINES, MERGING_SLACK * STORED_TOOLS);
+    }
+
+    fn trim(&mut self, most_lines: usize, most_tools: usize) {
+        for groups in [&mut self.models, &mut self.tenants, &mut self.workloads, &mut self.prefixes] {
+            groups.trim(most_lines);
+        }
+        self.misses.trim(most_lines);
+        self.tools.trim(most_tools);
+    }
+
+    fn add_miss(&mut self, model_and_tenant: ShortId, request: &RequestRecord, miss: &RecordedMiss) {
         let loss = Loss::of(miss);
         *self.reasons.0.entry(miss.reason).or_default() += loss;
 
-        // A system prompt that changes makes each request a new agent, and one cause shows at any depth of a history.
-        // Neither may scatter one dear fault over many cheap lines.
-        let agent = if miss.reason == Reason::SystemChanged { ShortId::default() } else { entry.agent };
+        // One costly fault must not be scattered over many cheap lines. A system prompt that changes makes each request
+        // a new agent, so the agent is left out of its key. One cause can show at any depth of a history, so the
+        // message's index is left out too.
+        let agent = if miss.reason == Reason::SystemChanged { ShortId::default() } else { request.agent };
         let place = if miss.place.starts_with("messages.") && !miss.volatile { "messages" } else { miss.place };
-        let key = account.and(agent).and(ShortId::of(miss.reason.code())).and(ShortId::of(place));
+        let key = model_and_tenant.and(agent).and(ShortId::of(miss.reason.code())).and(ShortId::of(place));
         let line = self.misses.0.entry(key).or_insert_with(|| Place {
-            source: Source::of(entry),
+            source: Source::of(request),
             reason: miss.reason,
             place: place.to_owned(),
             volatile: false,
@@ -143,87 +164,63 @@ impl Summary {
         });
         line.volatile |= miss.volatile;
         line.loss += loss;
-        entry.id.clone_into(&mut line.example);
+        request.id.clone_into(&mut line.example);
     }
 }
 
 impl Source {
-    fn of(entry: &RequestRecord) -> Self {
-        let (upstream, model, tenant) = (entry.upstream.into(), entry.model.into(), entry.tenant.into());
-        Self { upstream, model, tenant, agent: entry.agent }
-    }
-}
-
-impl<K: Eq + Hash + Ord + Copy, V: Line> Table<K, V> {
-    /// Heaviest first, and the same order every time.
-    pub fn ranked(self) -> Vec<(K, V)> {
-        let mut lines: Vec<_> = self.0.into_iter().collect();
-        lines.sort_unstable_by(|left, right| right.1.weight().total_cmp(&left.1.weight()).then(left.0.cmp(&right.0)));
-        lines
-    }
-
-    fn merge(&mut self, other: Self) {
-        for (key, line) in other.0 {
-            match self.0.entry(key) {
-                hash_map::Entry::Occupied(mut known) => known.get_mut().merge(line),
-                hash_map::Entry::Vacant(free) => drop(free.insert(line)),
-            }
-        }
-    }
-
-    fn trim(&mut self, most: usize) {
-        if self.0.len() > most {
-            self.0 = std::mem::take(self).ranked().into_iter().take(most).collect();
+    fn of(request: &RequestRecord) -> Self {
+        Self {
+            upstream: request.upstream.to_owned(),
+            model: request.model.to_owned(),
+            tenant: request.tenant.to_owned(),
+            agent: request.agent,
         }
     }
 }
 
-impl Table<ShortId, Group> {
-    fn count(&mut self, key: ShortId, entry: &RequestRecord, totals: Totals) {
-        let new = || Group {
-            source: Source::of(entry),
+impl SumTable<ShortId, RequestGroup> {
+    /// Adds a request, whose own totals are `totals`, to the group with this key.
+    fn count(&mut self, key: ShortId, request: &RequestRecord, totals: Totals) {
+        let group = self.0.entry(key).or_insert_with(|| RequestGroup {
+            source: Source::of(request),
             totals: Totals::default(),
-            prefix: entry.prefix,
+            prefix: request.prefix,
             prefix_tokens: 0,
             offer: None,
-        };
-        let group = self.0.entry(key).or_insert_with(new);
+        });
         group.totals += totals;
-        group.prefix_tokens = group.prefix_tokens.max(entry.prefix_tokens);
-        let planned = entry.treatment != Treatment::Holdout;
-        group.offer = group.offer.max(entry.offer.map(|offer| (planned, entry.at, offer)));
+        group.prefix_tokens = group.prefix_tokens.max(request.prefix_tokens);
+        if let Some(id) = request.offer {
+            let offer = LatestOffer { is_planned: request.treatment != Treatment::Holdout, at: request.at, id };
+            group.offer = group.offer.max(Some(offer));
+        }
     }
 }
 
-impl<K: Eq + Hash, V> Default for Table<K, V> {
-    fn default() -> Self {
-        Self(HashMap::default())
-    }
-}
-
-impl Line for Totals {
+impl SumLine for Totals {
     fn merge(&mut self, other: Self) {
         *self += other;
     }
 
-    /// Tokens rather than dollars, so that an unpriced model is not the first to go.
+    /// It goes by tokens rather than dollars, so that an unpriced model is not the first to be dropped.
     fn weight(&self) -> f64 {
         (self.tokens.0.prompt() + self.requests) as f64
     }
 }
 
-impl Line for Loss {
+impl SumLine for Loss {
     fn merge(&mut self, other: Self) {
         *self += other;
     }
 
-    /// Dollars, and among the unpriced, tokens.
+    /// It goes by dollars. Tokens count just enough to order the losses that have no price.
     fn weight(&self) -> f64 {
         self.dollars + self.tokens as f64 * 1e-12
     }
 }
 
-impl Line for ToolUse {
+impl SumLine for ToolUse {
     fn merge(&mut self, other: Self) {
         *self += other;
     }
@@ -233,7 +230,7 @@ impl Line for ToolUse {
     }
 }
 
-impl Line for Group {
+impl SumLine for RequestGroup {
     fn merge(&mut self, other: Self) {
         self.totals += other.totals;
         self.prefix_tokens = self.prefix_tokens.max(other.prefix_tokens);
@@ -245,7 +242,7 @@ impl Line for Group {
     }
 }
 
-impl Line for Place {
+impl SumLine for Place {
     fn merge(&mut self, other: Self) {
         self.volatile |= other.volatile;
         self.loss += other.loss;
@@ -258,6 +255,3 @@ impl Line for Place {
         self.loss.weight()
     }
 }
-
-const STORED_LINES: usize = 200;
-const STORED_TOOLS: usize = 5000;

@@ -1,14 +1,16 @@
-//! The sums that reports are made of. They are stored, so changing a field changes the format on disk.
+//! The sums that reports are made of.
 
-use super::entry::{Call, Counts, Miss, RequestRecord};
+use serde::Serialize;
+
+use super::entry::{RecordedCall, RecordedMiss, RequestRecord, TokenCounts};
 use crate::ledger::row::{Decision, Outcome, Treatment};
 use crate::model::tokens::TokenKind;
 
 /// Declares a struct whose fields add up one by one.
 macro_rules! summed {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+    ($(#[$attribute:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ }) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, Default)]
         pub struct $name { $($(#[$field_doc])* pub $field: $type,)+ }
 
         impl std::ops::AddAssign for $name {
@@ -21,6 +23,8 @@ macro_rules! summed {
 pub(crate) use summed;
 
 summed! {
+    /// Counts, tokens and dollars, added up over some requests.
+    #[derive(Serialize)]
     Totals {
         requests: u64,
         conversations: u64,
@@ -40,9 +44,11 @@ summed! {
         hidden_calls: u64,
         tools_loaded: u64,
         tool_calls: u64,
-        tokens: Counts,
+        tokens: TokenCounts,
         dollars: f64,
+        /// The estimate for the same requests sent directly.
         direct_dollars: f64,
+        /// What missed tokens cost above the price of reading them.
         miss_dollars: f64,
         /// The cost of the observed requests that have an estimate for `optimize`, and that estimate.
         observed_dollars: f64,
@@ -51,7 +57,8 @@ summed! {
 }
 
 summed! {
-    /// Tokens that the cache might have served.
+    /// Tokens that the cache might have served, added up over some misses.
+    #[derive(Serialize)]
     Loss {
         requests: u64,
         tokens: u64,
@@ -62,8 +69,11 @@ summed! {
 }
 
 summed! {
+    /// How much one tool was called.
+    #[derive(Serialize)]
     ToolUse {
         calls: u64,
+        /// Conversations that called it at least once.
         conversations: u64,
         /// Calls that were invalid, denied or over budget.
         faulty_calls: u64,
@@ -71,33 +81,34 @@ summed! {
 }
 
 impl Totals {
-    pub fn of(entry: &RequestRecord) -> Self {
-        let (observed_dollars, observed_optimized_dollars) = entry.observed_dollars().unwrap_or_default();
+    /// The totals of one request.
+    pub fn of(request: &RequestRecord) -> Self {
+        let (observed_dollars, observed_optimized_dollars) = request.observed_dollars().unwrap_or_default();
         Self {
             requests: 1,
-            conversations: entry.opens_conversation().into(),
-            upstream_errors: (entry.outcome == Outcome::UpstreamError).into(),
-            rate_limited: (entry.outcome == Outcome::RateLimited).into(),
-            without_usage: (entry.reached_model() && entry.tokens.is_none()).into(),
-            without_cache_counts: (entry.tokens.is_some() && !entry.cache_reported).into(),
-            unpriced: entry.is_unpriced().into(),
-            priced: entry.dollars.is_some().into(),
-            hits: (entry.usage()[TokenKind::Read] > 0).into(),
-            left_alone: (entry.treatment == Treatment::LeftAlone).into(),
-            recovered: entry.recovered.into(),
-            hidden_calls: entry.hidden_calls.into(),
-            tools_loaded: entry.tools_loaded.into(),
-            tool_calls: entry.calls.len() as u64,
-            tokens: Counts(entry.usage()),
-            dollars: entry.dollars.unwrap_or_default(),
-            direct_dollars: entry.direct_dollars.unwrap_or_default(),
-            miss_dollars: entry.miss.as_ref().and_then(|miss| miss.dollars).unwrap_or_default(),
+            conversations: request.opens_conversation().into(),
+            upstream_errors: (request.outcome == Outcome::UpstreamError).into(),
+            rate_limited: (request.outcome == Outcome::RateLimited).into(),
+            without_usage: (request.reached_model() && request.tokens.is_none()).into(),
+            without_cache_counts: (request.tokens.is_some() && !request.cache_reported).into(),
+            unpriced: request.is_unpriced().into(),
+            priced: request.dollars.is_some().into(),
+            hits: (request.usage()[TokenKind::Read] > 0).into(),
+            left_alone: (request.treatment == Treatment::LeftAlone).into(),
+            recovered: request.recovered.into(),
+            hidden_calls: request.hidden_calls.into(),
+            tools_loaded: request.tools_loaded.into(),
+            tool_calls: request.calls.len() as u64,
+            tokens: TokenCounts(request.usage()),
+            dollars: request.dollars.unwrap_or_default(),
+            direct_dollars: request.direct_dollars.unwrap_or_default(),
+            miss_dollars: request.miss.as_ref().and_then(|miss| miss.dollars).unwrap_or_default(),
             observed_dollars,
             observed_optimized_dollars,
         }
     }
 
-    /// An estimate, net of writes, hidden calls and keep-warm. It may be negative.
+    /// The estimated saving, net of writes, hidden calls and keep-warm. It may be negative.
     pub fn saved_dollars(&self) -> f64 {
         self.direct_dollars - self.dollars
     }
@@ -107,6 +118,7 @@ impl Totals {
         ratio(self.tokens.0[TokenKind::Read] as f64, self.tokens.0.prompt() as f64)
     }
 
+    /// Tokens written to the cache over all prompt tokens.
     pub fn write_share(&self) -> Option<f64> {
         ratio(self.tokens.0.written() as f64, self.tokens.0.prompt() as f64)
     }
@@ -118,19 +130,22 @@ impl Totals {
 }
 
 impl Loss {
-    pub fn of(miss: &Miss) -> Self {
+    /// The loss of one miss.
+    pub fn of(miss: &RecordedMiss) -> Self {
         let unpriced = miss.dollars.is_none().into();
         Self { requests: 1, tokens: miss.tokens, dollars: miss.dollars.unwrap_or_default(), unpriced }
     }
 }
 
 impl ToolUse {
-    pub fn of(call: &Call) -> Self {
+    /// The use that one call makes.
+    pub fn of(call: &RecordedCall) -> Self {
         let faulty = !matches!(call.decision, Decision::Valid | Decision::Unchecked);
         Self { calls: 1, conversations: call.first_use.into(), faulty_calls: faulty.into() }
     }
 }
 
+/// `part / whole`, or `None` if there is no whole.
 pub fn ratio(part: f64, whole: f64) -> Option<f64> {
-    (whole > 0.0).then(|| part / whole)
+    if whole > 0.0 { Some(part / whole) } else { None }
 }

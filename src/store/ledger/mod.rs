@@ -1,10 +1,12 @@
-//! `ledger.db`: a row for each request, summaries of them, and the catalog of live tools.
+//! `ledger.db`: a row for each request, summaries of them, and the catalog of the tools that clients offer.
 //!
-//! Rows are appended as they come. Now and then they are rolled up, and a mark moves past them in the same
-//! transaction. A reader takes the summaries and the few rows beyond the mark, so it is both quick and up to date, and
-//! neither a crash nor a second process on the same folder can count a row twice.
+//! Rows are appended as they come. Now and then they are rolled up into summaries, and a mark moves past them in the
+//! same transaction. A reader takes the summaries and the few rows beyond the mark, so it is both quick and up to date,
+//! and neither a crash nor a second process on the same folder can count a row twice.
 
 mod catalog;
+mod format1;
+mod migrate;
 mod read;
 mod rollup;
 
@@ -13,18 +15,31 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, ToSql, Transaction, TransactionBehavior, params};
 
+use self::catalog::NotedDays;
 pub use self::catalog::Owners;
+pub use self::format::{Dependent, decode_dependents, encode_dependents};
+// The rest of this module reads and writes only the newest format, and knows it by this name.
+use self::format1 as format;
+use self::migrate::FORMATS;
 pub use self::read::Ledgers;
-use super::database::{Inodes, create_database, used_bytes};
+use super::database::{Inodes, create_database, is_corrupt, used_bytes};
 use crate::base::time::Time;
 use crate::ledger::report::entry::RequestRecord;
 use crate::ledger::report::period::{SPANS, minute_of};
 use crate::ledger::row::Row;
 
+/// The ledger's name in the state folder.
 pub const FILE_NAME: &str = "ledger.db";
 
+const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024;
+                       PRAGMA journal_size_limit = 16777216;";
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many rows one call of [`Ledger::expire`] deletes.
+const EXPIRED_AT_ONCE: usize = 20_000;
+
+/// Why a ledger could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -35,75 +50,72 @@ pub enum Error {
     Damaged(#[from] postcard::Error),
     #[error("a tool's review is damaged ({0})")]
     DamagedReview(#[from] serde_json::Error),
-    #[error("it has format {0}, and this version of warmfront reads format {FORMAT}")]
-    Format(i64),
+    /// The file has a format that this version does not know.
+    #[error("it has format {found}, and this version of warmfront reads format {newest}")]
+    Format { found: i64, newest: i64 },
+    /// A reader met an older format, which only the proxy upgrades.
+    #[error(
+        "it has format {found}, and this version of warmfront reads format {newest}; run this version's \
+         `warmfront serve` on its folder to upgrade it, or read it with the version that wrote it"
+    )]
+    NotUpgraded { found: i64, newest: i64 },
 }
 
 impl Error {
     /// Whether the file itself is at fault, so that trying again cannot help.
     pub fn is_permanent(&self) -> bool {
         match self {
-            Self::Sql(error) => {
-                matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-            }
-            Self::Io(_) => false,
-            Self::Damaged(_) | Self::DamagedReview(_) | Self::Format(_) => true,
+            Self::Sql(error) => is_corrupt(error),
+            Self::Io(_) | Self::NotUpgraded { .. } => false,
+            Self::Damaged(_) | Self::DamagedReview(_) | Self::Format { .. } => true,
         }
     }
 }
 
-/// The writing end.
+/// A ledger that is open for writing. [`Ledgers`] reads them.
 pub struct Ledger {
     connection: Connection,
     path: PathBuf,
     inodes: Inodes,
-    /// The day on which each offer and tool was last written to the catalog.
-    noted: foldhash::HashMap<i64, u32>,
+    noted: NotedDays,
 }
 
 impl Ledger {
+    /// Opens the ledger in a state folder. It creates one if there is none, and upgrades one of an older format.
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(FILE_NAME);
         super::create_private_folder(folder)?;
         create_database(&path)?;
-        let connection = Connection::open(&path)?;
-        let mut ledger = Self { connection, inodes: Inodes::of(&path), path, noted: Default::default() };
-        ledger.connection.busy_timeout(BUSY_TIMEOUT)?;
-        ledger.connection.execute_batch(PRAGMAS)?;
-        let transaction = ledger.begin()?;
-        match format_of(&transaction)? {
-            0 => {
-                transaction.execute_batch(include_str!("schema.sql"))?;
-                transaction.pragma_update(None, "user_version", FORMAT)?;
-            }
-            FORMAT => {}
-            other => return Err(Error::Format(other)),
-        }
-        transaction.commit()?;
-        ledger.inodes = Inodes::of(&ledger.path);
-        Ok(ledger)
+        let mut connection = Connection::open(&path)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.execute_batch(PRAGMAS)?;
+        FORMATS.upgrade(&mut connection)?;
+        Ok(Self { connection, inodes: Inodes::of(&path), path, noted: NotedDays::default() })
     }
 
-    /// Whether its files have been deleted or moved. A moved file is then given all its rows, as its log stays behind.
+    /// Whether its files have been deleted or moved. If so, the write-ahead log is copied into the database file,
+    /// because the log stays behind when an operator moves `ledger.db`.
     pub fn has_left(&self) -> bool {
-        let has_left = self.inodes != Inodes::of(&self.path);
-        if has_left {
-            let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        if self.inodes == Inodes::of(&self.path) {
+            return false;
         }
-        has_left
+        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        true
     }
 
-    /// For a file past `max_size`, a time before which its oldest rows lie. The newest stay, whatever fills it.
+    /// If the file is larger than `max_size`, a cutoff for [`Self::expire`] that deletes its oldest thousand rows. The
+    /// newest thousand are always spared, because something other than rows may be what fills the file.
     pub fn surplus(&self, max_size: usize) -> Result<Option<Time>, Error> {
         if used_bytes(&self.connection)? <= max_size {
             return Ok(None);
         }
         let query = "SELECT max(at) + 1 FROM (SELECT at FROM requests ORDER BY at LIMIT 1000)
                      WHERE at < (SELECT at FROM requests ORDER BY at DESC LIMIT 1 OFFSET 999)";
-        Ok(self.connection.query_row(query, [], |row| row.get::<_, Option<i64>>(0))?.map(|at| Time(at as u64)))
+        let cutoff: Option<i64> = self.connection.query_row(query, [], |row| row.get(0))?;
+        Ok(cutoff.map(|at| Time(at as u64)))
     }
 
-    /// Moves an unusable ledger out of the way, and says where to.
+    /// Moves an unusable ledger out of the way, and returns its new path.
     pub fn set_aside(folder: &Path, now: Time) -> std::io::Result<PathBuf> {
         let name = format!("{FILE_NAME}.unusable-{}", now.0);
         for suffix in ["-wal", "-shm", ""] {
@@ -115,30 +127,39 @@ impl Ledger {
         Ok(folder.join(name))
     }
 
-    /// Writes all of the rows or none. Returns how many now wait to be rolled up.
+    /// Writes all of the rows or none. Returns how many rows now wait to be rolled up.
     pub fn append(&mut self, rows: &[Row]) -> Result<usize, Error> {
         let transaction = self.begin()?;
         let mark = rollup::mark(&transaction)?;
-        // SQLite would number from 1 again once retention has emptied the table, which is behind the mark.
+        // We number the rows ourselves. Once retention had emptied the table, SQLite would start again from 1, which is
+        // behind the mark.
         let last: Option<i64> = transaction.query_row("SELECT max(sequence) FROM requests", [], |row| row.get(0))?;
         let mut sequence = last.unwrap_or_default().max(mark);
         let mut insert = transaction.prepare_cached("INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         let mut bytes = Vec::new();
         for row in rows {
-            let entry = RequestRecord::from(row);
-            bytes.clear();
-            bytes = postcard::to_extend(&entry, bytes)?;
+            let request = RequestRecord::from(row);
+            bytes = format::encode_request(&request, bytes)?;
             sequence += 1;
-            let RequestRecord { id, upstream, model, tenant, dollars, direct_dollars, .. } = entry;
-            let at = millis(row.at);
-            insert.execute(params![sequence, at, id, upstream, model, tenant, dollars, direct_dollars, bytes])?;
+            let RequestRecord { at, id, upstream, model, tenant, dollars, direct_dollars, .. } = request;
+            insert.execute(params![
+                sequence,
+                millis(at),
+                id,
+                upstream,
+                model,
+                tenant,
+                dollars,
+                direct_dollars,
+                bytes
+            ])?;
         }
         drop(insert);
         transaction.commit()?;
         Ok((sequence - mark) as usize)
     }
 
-    /// Deletes some of what is older than `cutoff`, and says whether more is left. Each call is short.
+    /// Deletes some of what is older than `cutoff`, and says whether more may be left. Each call is short.
     pub fn expire(&mut self, cutoff: Time) -> Result<bool, Error> {
         let transaction = self.begin()?;
         let deleted = transaction.execute(
@@ -154,45 +175,38 @@ impl Ledger {
         Ok(deleted == EXPIRED_AT_ONCE)
     }
 
-    /// A value that outlives the process.
+    /// Reads a note, which is a named value that outlives the process.
     pub fn note(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        note(&self.connection, name)
+        read_note(&self.connection, name)
     }
 
+    /// Writes a note, in place of any of the same name.
     pub fn set_note(&self, name: &str, value: &[u8]) -> Result<(), Error> {
-        set_note(&self.connection, name, value)
+        write_note(&self.connection, name, value)
     }
 
+    /// Takes the write lock at once. A transaction that read first could not wait for another process's write.
     fn begin(&mut self) -> rusqlite::Result<Transaction<'_>> {
         self.connection.transaction_with_behavior(TransactionBehavior::Immediate)
     }
 }
 
-fn format_of(connection: &Connection) -> rusqlite::Result<i64> {
-    connection.pragma_query_value(None, "user_version", |row| row.get(0))
-}
-
-fn note<T: FromSql>(connection: &Connection, name: &str) -> Result<Option<T>, Error> {
+fn read_note<T: FromSql>(connection: &Connection, name: &str) -> Result<Option<T>, Error> {
     let mut select = connection.prepare_cached("SELECT value FROM notes WHERE name = ?")?;
     Ok(select.query_row([name], |row| row.get(0)).optional()?)
 }
 
-fn set_note(connection: &Connection, name: &str, value: impl ToSql) -> Result<(), Error> {
+fn write_note(connection: &Connection, name: &str, value: impl ToSql) -> Result<(), Error> {
     connection.prepare_cached("REPLACE INTO notes VALUES (?, ?)")?.execute(params![name, value])?;
     Ok(())
 }
 
+/// A column's bytes, without a copy.
 fn blob<'a>(row: &'a rusqlite::Row, column: usize) -> rusqlite::Result<&'a [u8]> {
     Ok(row.get_ref(column)?.as_blob()?)
 }
 
+/// A time as SQLite holds it.
 fn millis(time: Time) -> i64 {
     i64::try_from(time.0).unwrap_or(i64::MAX)
 }
-
-/// Covers the schema and every stored struct.
-const FORMAT: i64 = 1;
-const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024;
-                       PRAGMA journal_size_limit = 16777216;";
-const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
-const EXPIRED_AT_ONCE: usize = 20_000;

@@ -1,0 +1,167 @@
+//! One request's account: what the cache should do, what it did, and what going direct would have cost.
+
+mod diagnosis;
+mod direct_price;
+mod footprint;
+
+use std::sync::Arc;
+
+pub use self::footprint::{Footprint, tail_lifetime};
+use crate::base::digest::Digest;
+use crate::base::lru::{Lru, lru};
+use crate::base::time::Time;
+use crate::cache::chain::PrefixChain;
+use crate::cache::estimator::TokenEstimator;
+use crate::cache::fingerprint::PromptFingerprint;
+use crate::cache::forecast::{CacheEntry, CacheForecast, CacheModel};
+use crate::model::charge::Charge;
+
+/// The memory that the fingerprints of earlier prompts may take.
+const FINGERPRINT_BYTES: u64 = 16 << 20;
+
+/// A cold prefix that would save fewer tokens than this is not worth another request's wait.
+const TOKENS_WORTH_WAITING_FOR: u64 = 500;
+
+/// What this process believes that the providers have cached, and the prompts to which it compares new ones.
+pub struct CacheState {
+    pub cache: CacheModel,
+    /// The last request of each conversation, and the last opening request of each agent and each set of tools.
+    fingerprints: Lru<Digest, Arc<PromptFingerprint>>,
+}
+
+impl Default for CacheState {
+    fn default() -> Self {
+        Self {
+            cache: CacheModel::default(),
+            fingerprints: lru(FINGERPRINT_BYTES, |fingerprint: &Arc<PromptFingerprint>| fingerprint.size()),
+        }
+    }
+}
+
+/// A prompt, and what the cache should do with it.
+#[derive(Clone)]
+pub struct ModelledPrompt {
+    pub chain: PrefixChain,
+    pub forecast: CacheForecast,
+}
+
+impl ModelledPrompt {
+    /// Forecasts what the cache would read and write if the prompt were sent at `now`.
+    pub fn new(chain: PrefixChain, cache_state: &CacheState, estimator: &TokenEstimator, now: Time) -> Self {
+        let forecast = cache_state.cache.forecast(&chain, estimator, now);
+        Self { chain, forecast }
+    }
+}
+
+/// The prompt that was sent and those that might have been, from which a miss is explained and a saving estimated.
+pub struct Account {
+    pub at: Time,
+    pub estimator: TokenEstimator,
+    pub sent: ModelledPrompt,
+    /// The client's own request. `None` where we have changed nothing in the conversation.
+    pub direct: Option<ModelledPrompt>,
+    /// What `optimize` would have sent, for a conversation that we only observe.
+    pub shadow: Option<ModelledPrompt>,
+    /// What the conversation's previous request left behind.
+    pub previous: Option<Footprint>,
+    /// Whether the provider holds the history, so that the prompts above show only the newest messages.
+    pub partial: bool,
+    /// Whether the client, going direct, would have had none of the history that the provider holds cached.
+    pub direct_is_uncached: bool,
+    /// Whether another request was still writing our prefix when this one was sent.
+    pub raced: bool,
+    /// The cache entries that the latest hidden call stores.
+    pub hidden: Vec<CacheEntry>,
+    fingerprint: Arc<PromptFingerprint>,
+    /// The keys under which later requests will find `fingerprint`.
+    fingerprint_keys: Vec<Digest>,
+}
+
+impl Account {
+    /// Opens the account, and compares the prompt with an earlier one to find where the two diverge.
+    ///
+    /// `keys` name the earlier fingerprints that it may be compared with, best first. The flag beside a key says
+    /// whether this request continues that one's conversation.
+    pub fn new(
+        cache_state: &CacheState,
+        at: Time,
+        estimator: TokenEstimator,
+        sent: ModelledPrompt,
+        mut fingerprint: PromptFingerprint,
+        keys: &[(Digest, bool)],
+    ) -> Self {
+        for (key, continues) in keys {
+            if let Some(earlier) = cache_state.fingerprints.get(key) {
+                fingerprint.compare(&earlier, *continues);
+                break;
+            }
+        }
+        Self {
+            at,
+            estimator,
+            sent,
+            direct: None,
+            shadow: None,
+            previous: None,
+            partial: false,
+            direct_is_uncached: false,
+            raced: false,
+            hidden: Vec::new(),
+            fingerprint: Arc::new(fingerprint),
+            fingerprint_keys: keys.iter().map(|(key, _)| *key).collect(),
+        }
+    }
+
+    /// Notes that the upstream has begun its reply, from which moment others can read what this request wrote.
+    pub fn accepted(&self, cache_state: &CacheState) {
+        cache_state.cache.store(&self.longest_entries(usize::MAX), self.at);
+        for key in &self.fingerprint_keys {
+            cache_state.fingerprints.insert(*key, self.fingerprint.clone());
+        }
+    }
+
+    /// The keys of the prefixes that this request will write and another could read, shortest first.
+    pub fn cold_prefixes(&self) -> Vec<Digest> {
+        let ModelledPrompt { chain, forecast } = &self.sent;
+        let read_tokens = self.estimator.first(chain, forecast.read);
+        let mut keys = Vec::new();
+        for &(end, _) in &forecast.writes {
+            if self.estimator.first(chain, end) >= read_tokens + TOKENS_WORTH_WAITING_FOR {
+                keys.push(chain.key(end - 1));
+            }
+        }
+        keys
+    }
+
+    /// The estimator, scaled to agree with the usage of the first call if that usage counts exactly our prompt.
+    pub fn fitted(&self, first: &Charge) -> TokenEstimator {
+        if self.partial || !is_single_pass(first) {
+            return self.estimator;
+        }
+        self.estimator.fitted(&self.sent.chain, first.usage.tokens.prompt())
+    }
+
+    /// The cache entries that each of the prompts stores: up to `most` of each, longest first.
+    fn longest_entries(&self, most: usize) -> Vec<CacheEntry> {
+        let mut entries = Vec::new();
+        if self.partial {
+            return entries;
+        }
+        for prompt in [Some(&self.sent), self.direct.as_ref(), self.shadow.as_ref()].into_iter().flatten() {
+            entries.extend(prompt.forecast.stores.iter().rev().take(most));
+        }
+        entries.extend(self.hidden.iter().rev().take(most));
+        entries
+    }
+}
+
+/// Whether the usage is that of one pass over the prompt, with no server tool's loop in it.
+fn is_single_pass(charge: &Charge) -> bool {
+    charge.usage.iterations.is_empty() && !charge.usage.looped
+}
+
+/// By how many tokens a read may differ from its forecast before the difference means something. Token counts inside
+/// a prompt are estimates, and some caches round down to a step.
+fn tolerance(prompt_tokens: u64) -> u64 {
+    (prompt_tokens / 25).max(160)
+}

@@ -1,0 +1,55 @@
+//! A table of sums that can be merged with another, and cut down to its heaviest lines.
+
+use std::collections::hash_map;
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+/// One line of sums for each key.
+#[derive(Clone, Debug)]
+pub struct SumTable<K, V>(pub HashMap<K, V>);
+
+/// A line of a [`SumTable`].
+pub trait SumLine {
+    /// Adds another line that has the same key.
+    fn merge(&mut self, other: Self);
+
+    /// Heavier lines are kept, and listed first.
+    fn weight(&self) -> f64;
+}
+
+impl<K, V> Default for SumTable<K, V> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<K: Hash + Ord, V: SumLine> SumTable<K, V> {
+    /// The `most` heaviest lines, heaviest first. Keys break ties, so that the order is the same every time.
+    pub fn heaviest(self, most: usize) -> Vec<(K, V)> {
+        let mut lines: Vec<_> = self.0.into_iter().collect();
+        lines.sort_unstable_by(|(left_key, left), (right_key, right)| {
+            right.weight().total_cmp(&left.weight()).then(left_key.cmp(right_key))
+        });
+        lines.truncate(most);
+        lines
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        for (key, line) in other.0 {
+            match self.0.entry(key) {
+                hash_map::Entry::Occupied(mut known) => known.get_mut().merge(line),
+                hash_map::Entry::Vacant(free) => {
+                    free.insert(line);
+                }
+            }
+        }
+    }
+
+    /// Drops all but the `most` heaviest lines.
+    pub(super) fn trim(&mut self, most: usize) {
+        if self.0.len() > most {
+            self.0 = std::mem::take(self).heaviest(most).into_iter().collect();
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The `entry` column of the `requests` table. Times are in milliseconds since the Unix epoch.
+
+use serde::{Deserialize, Serialize};
+
+use super::{StoredLimits, StoredTokens, live_tokens, stored_tokens};
+use crate::base::time::Time;
+use crate::cache::miss::Reason;
+use crate::ledger::report::entry::{RecordedCall, RecordedMiss, RequestRecord, ShortId};
+use crate::ledger::row::{Decision, Outcome, Treatment};
+
+/// Encodes a request into `buffer`, which is cleared first, so that a batch of rows can share one allocation.
+pub fn encode_request(request: &RequestRecord, mut buffer: Vec<u8>) -> postcard::Result<Vec<u8>> {
+    buffer.clear();
+    postcard::to_extend(&StoredRequest::from(request), buffer)
+}
+
+pub fn decode_request(bytes: &[u8]) -> postcard::Result<RequestRecord<'_>> {
+    postcard::from_bytes::<StoredRequest>(bytes).map(RequestRecord::from)
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRequest<'a> {
+    id: &'a str,
+    at: u64,
+    upstream: &'a str,
+    limits_count_reads: bool,
+    api: &'a str,
+    model: &'a str,
+    tenant: &'a str,
+    agent: u64,
+    conversation: u64,
+    opens: bool,
+    treatment: &'a str,
+    status: u16,
+    outcome: &'a str,
+    tokens: Option<StoredTokens>,
+    cache_reported: bool,
+    dollars: Option<f64>,
+    direct_dollars: Option<f64>,
+    optimized_dollars: Option<f64>,
+    hidden_calls: u32,
+    tools_resident: u32,
+    tools_deferred: u32,
+    tools_loaded: u32,
+    prefix: u64,
+    prefix_tokens: u64,
+    context_tokens: u64,
+    lifetime_seconds: Option<u64>,
+    miss: Option<StoredMiss<'a>>,
+    first_token_micros: Option<u64>,
+    duration_micros: u64,
+    overhead_micros: u64,
+    cold_wait_micros: u64,
+    recovered: bool,
+    limits_per_minute: StoredLimits,
+    offer: Option<u64>,
+    calls: Vec<StoredCall<'a>>,
+}
+
+impl<'a> From<&'a RequestRecord<'_>> for StoredRequest<'a> {
+    fn from(request: &'a RequestRecord<'_>) -> Self {
+        Self {
+            id: request.id,
+            at: request.at.0,
+            upstream: request.upstream,
+            limits_count_reads: request.limits_count_reads,
+            api: request.api,
+            model: request.model,
+            tenant: request.tenant,
+            agent: request.agent.0,
+            conversation: request.conversation.0,
+            opens: request.opens,
+            treatment: request.treatment.code(),
+            status: request.status,
+            outcome: request.outcome.code(),
+            tokens: request.tokens.map(stored_tokens),
+            cache_reported: request.cache_reported,
+            dollars: request.dollars,
+            direct_dollars: request.direct_dollars,
+            optimized_dollars: request.optimized_dollars,
+            hidden_calls: request.hidden_calls,
+            tools_resident: request.tools_resident,
+            tools_deferred: request.tools_deferred,
+            tools_loaded: request.tools_loaded,
+            prefix: request.prefix.0,
+            prefix_tokens: request.prefix_tokens,
+            context_tokens: request.context_tokens,
+            lifetime_seconds: request.lifetime_seconds,
+            miss: request.miss.as_ref().map(Into::into),
+            first_token_micros: request.first_token_micros,
+            duration_micros: request.duration_micros,
+            overhead_micros: request.overhead_micros,
+            cold_wait_micros: request.cold_wait_micros,
+            recovered: request.recovered,
+            limits_per_minute: request.limits_per_minute,
+            offer: request.offer.map(|id| id.0),
+            calls: request.calls.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl<'a> From<StoredRequest<'a>> for RequestRecord<'a> {
+    fn from(stored: StoredRequest<'a>) -> Self {
+        Self {
+            id: stored.id,
+            at: Time(stored.at),
+            upstream: stored.upstream,
+            limits_count_reads: stored.limits_count_reads,
+            api: stored.api,
+            model: stored.model,
+            tenant: stored.tenant,
+            agent: ShortId(stored.agent),
+            conversation: ShortId(stored.conversation),
+            opens: stored.opens,
+            treatment: Treatment::from_code(stored.treatment).unwrap_or_default(),
+            status: stored.status,
+            outcome: Outcome::from_code(stored.outcome).unwrap_or_default(),
+            tokens: stored.tokens.map(live_tokens),
+            cache_reported: stored.cache_reported,
+            dollars: stored.dollars,
+            direct_dollars: stored.direct_dollars,
+            optimized_dollars: stored.optimized_dollars,
+            hidden_calls: stored.hidden_calls,
+            tools_resident: stored.tools_resident,
+            tools_deferred: stored.tools_deferred,
+            tools_loaded: stored.tools_loaded,
+            prefix: ShortId(stored.prefix),
+            prefix_tokens: stored.prefix_tokens,
+            context_tokens: stored.context_tokens,
+            lifetime_seconds: stored.lifetime_seconds,
+            miss: stored.miss.map(Into::into),
+            first_token_micros: stored.first_token_micros,
+            duration_micros: stored.duration_micros,
+            overhead_micros: stored.overhead_micros,
+            cold_wait_micros: stored.cold_wait_micros,
+            recovered: stored.recovered,
+            limits_per_minute: stored.limits_per_minute,
+            offer: stored.offer.map(ShortId),
+            calls: stored.calls.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMiss<'a> {
+    reason: &'a str,
+    place: &'a str,
+    volatile: bool,
+    tokens: u64,
+    dollars: Option<f64>,
+}
+
+impl<'a> From<&'a RecordedMiss<'_>> for StoredMiss<'a> {
+    fn from(miss: &'a RecordedMiss<'_>) -> Self {
+        Self {
+            reason: miss.reason.code(),
+            place: miss.place,
+            volatile: miss.volatile,
+            tokens: miss.tokens,
+            dollars: miss.dollars,
+        }
+    }
+}
+
+impl<'a> From<StoredMiss<'a>> for RecordedMiss<'a> {
+    fn from(stored: StoredMiss<'a>) -> Self {
+        Self {
+            reason: Reason::from_code(stored.reason).unwrap_or_default(),
+            place: stored.place,
+            volatile: stored.volatile,
+            tokens: stored.tokens,
+            dollars: stored.dollars,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredCall<'a> {
+    tool: &'a str,
+    decision: &'a str,
+    first_use: bool,
+}
+
+impl<'a> From<&'a RecordedCall<'_>> for StoredCall<'a> {
+    fn from(call: &'a RecordedCall<'_>) -> Self {
+        Self { tool: call.tool, decision: call.decision.code(), first_use: call.first_use }
+    }
+}
+
+impl<'a> From<StoredCall<'a>> for RecordedCall<'a> {
+    fn from(stored: StoredCall<'a>) -> Self {
+        Self {
+            tool: stored.tool,
+            decision: Decision::from_code(stored.decision).unwrap_or_default(),
+            first_use: stored.first_use,
+        }
+    }
+}
