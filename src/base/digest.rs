@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-/// 128 bits of a BLAKE3 hash.
+/// A hash of 128 bits. Content is hashed with BLAKE3, and digests are combined with a faster hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(pub [u8; 16]);
 
@@ -51,7 +51,7 @@ impl Digest {
         Self(u128::from_le_bytes(self.0).wrapping_add(u128::from_le_bytes(member.0)).to_le_bytes())
     }
 
-    /// Twelve hex digits, for people.
+    /// The first twelve hex digits, which is how logs and reports show a digest.
     pub fn short(self) -> String {
         format!("{:012x}", (u128::from_be_bytes(self.0) >> 80) as u64)
     }

@@ -2,9 +2,12 @@
 //!
 //! The structure is checked. The insides of strings are not: a lone surrogate is the provider's to judge.
 
+mod cursor;
+
 use std::borrow::Cow;
 
-use memchr::memchr;
+pub use self::cursor::Cursor;
+use self::cursor::MAX_DEPTH;
 
 /// The bytes of one well-formed value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +20,7 @@ pub struct Member<'a> {
     pub value: Json<'a>,
 }
 
+/// Why some bytes could not be read as JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("it is not valid JSON")]
@@ -26,13 +30,16 @@ pub enum Error {
 }
 
 impl<'a> Json<'a> {
+    /// Checks that the bytes are one value, with nothing but white space around it.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let mut cursor = Cursor::new(bytes);
-        let value = cursor.value(DEEPEST)?;
-        cursor.finish().map(|()| value)
+        let value = cursor.value(MAX_DEPTH)?;
+        cursor.finish()?;
+        Ok(value)
     }
 
-    /// For bytes that were parsed before, or that we wrote. Reading malformed ones gives less, and never panics.
+    /// Wraps bytes that were parsed before, or that we wrote, without checking them. If they are malformed after all,
+    /// reading stops at the fault, and never panics.
     pub fn known(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
@@ -41,32 +48,42 @@ impl<'a> Json<'a> {
         self.0
     }
 
-    /// Empty unless this is an object.
+    /// The members of an object, in their order. Any other value has none.
     pub fn members(self) -> impl Iterator<Item = Member<'a>> {
         let mut cursor = Cursor::new(self.0);
         let mut more = cursor.enter(b'{', b'}') == Ok(true);
         std::iter::from_fn(move || {
-            let key = more.then(|| cursor.key())?.ok()?;
-            let value = cursor.value(DEEPEST).ok()?;
+            if !more {
+                return None;
+            }
+            let key = cursor.key().ok()?;
+            let value = cursor.value(MAX_DEPTH).ok()?;
             more = cursor.next(b'}') == Ok(true);
             Some(Member { key, value })
         })
     }
 
-    /// Empty unless this is an array.
+    /// The elements of an array. Any other value has none.
     pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
         let mut cursor = Cursor::new(self.0);
         let mut more = cursor.enter(b'[', b']') == Ok(true);
         std::iter::from_fn(move || {
-            let value = more.then(|| cursor.value(DEEPEST))?.ok()?;
+            if !more {
+                return None;
+            }
+            let value = cursor.value(MAX_DEPTH).ok()?;
             more = cursor.next(b']') == Ok(true);
             Some(value)
         })
     }
 
-    /// An array from the start of its first object on. That is enough to read its members, and spares finding its end.
+    /// The first element of an array, if it is an object.
+    ///
+    /// To spare finding the object's end, the result runs on to the end of the array. So it is good for reading members,
+    /// but its bytes are not one value.
     pub fn opening_object(self) -> Option<Self> {
-        Some(Self(self.0.strip_prefix(b"[")?.trim_ascii_start())).filter(|first| first.is_object())
+        let first = Self(self.0.strip_prefix(b"[")?.trim_ascii_start());
+        first.is_object().then_some(first)
     }
 
     /// The values of several keys, in one pass. Null counts as absent, and the last of a repeated key wins.
@@ -74,10 +91,12 @@ impl<'a> Json<'a> {
         pick(self.members(), keys)
     }
 
+    /// The value of one key. Each call scans the whole object, so use [`Self::pick`] for several.
     pub fn get(self, key: &str) -> Option<Self> {
         self.pick([key])[0]
     }
 
+    /// The value at the end of a path of keys through nested objects.
     pub fn at(self, path: &[&str]) -> Option<Self> {
         path.iter().try_fold(self, |value, key| value.get(key))
     }
@@ -87,27 +106,32 @@ impl<'a> Json<'a> {
         self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")
     }
 
-    /// `None` unless this is a string of valid Unicode.
+    /// A string's text, which is borrowed unless it has escapes. Returns `None` for anything but a string of valid Unicode.
     pub fn text(self) -> Option<Cow<'a, str>> {
         let inner = self.escaped()?;
-        match inner.contains(&b'\\') {
-            false => std::str::from_utf8(inner).ok().map(Cow::Borrowed),
-            true => serde_json::from_slice(self.0).ok().map(Cow::Owned),
+        if inner.contains(&b'\\') {
+            serde_json::from_slice(self.0).ok().map(Cow::Owned)
+        } else {
+            std::str::from_utf8(inner).ok().map(Cow::Borrowed)
         }
     }
 
+    /// As [`Self::text`], but always a copy.
     pub fn string(self) -> Option<String> {
         self.text().map(Cow::into_owned)
     }
 
     /// Whether this is the string `word`, however it is escaped.
     pub fn is(self, word: &str) -> bool {
-        self.escaped().is_some_and(|inner| {
-            inner == word.as_bytes()
-                || (inner.len() > word.len() && inner.contains(&b'\\') && self.text().is_some_and(|text| text == word))
-        })
+        let Some(inner) = self.escaped() else { return false };
+        if inner == word.as_bytes() {
+            return true;
+        }
+        // An escape only ever makes a string longer, so most strings need no decoding to be ruled out.
+        inner.len() > word.len() && inner.contains(&b'\\') && self.text().is_some_and(|text| text == word)
     }
 
+    /// Returns `None` unless this is a number that `T` can hold.
     pub fn number<T: std::str::FromStr>(self) -> Option<T> {
         std::str::from_utf8(self.0).ok()?.parse().ok()
     }
@@ -143,7 +167,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// The same questions, of a value that may be absent.
+/// The methods of [`Json`] for a value that may be absent, so that lookups can be chained without unwrapping each.
 pub trait Maybe<'a>: Copy {
     fn json(self) -> Option<Json<'a>>;
 
@@ -168,6 +192,7 @@ pub trait Maybe<'a>: Copy {
         self.json().and_then(Json::text).unwrap_or_default()
     }
 
+    /// A whole number that is not negative, such as a count of tokens.
     fn count(self) -> Option<u64> {
         self.json()?.number()
     }
@@ -183,173 +208,35 @@ impl<'a> Maybe<'a> for Option<Json<'a>> {
     }
 }
 
+/// As [`Json::pick`], for members that are already at hand.
 #[inline]
 pub fn pick<'a, const N: usize>(members: impl Iterator<Item = Member<'a>>, keys: [&str; N]) -> [Option<Json<'a>>; N] {
     let mut found = [None; N];
     for Member { key, value } in members {
-        let inner = key.escaped().unwrap_or_default();
-        // Comparing the first byte in line spares nearly every call to `memcmp`.
-        let plain =
-            keys.iter().position(|wanted| wanted.as_bytes().first() == inner.first() && wanted.as_bytes() == inner);
-        let is_escaped = || inner.iter().fold(false, |found, byte| found | (*byte == b'\\'));
-        if let Some(at) = plain.or_else(|| is_escaped().then(|| keys.iter().position(|wanted| key.is(wanted)))?) {
-            found[at] = Some(value).filter(|value| !value.is_null());
+        if let Some(index) = position_of_key(key, &keys) {
+            found[index] = if value.is_null() { None } else { Some(value) };
         }
     }
     found
+}
+
+#[inline]
+fn position_of_key<const N: usize>(key: Json, wanted: &[&str; N]) -> Option<usize> {
+    let spelling = key.escaped().unwrap_or_default();
+    // Comparing the first byte in line spares nearly every call to `memcmp`.
+    let is_spelled = |name: &&str| name.as_bytes().first() == spelling.first() && name.as_bytes() == spelling;
+    if let Some(index) = wanted.iter().position(is_spelled) {
+        return Some(index);
+    }
+    // Keys are short, so a loop with no branch and no call is faster here than `contains`.
+    let has_escape = spelling.iter().fold(false, |found, byte| found | (*byte == b'\\'));
+    if has_escape { wanted.iter().position(|name| key.is(name)) } else { None }
 }
 
 /// A JSON string for `text`.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
-
-/// Walks a document. It is public so that a reader can jump over bytes that it recognises.
-pub struct Cursor<'a> {
-    bytes: &'a [u8],
-    pub at: usize,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, at: 0 }
-    }
-
-    /// Steps into an object or array, and says whether it has anything in it.
-    #[inline]
-    pub fn enter(&mut self, open: u8, close: u8) -> Result<bool, Error> {
-        self.expect(open)?;
-        let empty = self.peek() == Some(close);
-        self.at += usize::from(empty);
-        Ok(!empty)
-    }
-
-    /// Steps over a comma and says so, or out of the object or array.
-    #[inline]
-    pub fn next(&mut self, close: u8) -> Result<bool, Error> {
-        let byte = self.peek();
-        self.at += 1;
-        match byte {
-            Some(b',') => Ok(true),
-            Some(byte) if byte == close => Ok(false),
-            _ => Err(Error::Malformed),
-        }
-    }
-
-    /// Reads a key and its colon.
-    #[inline]
-    pub fn key(&mut self) -> Result<Json<'a>, Error> {
-        self.expect(b'"')?;
-        let start = self.at - 1;
-        self.skip_string()?;
-        let key = Json(&self.bytes[start..self.at]);
-        self.expect(b':').map(|()| key)
-    }
-
-    /// Reads a value of at most `depth` levels.
-    #[inline]
-    pub fn value(&mut self, depth: usize) -> Result<Json<'a>, Error> {
-        self.peek();
-        let start = self.at;
-        self.skip_value(depth.min(DEEPEST))?;
-        Ok(Json(&self.bytes[start..self.at]))
-    }
-
-    pub fn finish(&mut self) -> Result<(), Error> {
-        self.peek().map_or(Ok(()), |_| Err(Error::Malformed))
-    }
-
-    /// The next byte that is not white space.
-    #[inline]
-    pub fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.bytes.get(self.at)? {
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                byte => return Some(byte),
-            }
-        }
-    }
-
-    #[inline]
-    fn expect(&mut self, byte: u8) -> Result<(), Error> {
-        if self.peek() != Some(byte) {
-            return Err(Error::Malformed);
-        }
-        self.at += 1;
-        Ok(())
-    }
-
-    /// Most values are strings, which need no call.
-    #[inline(always)]
-    fn skip_value(&mut self, depth: usize) -> Result<(), Error> {
-        if self.peek() != Some(b'"') {
-            return self.skip_other(depth);
-        }
-        self.at += 1;
-        self.skip_string()
-    }
-
-    fn skip_other(&mut self, depth: usize) -> Result<(), Error> {
-        match self.peek().ok_or(Error::Malformed)? {
-            open @ (b'{' | b'[') => {
-                let depth = depth.checked_sub(1).ok_or(Error::TooDeep)?;
-                let close = if open == b'{' { b'}' } else { b']' };
-                let mut more = self.enter(open, close)?;
-                while more {
-                    if open == b'{' {
-                        self.key()?;
-                    }
-                    self.skip_value(depth)?;
-                    more = self.next(close)?;
-                }
-                Ok(())
-            }
-            _ => self.skip_scalar(),
-        }
-    }
-
-    /// From after the opening quote to after the closing one: the first quote behind an even run of backslashes.
-    #[inline(always)]
-    fn skip_string(&mut self) -> Result<(), Error> {
-        loop {
-            let rest = &self.bytes[self.at..];
-            let quote = find_quote(rest).ok_or(Error::Malformed)?;
-            self.at += quote + 1;
-            if quote == 0
-                || rest[quote - 1] != b'\\'
-                || rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0
-            {
-                return Ok(());
-            }
-        }
-    }
-
-    fn skip_scalar(&mut self) -> Result<(), Error> {
-        let rest = &self.bytes[self.at..];
-        let length = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
-        self.at += length;
-        match &rest[..length] {
-            b"true" | b"false" | b"null" | [b'0'..=b'9'] => Ok(()),
-            [b'1'..=b'9', digits @ ..] if digits.iter().all(u8::is_ascii_digit) => Ok(()),
-            other => serde_json::from_slice::<serde::de::IgnoredAny>(other).map(drop).map_err(|_| Error::Malformed),
-        }
-    }
-}
-
-/// Most strings are keys and names, which end before a vector search has started up.
-#[inline]
-fn find_quote(bytes: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 255;
-    let Some(head) = bytes.first_chunk::<16>() else { return bytes.iter().position(|byte| *byte == b'"') };
-    let differences = u128::from_le_bytes(*head) ^ (ONES * u128::from(b'"'));
-    match differences.wrapping_sub(ONES) & !differences & (ONES << 7) {
-        0 => memchr(b'"', &bytes[16..]).map(|at| at + 16),
-        found => Some(found.trailing_zeros() as usize / 8),
-    }
-}
-
-/// No setting lets a walk recurse further, so that none can overflow the stack.
-const DEEPEST: usize = 1024;
 
 #[cfg(test)]
 mod tests {

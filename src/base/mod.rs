@@ -7,7 +7,9 @@ pub mod lru;
 pub mod splice;
 pub mod time;
 
-/// A name that a client chose, at a length that a row can hold.
+const MAX_LABEL_BYTES: usize = 128;
+
+/// Cuts a name that a client chose to a length that is safe to keep in the ledger and to show.
 pub fn label(name: &str) -> &str {
-    &name[..name.floor_char_boundary(128)]
+    &name[..name.floor_char_boundary(MAX_LABEL_BYTES)]
 }

@@ -4,22 +4,28 @@ use bytes::Bytes;
 
 use crate::base::json::{Json, Member, quote};
 
-/// Bytes in order, held as shared spans and small copies.
+/// A span shorter than this is copied, which is cheaper than one more buffer in a vectored write.
+const MIN_SHARED_BYTES: usize = 4096;
+
+/// A sequence of bytes that is held as large spans shared with other buffers, and small copies between them.
 #[derive(Clone, Debug, Default)]
 pub struct Rope {
     spans: Vec<Bytes>,
+    /// The bytes that were copied since the last span. They come after all the spans.
     open: Vec<u8>,
 }
 
 impl Rope {
+    /// Appends a copy of the bytes.
     pub fn push(&mut self, bytes: impl AsRef<[u8]>) {
         self.open.extend_from_slice(bytes.as_ref());
     }
 
-    /// Appends `span`, which lies in `owner`.
+    /// Appends `span`, which must lie in `owner`, without copying it unless it is small.
     pub fn share(&mut self, owner: &Bytes, span: &[u8]) {
-        if span.len() < WORTH_SHARING {
-            return self.push(span);
+        if span.len() < MIN_SHARED_BYTES {
+            self.push(span);
+            return;
         }
         self.seal();
         self.spans.push(owner.slice_ref(span));
@@ -46,7 +52,9 @@ impl Rope {
         let mut head = Vec::new();
         self.spans.retain_mut(|span| {
             let taken = length.min(span.len());
-            head.extend((taken > 0).then(|| span.split_to(taken)));
+            if taken > 0 {
+                head.push(span.split_to(taken));
+            }
             length -= taken;
             !span.is_empty()
         });
@@ -58,6 +66,7 @@ impl Rope {
         self.spans
     }
 
+    /// The bytes in one buffer. This copies them, unless they are one span already.
     pub fn into_bytes(self) -> Bytes {
         match <[Bytes; 1]>::try_from(self.into_spans()) {
             Ok([only]) => only,
@@ -80,6 +89,7 @@ impl Rope {
         self.share(owner, &span[done..]);
     }
 
+    /// Turns the copied bytes into a span, so that another span can follow them.
     fn seal(&mut self) {
         if !self.open.is_empty() {
             self.spans.push(std::mem::take(&mut self.open).into());
@@ -101,11 +111,13 @@ impl From<&str> for Rope {
 
 impl From<Bytes> for Rope {
     fn from(bytes: Bytes) -> Self {
-        Self { spans: Vec::from_iter(Some(bytes).filter(|bytes| !bytes.is_empty())), open: Vec::new() }
+        let spans = if bytes.is_empty() { Vec::new() } else { vec![bytes] };
+        Self { spans, open: Vec::new() }
     }
 }
 
-/// A replacement for a span. It knows the span by address, so it applies to any document that contains it.
+/// A replacement for a span. It knows the span by its address in memory rather than by an offset, so a patch
+/// made from a nested value applies to any enclosing slice of the same buffer.
 #[derive(Debug)]
 pub struct Patch {
     address: usize,
@@ -114,32 +126,41 @@ pub struct Patch {
 }
 
 impl Patch {
+    /// Puts other bytes in the place of a value.
     pub fn replace(value: Json, with: impl Into<Rope>) -> Self {
         Self { address: start(value), length: value.bytes().len(), with: with.into() }
     }
 
+    /// Inserts bytes just before a value.
     pub fn before(value: Json, with: impl Into<Rope>) -> Self {
         Self { address: start(value), length: 0, with: with.into() }
     }
 
+    /// Inserts bytes just after a value.
     pub fn after(value: Json, with: impl Into<Rope>) -> Self {
         Self { address: end(value), length: 0, with: with.into() }
     }
 
-    /// Just inside the opening quote or bracket.
+    /// Inserts bytes just inside a value's opening quote or bracket.
     pub fn prepend(value: Json, with: impl Into<Rope>) -> Self {
         Self { address: start(value) + 1, length: 0, with: with.into() }
     }
 
-    /// Just inside the closing quote or bracket.
+    /// Inserts bytes just inside a value's closing quote or bracket.
     pub fn extend(value: Json, with: impl Into<Rope>) -> Self {
         Self { address: end(value) - 1, length: 0, with: with.into() }
+    }
+
+    /// Removes the bytes between two addresses.
+    fn cut(from: usize, to: usize) -> Self {
+        Self { address: from, length: to - from, with: Rope::default() }
     }
 }
 
 /// A key's new value, or `None` to remove the key.
 pub type Change<'a> = (&'a str, Option<Rope>);
 
+/// The change that gives a key this value, which must be JSON text.
 pub fn set(key: &str, value: impl Into<Rope>) -> Change<'_> {
     (key, Some(value.into()))
 }
@@ -152,34 +173,49 @@ pub fn edit(object: Json, changes: Vec<Change>) -> Vec<Patch> {
 /// As `edit`, for an object whose members are at hand.
 pub fn edit_members<'a>(object: Json, members: impl Iterator<Item = Member<'a>>, changes: Vec<Change>) -> Vec<Patch> {
     let mut patches = Vec::new();
-    let mut used = vec![false; changes.len()];
-    let (mut kept_any, mut previous_end) = (false, None);
+    let mut is_applied = vec![false; changes.len()];
+    let mut has_members = false;
+    let mut previous_end = None;
     for Member { key, value } in members {
-        let change = changes.iter().position(|(name, _)| key.is(name));
-        let from = previous_end.replace(end(value));
-        let cut = |from: usize, to: usize| Patch { address: from, length: to - from, with: Rope::default() };
-        match change.inspect(|at| used[*at] = true).map(|at| &changes[at].1) {
-            Some(None) => patches.push(cut(from.unwrap_or(start(key)), end(value))),
-            new => {
-                // The first member that stays must lose the comma that tied it to a removed one.
-                patches.extend(from.filter(|_| !kept_any).map(|from| cut(from, start(key))));
-                patches.extend(new.and_then(Option::clone).map(|new| Patch::replace(value, new)));
-                kept_any = true;
-            }
+        let mut change = None;
+        if let Some(index) = changes.iter().position(|(name, _)| key.is(name)) {
+            is_applied[index] = true;
+            change = Some(&changes[index]);
         }
+        if let Some((_, None)) = change {
+            // A member is removed together with the comma before it.
+            patches.push(Patch::cut(previous_end.unwrap_or(start(key)), end(value)));
+        } else {
+            // The first member that stays must lose the comma that tied it to a removed one.
+            if !has_members && let Some(previous_end) = previous_end {
+                patches.push(Patch::cut(previous_end, start(key)));
+            }
+            if let Some((_, Some(new_value))) = change {
+                patches.push(Patch::replace(value, new_value.clone()));
+            }
+            has_members = true;
+        }
+        previous_end = Some(end(value));
     }
+
     let mut added = Rope::default();
-    for ((key, value), _) in changes.iter().zip(used).filter(|(_, used)| !used) {
-        if let Some(value) = value {
-            added.push(if std::mem::replace(&mut kept_any, true) { "," } else { "" });
+    for ((key, value), is_applied) in changes.iter().zip(is_applied) {
+        if !is_applied && let Some(value) = value {
+            if has_members {
+                added.push(",");
+            }
             added.push(quote(key) + ":");
             added.append(value);
+            has_members = true;
         }
     }
-    patches.extend((!added.is_empty()).then(|| Patch::extend(object, added)));
+    if !added.is_empty() {
+        patches.push(Patch::extend(object, added));
+    }
     patches
 }
 
+/// A document with patches that lie in it.
 pub fn apply(document: &Bytes, patches: Vec<Patch>) -> Rope {
     let mut rope = Rope::default();
     rope.patched(document, document, patches);
@@ -191,10 +227,13 @@ pub fn edited(object: &Bytes, changes: Vec<Change>) -> Bytes {
     apply(object, edit(Json::known(object), changes)).into_bytes()
 }
 
+/// A JSON array of elements that are JSON text already.
 pub fn array<T: AsRef<[u8]>>(elements: impl IntoIterator<Item = T>) -> Bytes {
     let mut bytes = vec![b'['];
     for element in elements {
-        bytes.extend((bytes.len() > 1).then_some(b','));
+        if bytes.len() > 1 {
+            bytes.push(b',');
+        }
         bytes.extend_from_slice(element.as_ref());
     }
     bytes.push(b']');
@@ -206,20 +245,20 @@ pub fn concat<const N: usize>(pieces: [&[u8]; N]) -> Bytes {
     pieces.concat().into()
 }
 
+/// A copy of a value that does not keep its document in memory.
 pub fn copy(value: Json) -> Bytes {
     Bytes::copy_from_slice(value.bytes())
 }
 
+/// The address of a value's first byte.
 fn start(value: Json) -> usize {
     value.bytes().as_ptr().addr()
 }
 
+/// The address just past a value's last byte.
 fn end(value: Json) -> usize {
     start(value) + value.bytes().len()
 }
-
-/// Below this, a copy is cheaper than one more buffer in a vectored write.
-const WORTH_SHARING: usize = 4096;
 
 #[cfg(test)]
 mod tests {
@@ -234,8 +273,14 @@ mod tests {
             let mut changes = Vec::new();
             for (at, key) in keys.into_iter().enumerate() {
                 match mix / 3_usize.pow(at as u32) % 3 {
-                    1 => (changes.push((key, None)), expected.as_object_mut().unwrap().remove(key)).0,
-                    2 => (changes.push(set(key, "7")), expected[key] = 7.into()).0,
+                    1 => {
+                        changes.push((key, None));
+                        expected.as_object_mut().unwrap().remove(key);
+                    }
+                    2 => {
+                        changes.push(set(key, "7"));
+                        expected[key] = 7.into();
+                    }
                     _ => {}
                 }
             }

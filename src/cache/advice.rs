@@ -4,15 +4,17 @@ use serde::Serialize;
 
 use crate::cache::miss::Reason;
 
+/// What a report says about one reason for a miss.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Advice {
     pub cause: &'static str,
     pub fix: &'static str,
-    /// False for the price of doing business, which no change would have saved.
+    /// False for a write that had to happen, such as the first one of a prompt.
     pub avoidable: bool,
 }
 
-/// `volatile` says that the place changed on each of the last few requests.
+/// The advice for a miss. `volatile` says that its place changed on each of the last few requests, which points to
+/// another cause than a single change does.
 pub fn advise(reason: Reason, volatile: bool) -> Advice {
     let (cause, fix) = match reason {
         Reason::SystemChanged if volatile => (

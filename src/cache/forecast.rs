@@ -1,4 +1,4 @@
-//! What the provider's cache should hold, by its documented rules.
+//! Predicts what a request reads from the provider's cache and writes to it, by the provider's documented rules.
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -10,28 +10,47 @@ use crate::cache::estimator::TokenEstimator;
 use crate::model::CacheStyle;
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 
-pub struct CacheModel(Mutex<LruCache<Digest, Entry, foldhash::fast::RandomState>>);
+const MAX_ENTRIES: usize = 100_000;
+
+/// A cache that holds every prefix is modelled at about this many places among the tools, at least so far apart.
+const TOOL_LANDMARKS: usize = 32;
+const MIN_LANDMARK_DISTANCE: usize = 8;
+
+/// The prefixes that our requests have written to providers' caches. Expired ones are kept too, so that an expiry can be
+/// told from a first use.
+pub struct CacheModel(Mutex<Prefixes>);
+
+type Prefixes = LruCache<Digest, CachedPrefix, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct CachedPrefix {
     expires: Time,
     lifetime: Lifetime,
 }
 
-/// An entry that a request writes or renews.
+/// The key and the lifetime of an entry that a request writes or renews.
 pub type CacheEntry = (Digest, Lifetime);
 
-/// What one request should do to the cache. Numbers count segments from the prompt's start.
+/// What one request should do to the cache. Each number is a count of segments from the prompt's start.
 #[derive(Clone, Debug, Default)]
 pub struct CacheForecast {
+    /// The prefix that the request reads.
     pub read: usize,
-    /// The longest prefix that is in the cache, whether or not the request reaches it.
+    /// The longest prefix that is in the cache, whether or not the request's breakpoints reach it.
     pub live: usize,
-    /// The longest prefix that ever was.
+    /// The longest prefix that has ever been in the cache.
     pub known: usize,
-    /// Where each write ends.
+    /// Where each write ends, with its lifetime.
     pub writes: Vec<(usize, Lifetime)>,
+    /// The entries to give to [`CacheModel::store`] once the provider has accepted the request.
     pub stores: Vec<CacheEntry>,
+}
+
+/// A segment at which the provider will hold an entry after this request.
+#[derive(Clone, Copy)]
+struct WritePoint {
+    at: usize,
+    lifetime: Lifetime,
 }
 
 impl Default for CacheModel {
@@ -41,57 +60,88 @@ impl Default for CacheModel {
 }
 
 impl CacheModel {
+    /// Predicts what a prompt that is sent at `now` reads and writes. It changes nothing.
     pub fn forecast(&self, chain: &PrefixChain, estimator: &TokenEstimator, now: Time) -> CacheForecast {
-        let cacheable = |at: usize| estimator.tokens(chain, at) >= u64::from(chain.caching.minimum);
-        let marks: Vec<(usize, Lifetime)> = match chain.caching.style {
-            CacheStyle::Automatic => landmarks(chain).map(|at| (at, chain.caching.short)).collect(),
-            _ => chain.marks.iter().map(|mark| (mark.at, mark.lifetime)).collect(),
-        };
-        let marks: Vec<_> = marks.into_iter().filter(|(at, _)| cacheable(*at)).collect();
-        let entries = self.0.lock();
-        let live =
-            |at: usize| entries.peek(&chain.key(at)).filter(|entry| entry.expires > now).map(|entry| entry.lifetime);
-        // Anthropic does not count a hit on a short entry when a longer marker after it misses.
-        let misses = |(at, lifetime): &&(usize, Lifetime)| *lifetime > chain.caching.short && live(*at).is_none();
-        let missed_long = marks.iter().rfind(misses).filter(|_| chain.caching.style == CacheStyle::Explicit);
-        let mut forecast = CacheForecast::default();
-        for at in (0..chain.len()).rev() {
-            let Some(entry) = entries.peek(&chain.key(at)) else { continue };
-            forecast.known = forecast.known.max(at + 1);
-            if entry.expires > now {
-                forecast.live = forecast.live.max(at + 1);
-                if chain.reaches(at)
-                    && missed_long.is_none_or(|(end, lifetime)| at > *end || entry.lifetime >= *lifetime)
-                {
-                    forecast.read = at + 1;
-                    forecast.stores.push((chain.key(at), entry.lifetime));
-                    break;
-                }
+        let mut points = write_points(chain);
+        points.retain(|point| estimator.is_cacheable(chain, point.at));
+
+        let prefixes = self.0.lock();
+        let lookup = Lookup { prefixes: &prefixes, chain, now };
+        let mut forecast = lookup.find_read(&points);
+        for WritePoint { at, lifetime } in points {
+            let end = at + 1;
+            if end > forecast.read {
+                forecast.writes.push((end, lifetime));
+                forecast.stores.push((chain.key(at), lifetime));
+            } else if end < forecast.read {
+                // A breakpoint inside the part that is read costs nothing. An entry that is there keeps its lifetime.
+                forecast.stores.push((chain.key(at), lookup.live_lifetime(at).unwrap_or(lifetime)));
             }
-        }
-        for (at, lifetime) in marks {
-            let was_read = at < forecast.read;
-            forecast.stores.extend(
-                (at + 1 != forecast.read).then(|| (chain.key(at), live(at).filter(|_| was_read).unwrap_or(lifetime))),
-            );
-            forecast.writes.extend((!was_read).then_some((at + 1, lifetime)));
         }
         forecast
     }
 
-    /// Notes entries that a request which began at `at` wrote or renewed. Older news changes nothing.
+    /// Notes the entries that a request which began at `at` wrote or renewed. An entry's expiry never moves back, so
+    /// requests may be noted in any order, and more than once.
     pub fn store(&self, stores: &[CacheEntry], at: Time) {
-        let mut entries = self.0.lock();
-        for (key, lifetime) in stores {
-            let new = Entry { expires: at + lifetime.duration(), lifetime: *lifetime };
-            let entry = entries.get_or_insert_mut(*key, || new);
-            if entry.expires < new.expires {
-                *entry = new;
+        let mut prefixes = self.0.lock();
+        for &(key, lifetime) in stores {
+            let renewed = CachedPrefix { expires: at + lifetime.duration(), lifetime };
+            let known = prefixes.get_or_insert_mut(key, || renewed);
+            if known.expires < renewed.expires {
+                *known = renewed;
             }
         }
-        while entries.len() > MOST_ENTRIES {
-            entries.pop_lru();
+        while prefixes.len() > MAX_ENTRIES {
+            prefixes.pop_lru();
         }
+    }
+}
+
+/// Looks up the prefixes of one prompt at one moment.
+struct Lookup<'a> {
+    prefixes: &'a Prefixes,
+    chain: &'a PrefixChain,
+    now: Time,
+}
+
+impl Lookup<'_> {
+    /// Searches from the prompt's end for the longest prefix that the provider will read. The result has no writes yet.
+    fn find_read(&self, points: &[WritePoint]) -> CacheForecast {
+        let long_miss = self.last_long_miss(points);
+        let mut forecast = CacheForecast::default();
+        for at in (0..self.chain.len()).rev() {
+            let key = self.chain.key(at);
+            let Some(prefix) = self.prefixes.peek(&key) else { continue };
+            forecast.known = forecast.known.max(at + 1);
+            if prefix.expires <= self.now {
+                continue;
+            }
+            forecast.live = forecast.live.max(at + 1);
+            let is_rewritten = long_miss.is_some_and(|miss| at <= miss.at && prefix.lifetime < miss.lifetime);
+            if self.chain.reaches(at) && !is_rewritten {
+                forecast.read = at + 1;
+                forecast.stores.push((key, prefix.lifetime));
+                break;
+            }
+        }
+        forecast
+    }
+
+    /// The last breakpoint that asks for a long lifetime and finds no entry. Anthropic then writes everything before it
+    /// with that lifetime, and does not count a hit on a shorter-lived entry there.
+    fn last_long_miss(&self, points: &[WritePoint]) -> Option<WritePoint> {
+        let caching = self.chain.caching;
+        if caching.style != CacheStyle::Explicit {
+            return None;
+        }
+        points.iter().copied().rfind(|point| point.lifetime > caching.short && self.live_lifetime(point.at).is_none())
+    }
+
+    /// The lifetime of the entry that ends with a segment, if there is one and it has not expired.
+    fn live_lifetime(&self, at: usize) -> Option<Lifetime> {
+        let prefix = self.prefixes.peek(&self.chain.key(at))?;
+        (prefix.expires > self.now).then_some(prefix.lifetime)
     }
 }
 
@@ -99,34 +149,49 @@ impl CacheForecast {
     /// The prompt's tokens, by how they should be billed.
     pub fn tokens(&self, chain: &PrefixChain, estimator: &TokenEstimator) -> Tokens {
         let mut tokens = Tokens::default();
-        let mut done = estimator.first(chain, self.read);
-        tokens[TokenKind::Read] = done;
-        for (end, lifetime) in self.writes.iter().filter(|_| chain.caching.style != CacheStyle::Automatic) {
-            let written = estimator.first(chain, *end).saturating_sub(done);
-            tokens[TokenKind::Write(*lifetime)] += written;
-            done += written;
+        let mut billed = estimator.first(chain, self.read);
+        tokens[TokenKind::Read] = billed;
+        // A provider that caches by itself bills what it writes as plain input.
+        if chain.caching.style != CacheStyle::Automatic {
+            for &(end, lifetime) in &self.writes {
+                let written = estimator.first(chain, end).saturating_sub(billed);
+                tokens[TokenKind::Write(lifetime)] += written;
+                billed += written;
+            }
         }
-        tokens[TokenKind::Input] = estimator.total(chain).saturating_sub(done);
+        tokens[TokenKind::Input] = estimator.total(chain).saturating_sub(billed);
         tokens
     }
 
-    /// Takes the first `count` segments as read, where the provider showed that it knows more than we do.
+    /// Turns the writes within the first `count` segments into a read. This is for a provider that turned out to hold
+    /// more than we knew, as it does after we restart.
     pub fn assume_read(&mut self, count: usize) {
-        let reachable = self.writes.iter().map(|(end, _)| *end).rfind(|end| *end <= count);
-        self.read = self.read.max(reachable.unwrap_or(0));
+        if let Some(&(end, _)) = self.writes.iter().rfind(|(end, _)| *end <= count) {
+            self.read = self.read.max(end);
+        }
         self.writes.retain(|(end, _)| *end > self.read);
     }
 }
 
-/// A cache that holds every prefix is modelled at a few places: now and then among the tools, and where sharing ends.
-fn landmarks(chain: &PrefixChain) -> impl Iterator<Item = usize> {
-    let stride = (chain.tools.ends.len() / 32).next_power_of_two().max(8);
-    let tools = (stride - 1..chain.tools.ends.len()).step_by(stride).chain(chain.tools.ends.len().checked_sub(1));
-    let mut places: Vec<usize> =
-        tools.chain(chain.shared.into_iter().flatten()).chain(chain.len().checked_sub(1)).collect();
-    places.sort_unstable();
-    places.dedup();
-    places.into_iter()
+fn write_points(chain: &PrefixChain) -> Vec<WritePoint> {
+    if chain.caching.style == CacheStyle::Automatic {
+        landmarks(chain).into_iter().map(|at| WritePoint { at, lifetime: chain.caching.short }).collect()
+    } else {
+        chain.marks.iter().map(|mark| WritePoint { at: mark.at, lifetime: mark.lifetime }).collect()
+    }
 }
 
-const MOST_ENTRIES: usize = 100_000;
+/// The segments at which we model a cache that holds every prefix, as remembering them all would take too much memory.
+/// They are the places where prompts tend to part: among the tools, after each shared prefix, and at the end.
+fn landmarks(chain: &PrefixChain) -> Vec<usize> {
+    let tool_count = chain.tools.ends.len();
+    // With a power of two, lists of different lengths still have landmarks in common.
+    let distance = (tool_count / TOOL_LANDMARKS).next_power_of_two().max(MIN_LANDMARK_DISTANCE);
+    let mut segments: Vec<usize> = (distance - 1..tool_count).step_by(distance).collect();
+    let last_tool = tool_count.checked_sub(1);
+    let last_segment = chain.len().checked_sub(1);
+    segments.extend(chain.shared.into_iter().chain([last_tool, last_segment]).flatten());
+    segments.sort_unstable();
+    segments.dedup();
+    segments
+}

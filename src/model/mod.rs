@@ -19,11 +19,12 @@ pub struct Model {
     pub tool_preamble: u32,
 }
 
+/// What a model charges.
 #[derive(Clone, Debug)]
 pub struct Pricing {
     /// A write of a lifetime with no price of its own costs as much as input.
     pub prices: Prices,
-    /// The prices for the whole of a call whose prompt has more than so many tokens.
+    /// A number of tokens, and the prices for the whole of a call whose prompt has more than that.
     pub long_prompt: Option<(u64, Prices)>,
     /// Multipliers that stack, by condition: `service_tier=priority`, `speed=fast`, `inference_geo=us`.
     pub multipliers: Vec<(String, f64)>,
@@ -31,10 +32,11 @@ pub struct Pricing {
     pub fees: Vec<(String, f64)>,
 }
 
+/// The rules of a model's prompt cache.
 #[derive(Clone, Copy, Debug)]
 pub struct Caching {
     pub style: CacheStyle,
-    /// Shorter prefixes are not cached.
+    /// A prefix with fewer tokens than this is not cached.
     pub minimum: u32,
     /// The lifetime of an entry for which none is named.
     pub short: Lifetime,
@@ -42,6 +44,7 @@ pub struct Caching {
     pub long: Option<Lifetime>,
 }
 
+/// Who decides where cache entries end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheStyle {
@@ -53,7 +56,8 @@ pub enum CacheStyle {
     Automatic,
 }
 
-/// What an upstream and a model accept. The journal stores these, so a bit never changes its meaning.
+/// A set of optional API features that an upstream and a model accept. The journal stores the bits, so a bit never
+/// changes its meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Features(pub u8);
 
@@ -70,6 +74,7 @@ impl Features {
     /// Messages: `thinking.block_binding`, with which the upstream drops reasoning that no longer fits.
     pub const REASONING_CONTROLS: Self = Self(16);
 
+    /// Whether this set has every one of the needed features.
     pub fn has(self, needed: Self) -> bool {
         self.0 & needed.0 == needed.0
     }

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The kinds are disjoint: each token is of exactly one.
+/// The price class of a token. Each token is of exactly one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenKind {
+    /// A token of the prompt that is neither read from the cache nor written to it.
     Input,
+    /// A token that is read from the cache.
     Read,
+    /// A token that is written to the cache, to stay for this long.
     Write(Lifetime),
     Output,
 }
@@ -27,10 +30,18 @@ impl TokenKind {
 
     /// The name in metrics, in JSON output and in `models.toml`.
     pub fn name(self) -> &'static str {
-        ["input", "cache_read", "cache_write_5m", "cache_write_30m", "cache_write_1h", "cache_write_12h", "output"]
-            [self.slot()]
+        match self {
+            Self::Input => "input",
+            Self::Read => "cache_read",
+            Self::Write(Lifetime::FiveMinutes) => "cache_write_5m",
+            Self::Write(Lifetime::HalfHour) => "cache_write_30m",
+            Self::Write(Lifetime::Hour) => "cache_write_1h",
+            Self::Write(Lifetime::HalfDay) => "cache_write_12h",
+            Self::Output => "output",
+        }
     }
 
+    /// The kind's index in [`Self::ALL`] and in a [`ByKind`].
     fn slot(self) -> usize {
         match self {
             Self::Input => 0,
@@ -53,17 +64,28 @@ pub enum Lifetime {
 impl Lifetime {
     pub const ALL: [Self; 4] = [Self::FiveMinutes, Self::HalfHour, Self::Hour, Self::HalfDay];
 
-    /// As the providers spell it.
+    /// The lifetime as the providers spell it.
     pub fn name(self) -> &'static str {
-        ["5m", "30m", "1h", "12h"][self as usize]
+        match self {
+            Self::FiveMinutes => "5m",
+            Self::HalfHour => "30m",
+            Self::Hour => "1h",
+            Self::HalfDay => "12h",
+        }
     }
 
+    /// The lifetime that the providers spell in this way.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|lifetime| lifetime.name() == name)
     }
 
     pub fn duration(self) -> Duration {
-        Duration::from_secs([300, 1800, 3600, 43_200][self as usize])
+        match self {
+            Self::FiveMinutes => Duration::from_mins(5),
+            Self::HalfHour => Duration::from_mins(30),
+            Self::Hour => Duration::from_hours(1),
+            Self::HalfDay => Duration::from_hours(12),
+        }
     }
 }
 
@@ -71,12 +93,14 @@ impl Lifetime {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ByKind<T>(pub [T; 7]);
 
+/// A count of tokens of each kind.
 pub type Tokens = ByKind<u64>;
 
-/// Dollars for one token.
+/// The dollars for one token of each kind.
 pub type Prices = ByKind<f64>;
 
 impl Tokens {
+    /// The tokens that were written to the cache, with any lifetime.
     pub fn written(&self) -> u64 {
         Lifetime::ALL.into_iter().map(|lifetime| self[TokenKind::Write(lifetime)]).sum()
     }
@@ -86,6 +110,7 @@ impl Tokens {
         self[TokenKind::Input] + self[TokenKind::Read] + self.written()
     }
 
+    /// What these tokens cost.
     pub fn dollars(&self, prices: &Prices) -> f64 {
         self.0.iter().zip(prices.0).map(|(count, price)| *count as f64 * price).sum()
     }

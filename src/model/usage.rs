@@ -2,13 +2,16 @@
 
 use super::tokens::Tokens;
 
+/// The usage in one reply, in the same form for every API.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pub tokens: Tokens,
+    /// Whether the provider said anything about its cache. If it did not, zero tokens read is no evidence of a miss.
     pub cache_reported: bool,
-    /// The whole bill by model, where the provider gives one that `tokens` does not cover.
+    /// The tokens of each step of the call, with the step's model if it is named. Where the provider lists steps, they
+    /// are the whole bill, and `tokens` covers only part of it.
     pub iterations: Vec<(Option<String>, Tokens)>,
-    /// What changes the price, such as `service_tier=priority`.
+    /// The conditions that change the price, such as `service_tier=priority`.
     pub conditions: Vec<String>,
     /// Uses of server tools, by their counters' names.
     pub uses: Vec<(String, u64)>,

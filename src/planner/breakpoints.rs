@@ -1,4 +1,6 @@
 //! Fills the breakpoint slots that the client left free, and chooses the lifetimes that it left open.
+//!
+//! The client's own markers stay where they are, and a lifetime that it named is never changed.
 
 use crate::cache::chain::{Breakpoint, Origin, PrefixChain, SharedPrefix};
 use crate::cache::estimator::TokenEstimator;
@@ -6,15 +8,26 @@ use crate::model::CacheStyle;
 use crate::model::tokens::Lifetime;
 use crate::wire::prompt::MarkerEdit;
 
-/// The best lifetime for each part of a prompt. `None` where nobody would read it.
+/// The most breakpoints that a provider takes in one request.
+const MAX_BREAKPOINTS: usize = 4;
+
+/// The order in which shared prefixes get the slots that are left.
+const SHARED_BY_PRIORITY: [SharedPrefix; 4] =
+    [SharedPrefix::System, SharedPrefix::Loader, SharedPrefix::Tools, SharedPrefix::Opening];
+
+/// The cheapest lifetime for each part of a prompt. It is `None` for a part that is not worth caching.
 #[derive(Clone, Copy, Debug)]
 pub struct WantedLifetimes {
+    /// Indexed by [`SharedPrefix`].
     pub shared: [Option<Lifetime>; SharedPrefix::ALL.len()],
+    /// For the whole prompt, up to its last block.
     pub tail: Option<Lifetime>,
+    /// Whether we may add breakpoints. If not, we only choose lifetimes for the client's.
     pub may_add: bool,
 }
 
-/// Changes the shape's marks, and the edits to the prompt to match. `live` counts the segments in the cache.
+/// Changes the chain's breakpoints, and the edits to the prompt to match. `live` is the number of the chain's first
+/// segments that are in the cache.
 pub fn place(
     chain: &mut PrefixChain,
     edits: &mut Vec<MarkerEdit>,
@@ -22,83 +35,137 @@ pub fn place(
     live: usize,
     estimator: &TokenEstimator,
 ) {
-    let has_choices = chain.caching.style != CacheStyle::Automatic && chain.marks.len() <= MOST_MARKS;
-    let Some(end) = chain.last_markable().filter(|_| has_choices) else { return };
-    let (short, implicit) = (chain.caching.short, chain.caching.style == CacheStyle::Implicit);
+    // A request with too many breakpoints will be refused, and the client should get that error about its own markers.
+    if chain.caching.style == CacheStyle::Automatic || chain.marks.len() > MAX_BREAKPOINTS {
+        return;
+    }
+    let Some(end) = chain.last_markable() else { return };
     if wanted.may_add {
-        let wasted = implicit && wanted.tail.is_none() && estimator.total(chain) >= u64::from(chain.caching.minimum);
-        if let Some(at) = chain.marks.iter().position(|mark| wasted && mark.origin == Origin::Automatic && !mark.named)
-        {
-            chain.marks.remove(at);
-            edits.push(MarkerEdit::Automatic(None));
+        match wanted.tail {
+            Some(lifetime) => add_at_tail(chain, end, lifetime, estimator),
+            None => turn_off_implicit(chain, edits, estimator),
         }
-        // The provider's own breakpoint takes no lifetime, so a long one needs a marker beside it.
-        let marked = chain.marks.iter().any(|mark| mark.at >= end && !(implicit && mark.origin == Origin::Automatic));
-        if !marked && wanted.tail.is_some_and(|lifetime| !implicit || lifetime > short) {
-            add(chain, end, estimator);
+        // One turn can add so many blocks that the provider's lookback no longer finds the previous request's entry.
+        if live > 0 && !chain.reaches(live - 1) {
+            try_add(chain, live - 1, estimator);
         }
-        if let Some(lost) = live.checked_sub(1).filter(|at| !chain.reaches(*at)) {
-            add(chain, lost, estimator);
-        }
-        for part in [SharedPrefix::System, SharedPrefix::Loader, SharedPrefix::Tools, SharedPrefix::Opening]
-            .map(|part| part as usize)
-        {
-            let wished = chain.shared[part].filter(|_| wanted.shared[part].is_some());
-            if let Some(at) = wished.filter(|at| chain.marks.iter().all(|mark| mark.at != *at)) {
-                add(chain, at, estimator);
-            }
-        }
+        add_at_shared_prefixes(chain, wanted, estimator);
     }
     choose_lifetimes(chain, wanted);
-    edits.retain(|edit| !matches!(edit, MarkerEdit::Add(..)));
-    for mark in &chain.marks {
-        let (place, changed) = (chain.segment(mark.at).place, !mark.named && mark.lifetime != short);
-        edits.extend(match mark.origin {
-            Origin::Added => Some(MarkerEdit::Add(place, (changed || mark.named).then_some(mark.lifetime))),
-            Origin::Client(nth) => changed.then_some(MarkerEdit::Retime(place, nth, mark.lifetime)),
-            Origin::Automatic => changed.then_some(MarkerEdit::Automatic(Some(mark.lifetime))),
-        });
-    }
+    write_edits(chain, edits);
 }
 
-/// Marks the end of a prompt of which we see only the last messages.
+/// Marks the end of a prompt of which we see only the last messages, as the provider holds the rest.
 pub fn mark_tail(chain: &mut PrefixChain, edits: &mut Vec<MarkerEdit>, wanted: &WantedLifetimes) {
-    let wished = wanted.may_add && wanted.tail.is_some() && chain.caching.style == CacheStyle::Explicit;
-    if let Some(at) = chain.last_markable().filter(|_| wished) {
-        chain.marks.push(Breakpoint { at, lifetime: chain.caching.short, named: false, origin: Origin::Added });
+    if !wanted.may_add || wanted.tail.is_none() || chain.caching.style != CacheStyle::Explicit {
+        return;
+    }
+    if let Some(at) = chain.last_markable() {
+        chain.marks.push(our_breakpoint(chain, at));
         edits.push(MarkerEdit::Add(chain.segment(at).place, None));
     }
 }
 
-fn add(chain: &mut PrefixChain, at: usize, estimator: &TokenEstimator) {
-    if chain.marks.len() < MOST_MARKS
-        && chain.segment(at).markable
-        && estimator.tokens(chain, at) >= u64::from(chain.caching.minimum)
-    {
-        let mark = Breakpoint { at, lifetime: chain.caching.short, named: false, origin: Origin::Added };
-        chain.marks.insert(chain.marks.partition_point(|other| other.at < at), mark);
+fn add_at_tail(chain: &mut PrefixChain, end: usize, lifetime: Lifetime, estimator: &TokenEstimator) {
+    let style = chain.caching.style;
+    // The implicit breakpoint serves for the short lifetime. It takes no other, so a long one needs a marker beside it.
+    if style == CacheStyle::Implicit && lifetime <= chain.caching.short {
+        return;
+    }
+    let is_marked = chain.marks.iter().any(|mark| mark.at >= end && !is_implicit(mark, style));
+    if !is_marked {
+        try_add(chain, end, estimator);
     }
 }
 
-/// No marker may outlive one before it, or one on the same block.
-fn choose_lifetimes(chain: &mut PrefixChain, wanted: &WantedLifetimes) {
-    let (short, implicit, head) = (chain.caching.short, chain.caching.style == CacheStyle::Implicit, chain.head);
-    let is_free = |mark: &Breakpoint| !(mark.named || implicit && mark.origin == Origin::Automatic);
-    let named: Vec<Breakpoint> = chain.marks.iter().copied().filter(|mark| mark.named).collect();
-    for mark in chain.marks.iter_mut().filter(|mark| is_free(mark)) {
-        let covers =
-            |part: &usize| chain.shared[*part].is_some_and(|end| mark.at == end || (mark.at < end && end < head));
-        let wish = (0..SharedPrefix::ALL.len()).find(covers).and_then(|part| wanted.shared[part]);
-        let ceilings = named.iter().filter(|other| other.at <= mark.at).map(|other| other.lifetime);
-        mark.lifetime = ceilings.fold(wish.max(wanted.tail).unwrap_or(short), Lifetime::min);
+/// Turns off the breakpoint that the provider sets unasked, which would charge for a write that nobody reads.
+fn turn_off_implicit(chain: &mut PrefixChain, edits: &mut Vec<MarkerEdit>, estimator: &TokenEstimator) {
+    if estimator.total(chain) < u64::from(chain.caching.minimum) {
+        return;
     }
-    let mut floor = short;
-    for mark in chain.marks.iter_mut().rev() {
-        if is_free(mark) {
-            mark.lifetime = mark.lifetime.max(floor);
+    let style = chain.caching.style;
+    if let Some(index) = chain.marks.iter().position(|mark| is_implicit(mark, style) && !mark.named) {
+        chain.marks.remove(index);
+        edits.push(MarkerEdit::Automatic(None));
+    }
+}
+
+fn add_at_shared_prefixes(chain: &mut PrefixChain, wanted: &WantedLifetimes, estimator: &TokenEstimator) {
+    for prefix in SHARED_BY_PRIORITY {
+        let Some(end) = chain.shared[prefix as usize] else { continue };
+        let is_marked = chain.marks.iter().any(|mark| mark.at == end);
+        if wanted.shared[prefix as usize].is_some() && !is_marked {
+            try_add(chain, end, estimator);
         }
-        floor = floor.max(mark.lifetime);
     }
 }
 
-const MOST_MARKS: usize = 4;
+/// Adds a breakpoint, if a slot is free and the provider would cache the prefix.
+fn try_add(chain: &mut PrefixChain, at: usize, estimator: &TokenEstimator) {
+    if chain.marks.len() < MAX_BREAKPOINTS && chain.segment(at).markable && estimator.is_cacheable(chain, at) {
+        let index = chain.marks.partition_point(|other| other.at < at);
+        chain.marks.insert(index, our_breakpoint(chain, at));
+    }
+}
+
+fn our_breakpoint(chain: &PrefixChain, at: usize) -> Breakpoint {
+    Breakpoint { at, lifetime: chain.caching.short, named: false, origin: Origin::Added }
+}
+
+/// Gives each open breakpoint the lifetime that is wanted there, within the provider's rule that no marker may outlive
+/// one that comes before it or is on the same block.
+fn choose_lifetimes(chain: &mut PrefixChain, wanted: &WantedLifetimes) {
+    let style = chain.caching.style;
+    for index in 0..chain.marks.len() {
+        let mark = chain.marks[index];
+        if has_open_lifetime(&mark, style) {
+            let named_before = chain.marks.iter().filter(|other| other.named && other.at <= mark.at);
+            let lifetime = wanted_lifetime(chain, wanted, mark.at);
+            chain.marks[index].lifetime = named_before.map(|other| other.lifetime).fold(lifetime, Lifetime::min);
+        }
+    }
+
+    let mut longest_after = chain.caching.short;
+    for mark in chain.marks.iter_mut().rev() {
+        if has_open_lifetime(mark, style) {
+            mark.lifetime = mark.lifetime.max(longest_after);
+        }
+        longest_after = longest_after.max(mark.lifetime);
+    }
+}
+
+/// The longer of the lifetimes that are wanted for the tail, and for the shared prefix to which a segment belongs.
+fn wanted_lifetime(chain: &PrefixChain, wanted: &WantedLifetimes, at: usize) -> Lifetime {
+    // Any breakpoint in the tools or the system prompt is shared. In the history, only one at the opening's end is.
+    let covers = |end: usize| at == end || (at < end && end < chain.head);
+    let prefix = chain.shared.iter().position(|end| end.is_some_and(covers));
+    let for_prefix = prefix.and_then(|prefix| wanted.shared[prefix]);
+    for_prefix.max(wanted.tail).unwrap_or(chain.caching.short)
+}
+
+/// Brings the prompt's edits into line with the chain's breakpoints.
+fn write_edits(chain: &PrefixChain, edits: &mut Vec<MarkerEdit>) {
+    // The chain holds the markers that were added earlier too, so all additions are written anew.
+    edits.retain(|edit| !matches!(edit, MarkerEdit::Add(..)));
+    for mark in &chain.marks {
+        let place = chain.segment(mark.at).place;
+        let is_retimed = !mark.named && mark.lifetime != chain.caching.short;
+        match mark.origin {
+            Origin::Added if mark.named || is_retimed => edits.push(MarkerEdit::Add(place, Some(mark.lifetime))),
+            Origin::Added => edits.push(MarkerEdit::Add(place, None)),
+            Origin::Client(nth) if is_retimed => edits.push(MarkerEdit::Retime(place, nth, mark.lifetime)),
+            Origin::Automatic if is_retimed => edits.push(MarkerEdit::Automatic(Some(mark.lifetime))),
+            Origin::Client(_) | Origin::Automatic => {}
+        }
+    }
+}
+
+/// Whether this is the breakpoint that the provider sets without being asked.
+fn is_implicit(mark: &Breakpoint, style: CacheStyle) -> bool {
+    style == CacheStyle::Implicit && mark.origin == Origin::Automatic
+}
+
+/// Whether the lifetime is ours to choose.
+fn has_open_lifetime(mark: &Breakpoint, style: CacheStyle) -> bool {
+    !mark.named && !is_implicit(mark, style)
+}
