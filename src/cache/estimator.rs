@@ -8,11 +8,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::chain::PrefixChain;
+use crate::catalog::USUAL_RATIO;
 
-/// The tokens for one byte that are assumed before any usage has been reported.
-pub const USUAL_RATIO: f64 = 1.0 / 3.7;
-
-/// The weight of that assumption, in samples.
+/// The weight of [`USUAL_RATIO`] in the fit, in samples.
 const USUAL_RATIO_WEIGHT: f64 = 0.1;
 
 /// What the provider adds to its preamble for tools once any tool is deferred, as a share of that preamble.

@@ -4,16 +4,21 @@ pub mod credentials;
 mod rule;
 mod schema;
 mod similar;
+mod strict;
 mod wording;
 
 use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::contract::{Contract, Format};
-pub use rule::Rule;
+pub use self::rule::Rule;
+use super::contract::Contract;
+use crate::wire::tool_file::ToolFormat;
 
-/// Its text holds no credential that the rules know, but may hold control characters.
+/// Past this many findings, a tool gets only the first of each further rule.
+const MAX_FINDINGS_PER_TOOL: usize = 500;
+
+/// One fault in one tool. Its text holds no credential that the rules know, but may hold control characters.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     /// The tool's position in the list.
@@ -33,69 +38,75 @@ impl Finding {
     }
 }
 
-/// Worst first, and then in the tools' order.
+/// Checks a list of tools. The findings come worst first, and then in the tools' order.
 pub fn findings(contracts: &[Contract]) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let mut positions = HashMap::default();
-    for ((index, contract), twin) in contracts.iter().enumerate().zip(similar::twins(contracts)) {
-        let mut report = Report { index, tool: credentials::redact(&contract.full_name()), findings: Vec::new() };
-        let first = *positions.entry(contract.full_name()).or_insert(index);
+    let near_duplicates = similar::near_duplicates(contracts);
+    let mut first_by_name = HashMap::default();
+    let mut all = Vec::new();
+    for (index, contract) in contracts.iter().enumerate() {
+        let name = contract.full_name();
+        let mut findings = ToolFindings { index, tool: credentials::redact(&name), found: Vec::new() };
+        let first = *first_by_name.entry(name).or_insert(index);
         if first != index {
-            report.add(Rule::DuplicateName, &["name"], format!("is shared by tools {} and {}", first + 1, index + 1));
-        } else if let Some(twin) = twin {
-            report.add(Rule::NearDuplicate, &["description"], format!("reads like {}", contracts[twin].full_name()));
+            findings.add(Rule::DuplicateName, &["name"], format!("is shared by tools {} and {}", first + 1, index + 1));
+        } else if let Some(other) = near_duplicates[index] {
+            findings.add(Rule::NearDuplicate, &["description"], format!("reads like {}", contracts[other].full_name()));
         }
-        check_credentials(contract, &mut report);
+        check_credentials(contract, &mut findings);
+        // The name, description and schema of a built-in tool are the provider's.
         if contract.built_in.is_none() {
-            check_name(contract, &mut report);
-            wording::check(contract, &mut report);
-            schema::check(contract, &mut report);
+            check_name(contract, &mut findings);
+            wording::check(contract, &mut findings);
+            schema::check(contract, &mut findings);
         }
-        findings.append(&mut report.findings);
+        all.append(&mut findings.found);
     }
-    findings.sort_by_key(|finding| finding.rule);
-    findings
+    all.sort_by_key(|finding| finding.rule);
+    all
 }
 
-/// One tool's findings.
-struct Report {
+/// Collects one tool's findings, and keeps credentials out of them.
+struct ToolFindings {
     index: usize,
     tool: String,
-    findings: Vec<Finding>,
+    found: Vec<Finding>,
 }
 
-impl Report {
-    fn add(&mut self, rule: Rule, place: &[impl AsRef<str>], message: impl AsRef<str>) {
-        // The first of each rule always counts, so that the cap never decides the exit status.
-        if self.findings.len() < MAX_FINDINGS || !self.findings.iter().rev().any(|finding| finding.rule == rule) {
-            let place = credentials::redact(&place.iter().map(AsRef::as_ref).collect::<Vec<_>>().join("/"));
-            let message = credentials::redact(message.as_ref());
-            self.findings.push(Finding { index: self.index, tool: self.tool.clone(), rule, place, message });
+impl ToolFindings {
+    /// Adds a finding at the place to which the keys in `path` lead.
+    fn add(&mut self, rule: Rule, path: &[impl AsRef<str>], message: impl AsRef<str>) {
+        // The first finding of each rule is always kept, so that the limit never decides the exit status.
+        if self.found.len() >= MAX_FINDINGS_PER_TOOL && self.found.iter().rev().any(|finding| finding.rule == rule) {
+            return;
         }
+        let keys: Vec<&str> = path.iter().map(AsRef::as_ref).collect();
+        let place = credentials::redact(&keys.join("/"));
+        let message = credentials::redact(message.as_ref());
+        self.found.push(Finding { index: self.index, tool: self.tool.clone(), rule, place, message });
     }
 }
 
-fn check_name(contract: &Contract, report: &mut Report) {
-    let longest = if contract.format == Format::OpenAi { 64 } else { 128 };
+fn check_name(contract: &Contract, findings: &mut ToolFindings) {
+    let longest = if contract.format == ToolFormat::OpenAi { 64 } else { 128 };
     let name = &contract.name;
-    if let Some(illegal) = name.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-')) {
-        report.add(Rule::IllegalName, &["name"], format!("holds {illegal:?}"));
+    if let Some(illegal) = name.chars().find(|letter| !letter.is_ascii_alphanumeric() && !matches!(letter, '_' | '-')) {
+        findings.add(Rule::IllegalName, &["name"], format!("holds {illegal:?}"));
     } else if !(1..=longest).contains(&name.len()) {
-        report.add(Rule::IllegalName, &["name"], format!("has {} characters, not 1 to {longest}", name.len()));
+        findings.add(Rule::IllegalName, &["name"], format!("has {} characters, not 1 to {longest}", name.len()));
     }
 }
 
-fn check_credentials(contract: &Contract, report: &mut Report) {
-    // A built-in tool's other fields, such as an MCP server's `authorization`, are not shown to the model.
-    let examples = contract.extras.get_key_value("input_examples");
-    let (name, description) = (Value::from(&*contract.name), Value::from(&*contract.description));
-    let visible = [("name", &name), ("description", &description), ("schema", &contract.schema)];
-    for (key, value) in visible.into_iter().chain(examples.map(|(key, value)| (key.as_str(), value))) {
-        credentials::search(value, &mut vec![key.into()], &mut |place, what| {
-            report.add(Rule::Credential, place, format!("holds what looks like {what}"));
+/// Searches only what the model is shown. Other fields, such as an MCP server's token, are meant to hold credentials.
+fn check_credentials(contract: &Contract, findings: &mut ToolFindings) {
+    let name = Value::from(&*contract.name);
+    let description = Value::from(&*contract.description);
+    let mut shown = vec![("name", &name), ("description", &description), ("schema", &contract.schema)];
+    if let Some(examples) = contract.examples() {
+        shown.push(examples);
+    }
+    for (key, value) in shown {
+        credentials::search(value, &mut vec![key.into()], &mut |path, kind| {
+            findings.add(Rule::Credential, path, format!("holds what looks like {kind}"));
         });
     }
 }
-
-/// For one tool.
-const MAX_FINDINGS: usize = 500;

@@ -1,4 +1,7 @@
-//! The list of names that the model reads, grouped by server.
+//! Writes the list of deferred tools' names that the model reads.
+//!
+//! A name such as `crm__get_contact` has a server prefix, `crm__`, and a short name. To save tokens, the list has one
+//! line for each server, which gives the prefix once: `crm__: get_contact list_contacts`.
 
 use std::collections::BTreeMap;
 
@@ -6,48 +9,91 @@ use super::search::words;
 use crate::wire::Api;
 use crate::wire::tools::Tool;
 
-/// A name's server prefix, with its `__`, and the rest.
+const SEPARATOR: &str = "__";
+
+/// Words that say nothing about what a tool does.
+const GENERIC_WORDS: [&str; 12] =
+    ["mcp", "server", "tool", "api", "run", "do", "call", "execute", "exec", "invoke", "action", "op"];
+
+const MAX_HINT_WORDS: usize = 6;
+const MAX_HINT_CHARACTERS: usize = 48;
+
+/// Splits a name into its server prefix, with the `__`, and its short name. A name with no server has an empty prefix.
 pub fn split(name: &str) -> (&str, &str) {
-    name.rfind("__").filter(|at| *at > 0 && at + 2 < name.len()).map_or(("", name), |at| name.split_at(at + 2))
-}
-
-/// One line for each server.
-pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    lines(names.into_iter().map(|name| (name, None)))
-}
-
-/// As `list`, and a name that says little gets a few words of its description.
-pub fn describe<'a>(api: Api, tools: impl IntoIterator<Item = &'a Tool>) -> String {
-    lines(tools.into_iter().map(|tool| (&*tool.name, says_little(&tool.name).then(|| gist(&tool.description(api))))))
-}
-
-fn lines<'a>(names: impl Iterator<Item = (&'a str, Option<String>)>) -> String {
-    let mut servers = BTreeMap::<&str, String>::new();
-    for (name, gist) in names {
-        let (prefix, rest) = split(name);
-        let line = servers
-            .entry(prefix)
-            .or_insert_with(|| if prefix.is_empty() { String::new() } else { format!("{prefix}:") });
-        line.extend([if line.is_empty() { "" } else { " " }, rest]);
-        line.extend(gist.filter(|gist| !gist.is_empty()).map(|gist| format!(" ({gist})")));
+    match name.rfind(SEPARATOR) {
+        Some(at) if at > 0 && at + SEPARATOR.len() < name.len() => name.split_at(at + SEPARATOR.len()),
+        _ => ("", name),
     }
-    servers.into_values().collect::<Vec<_>>().join("\n")
 }
 
-fn says_little(name: &str) -> bool {
-    const EMPTY: [&str; 12] =
-        ["mcp", "server", "tool", "api", "run", "do", "call", "execute", "exec", "invoke", "action", "op"];
-    let mut telling = words(name).filter(|word| word.len() > 2 && !EMPTY.contains(&word.as_str()));
-    let first = telling.next();
-    telling.all(|word| Some(word) == first)
-}
-
-fn gist(description: &str) -> String {
-    let sentence = description.trim().split(['.', '\n', '(', ')', '。']).next().unwrap_or_default();
-    sentence.split_whitespace().take(6).collect::<Vec<_>>().join(" ").chars().take(48).collect()
-}
-
-/// The server prefix of a name, with its `__`. It is empty for a name that has none.
+/// The first part of [`split`].
 pub fn server_prefix(name: &str) -> &str {
     split(name).0
+}
+
+/// The second part of [`split`].
+pub fn short_name(name: &str) -> &str {
+    split(name).1
+}
+
+/// The list of these names.
+pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut list = NameList::default();
+    for name in names {
+        list.add(name, "");
+    }
+    list.into_text()
+}
+
+/// As [`list`], but a name that says little is followed by a few words of its tool's description.
+pub fn describe<'a>(api: Api, tools: impl IntoIterator<Item = &'a Tool>) -> String {
+    let mut list = NameList::default();
+    for tool in tools {
+        let hint = if says_little(&tool.name) { hint_from(&tool.description(api)) } else { String::new() };
+        list.add(&tool.name, &hint);
+    }
+    list.into_text()
+}
+
+#[derive(Default)]
+struct NameList<'a> {
+    lines_by_prefix: BTreeMap<&'a str, String>,
+}
+
+impl<'a> NameList<'a> {
+    /// Adds a name to its server's line, with the hint in brackets unless it is empty.
+    fn add(&mut self, name: &'a str, hint: &str) {
+        let (prefix, short_name) = split(name);
+        let line = self.lines_by_prefix.entry(prefix).or_default();
+        if line.is_empty() && !prefix.is_empty() {
+            line.extend([prefix, ":"]);
+        }
+        if !line.is_empty() {
+            line.push(' ');
+        }
+        line.push_str(short_name);
+        if !hint.is_empty() {
+            line.extend([" (", hint, ")"]);
+        }
+    }
+
+    fn into_text(self) -> String {
+        self.lines_by_prefix.into_values().collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Whether a name has fewer than two different words that tell anything, as `weather__run_weather` does.
+fn says_little(name: &str) -> bool {
+    let mut telling = words(name).filter(|word| word.len() > 2 && !GENERIC_WORDS.contains(&word.as_str()));
+    match telling.next() {
+        Some(first) => telling.all(|word| word == first),
+        None => true,
+    }
+}
+
+/// The first few words of a description's first sentence.
+fn hint_from(description: &str) -> String {
+    let sentence = description.trim().split(['.', '\n', '(', ')', '。']).next().unwrap_or_default();
+    let first_words: Vec<&str> = sentence.split_whitespace().take(MAX_HINT_WORDS).collect();
+    first_words.join(" ").chars().take(MAX_HINT_CHARACTERS).collect()
 }

@@ -1,87 +1,143 @@
-//! BM25 over names, descriptions and argument names. Equal inputs give equal orders, as a cached prefix needs.
+//! Searches a catalog with BM25, over tools' names, descriptions and argument names.
+//!
+//! The results end up in a cached prompt, so equal inputs must give equal orders. That is why this is no library's.
 
 use foldhash::HashMap;
 
 use super::{Catalog, can_be_listed, names};
 use crate::base::json::Maybe;
+use crate::wire::Api;
+use crate::wire::tools::Tool;
 
+/// BM25's usual parameters: how quickly repeats of a word stop counting, and how much a long text is discounted.
+const K1: f32 = 1.2;
+const B: f32 = 0.75;
+
+/// A word in a tool's name counts as this many in its description.
+const NAME_WEIGHT: f32 = 3.0;
+
+/// What a tool scores when the query spells its name, whole or without the server. Both are more than words can score.
+const FULL_NAME_SCORE: f32 = 2000.0;
+const SHORT_NAME_SCORE: f32 = 1000.0;
+
+/// Only so many words of any one text are read.
+const MAX_WORDS: usize = 200;
+
+/// An inverted index of one catalog.
 #[derive(Debug)]
 pub struct Index {
-    /// Each word's tools, with its weight in each.
-    postings: HashMap<String, Vec<(u32, f32)>>,
+    /// For each word, the tools that have it, in the catalog's order.
+    postings: HashMap<String, Vec<Posting>>,
+}
+
+#[derive(Debug)]
+struct Posting {
+    tool: u32,
+    /// The word's weighted count while the index is being built, and afterwards its score for the tool.
+    weight: f32,
 }
 
 impl Index {
     pub fn new(catalog: &Catalog) -> Self {
-        let mut postings = HashMap::<String, Vec<(u32, f32)>>::default();
+        let mut index = Self { postings: HashMap::default() };
         let mut lengths = vec![0.0; catalog.tools.len()];
         for (at, tool) in catalog.tools.iter().enumerate().filter(|(_, tool)| can_be_listed(tool)) {
             let description = tool.description(catalog.api);
-            let properties = tool.schema(catalog.api).get("properties").into_iter().flat_map(|all| all.members());
-            let arguments = properties.filter_map(|property| property.key.string()).collect::<Vec<_>>().join(" ");
+            let arguments = argument_names(catalog.api, tool);
             for (text, weight) in [(&*tool.name, NAME_WEIGHT), (&description, 1.0), (&arguments, 1.0)] {
-                for word in words(text).take(MOST_WORDS).map(stem) {
-                    match postings.entry(word).or_default() {
-                        list if list.last().is_some_and(|(last, _)| *last == at as u32) => {
-                            list.last_mut().into_iter().for_each(|(_, count)| *count += weight)
-                        }
-                        list => list.push((at as u32, weight)),
-                    }
+                for word in words(text).take(MAX_WORDS) {
+                    index.count(stem(word), at as u32, weight);
                     lengths[at] += weight;
                 }
             }
         }
-        let count = lengths.len() as f32;
-        let mean = (lengths.iter().sum::<f32>() / count).max(1.0);
-        for list in postings.values_mut() {
-            let rarity = (1.0 + (count - list.len() as f32 + 0.5) / (list.len() as f32 + 0.5)).ln();
-            for (at, weight) in list {
-                *weight = rarity * *weight * 2.2 / (*weight + 1.2 * (0.25 + 0.75 * lengths[*at as usize] / mean));
-            }
-        }
-        Self { postings }
+        index.turn_counts_into_scores(&lengths);
+        index
     }
 
+    /// The best tools with their scores. Every tool that the query names in full is returned, even beyond `limit`.
     pub fn search(&self, catalog: &Catalog, query: &str, limit: usize) -> Vec<(usize, f32)> {
         let mut scores = vec![0.0; catalog.tools.len()];
-        let mut asked: Vec<String> = words(query).take(MOST_WORDS).filter(|word| !is_filler(word)).map(stem).collect();
-        asked.sort_unstable();
-        asked.dedup();
-        for (at, weight) in asked.iter().filter_map(|word| self.postings.get(word)).flatten() {
-            scores[*at as usize] += weight;
-        }
-        let spelled = query.split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter));
-        let spelled: Vec<&str> =
-            spelled.take(MOST_WORDS).filter(|word| word.contains(['_', '-']) || *word == query.trim()).collect();
-        let mut exact = 0;
-        for (score, tool) in
-            scores.iter_mut().zip(&catalog.tools).filter(|(score, _)| **score > 0.0 && !spelled.is_empty())
-        {
-            if spelled.contains(&&*tool.name) {
-                (*score, exact) = (*score + 2.0 * EXACT, exact + 1);
-            } else if spelled.contains(&names::split(&tool.name).1) {
-                *score += EXACT;
+        for term in search_terms(query) {
+            let Some(postings) = self.postings.get(&term) else { continue };
+            for posting in postings {
+                scores[posting.tool as usize] += posting.weight;
             }
         }
-        let mut found: Vec<_> = scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0).collect();
-        found.sort_by(|one, other| other.1.total_cmp(&one.1));
-        found.truncate(limit.max(exact));
+        let mut found: Vec<(usize, f32)> = scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0).collect();
+
+        let spelled = spelled_names(query);
+        let mut named_in_full = 0;
+        if !spelled.is_empty() {
+            for (tool, score) in &mut found {
+                let name = &*catalog.tools[*tool].name;
+                if spelled.contains(&name) {
+                    *score += FULL_NAME_SCORE;
+                    named_in_full += 1;
+                } else if spelled.contains(&names::short_name(name)) {
+                    *score += SHORT_NAME_SCORE;
+                }
+            }
+        }
+
+        // The sort is stable, so tools with equal scores stay in the order of their names.
+        found.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+        found.truncate(limit.max(named_in_full));
         found
+    }
+
+    fn count(&mut self, word: String, tool: u32, weight: f32) {
+        let postings = self.postings.entry(word).or_default();
+        match postings.last_mut() {
+            Some(last) if last.tool == tool => last.weight += weight,
+            _ => postings.push(Posting { tool, weight }),
+        }
+    }
+
+    /// Applies the BM25 formula, given the weighted number of words in each tool.
+    fn turn_counts_into_scores(&mut self, lengths: &[f32]) {
+        let tool_count = lengths.len() as f32;
+        let mean_length = (lengths.iter().sum::<f32>() / tool_count).max(1.0);
+        for postings in self.postings.values_mut() {
+            let with_word = postings.len() as f32;
+            let rarity = (1.0 + (tool_count - with_word + 0.5) / (with_word + 0.5)).ln();
+            for posting in postings {
+                let count = posting.weight;
+                let length_factor = 1.0 - B + B * lengths[posting.tool as usize] / mean_length;
+                posting.weight = rarity * count * (K1 + 1.0) / (count + K1 * length_factor);
+            }
+        }
     }
 }
 
-/// Lower-case words, with `camelCase` taken apart. Scripts without spaces count letter by letter.
+/// The names of a tool's top-level arguments, with spaces between them.
+fn argument_names(api: Api, tool: &Tool) -> String {
+    let Some(properties) = tool.schema(api).get("properties") else { return String::new() };
+    let names: Vec<String> = properties.members().filter_map(|property| property.key.string()).collect();
+    names.join(" ")
+}
+
+/// The distinct words of a query that are worth looking up.
+fn search_terms(query: &str) -> Vec<String> {
+    let mut terms: Vec<String> = words(query).take(MAX_WORDS).filter(|word| !is_filler(word)).map(stem).collect();
+    terms.sort_unstable();
+    terms.dedup();
+    terms
+}
+
+/// The parts of a query that may be tools' names: those with an underscore or a hyphen, or a query of one word.
+fn spelled_names(query: &str) -> Vec<&str> {
+    let parts = query.split(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '_' | '-'));
+    parts.take(MAX_WORDS).filter(|part| part.contains(['_', '-']) || *part == query.trim()).collect()
+}
+
+/// The words of a text in lower case, with `camelCase` taken apart. In a script without spaces, each letter is a word.
 pub fn words(text: &str) -> impl Iterator<Item = String> {
     let mut letters = text.chars().peekable();
     std::iter::from_fn(move || {
-        let first = letters.find(|letter| letter.is_alphanumeric())?;
-        let (mut word, mut last) = (first.to_lowercase().collect::<String>(), first);
-        let unspaced = |letter: char| letter >= '\u{2e80}';
-        let continues = |last: char, next: char| {
-            let starts_word = unspaced(last) || unspaced(next) || (last.is_lowercase() && next.is_uppercase());
-            next.is_alphanumeric() && !starts_word
-        };
-        while let Some(next) = letters.next_if(|next| continues(last, *next)) {
+        let mut last = letters.find(|letter| letter.is_alphanumeric())?;
+        let mut word: String = last.to_lowercase().collect();
+        while let Some(next) = letters.next_if(|next| continues_word(last, *next)) {
             word.extend(next.to_lowercase());
             last = next;
         }
@@ -89,14 +145,23 @@ pub fn words(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// Words that are common in requests and rare in descriptions, and so would count for too much.
-fn is_filler(word: &str) -> bool {
-    const FILLER: &str = "a also an and are as at be by can for from i in into is it like me my need of on or please \
-        that the their them then this to using want what which with would you";
-    word.len() <= 6 && FILLER.split(' ').any(|filler| filler == word)
+fn continues_word(last: char, next: char) -> bool {
+    /// The Chinese, Japanese and Korean scripts begin here.
+    const FIRST_UNSPACED: char = '\u{2e80}';
+    let is_unspaced = last >= FIRST_UNSPACED || next >= FIRST_UNSPACED;
+    let is_camel_hump = last.is_lowercase() && next.is_uppercase();
+    next.is_alphanumeric() && !is_unspaced && !is_camel_hump
 }
 
-/// Just enough for a plural to find its singular.
+/// Whether a word is common in requests and rare in descriptions, and so would count for too much.
+fn is_filler(word: &str) -> bool {
+    const FILLERS: &str = "a also an and are as at be by can for from i in into is it like me my need of on or please \
+        that the their them then this to using want what which with would you";
+    const LONGEST_FILLER: usize = 6;
+    word.len() <= LONGEST_FILLER && FILLERS.split(' ').any(|filler| filler == word)
+}
+
+/// Stems a word just enough for an English plural to find its singular.
 fn stem(mut word: String) -> String {
     if word.len() > 4 && word.ends_with("ies") {
         word.replace_range(word.len() - 3.., "y");
@@ -105,7 +170,3 @@ fn stem(mut word: String) -> String {
     }
     word
 }
-
-const NAME_WEIGHT: f32 = 3.0;
-const EXACT: f32 = 1000.0;
-const MOST_WORDS: usize = 200;

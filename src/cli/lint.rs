@@ -1,11 +1,11 @@
-//! `warmfront lint`.
+//! `warmfront lint`, which checks a file of tool definitions and says what each tool costs.
 
 use std::cmp::Reverse;
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 use serde_json::json;
@@ -16,7 +16,18 @@ use crate::catalog::lint::{self, Finding, Rule};
 use crate::catalog::tokens;
 use crate::view::terminal::inert;
 use crate::view::words;
+use crate::wire::tool_file;
 
+/// Up to this many findings, or tools, are shown in full.
+const SHORT_LIST: usize = 30;
+
+/// In a longer report, a warning is shown for this many tools, and the table has this many rows.
+const EXAMPLES_PER_WARNING: usize = 3;
+const ROWS_OF_A_LONG_TABLE: usize = 10;
+
+const MAX_SHOWN_CHARACTERS: usize = 200;
+
+/// The options of `warmfront lint`.
 #[derive(Args)]
 pub struct Lint {
     /// An array of tools, a whole request, or an MCP tools/list result
@@ -35,32 +46,45 @@ pub struct Lint {
     json: bool,
 }
 
+impl Lint {
+    fn checks(&self, rule: Rule) -> bool {
+        !self.allow.contains(&rule) && (self.only.is_empty() || self.only.contains(&rule))
+    }
+}
+
+/// Prints the findings, and fails if any of them is an error.
 pub fn run(options: &Lint) -> anyhow::Result<ExitCode> {
     let contracts = read_tools(&options.file)?;
     let mut findings = lint::findings(&contracts);
-    findings.retain(|Finding { rule, .. }| {
-        !options.allow.contains(rule) && (options.only.is_empty() || options.only.contains(rule))
-    });
-    let review = Review::new(&contracts, findings);
-    super::print(if options.json { review.json() } else { review.text(options)? })?;
-    Ok(ExitCode::from(u8::from(review.errors() > 0)))
+    findings.retain(|finding| options.checks(finding.rule));
+    let report = LintReport::new(&contracts, findings);
+    super::print(if options.json { report.json() } else { report.text(options)? })?;
+    Ok(if report.errors() > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// Reads the tools in a file. An error names the file.
 pub fn read_tools(path: &Path) -> anyhow::Result<Vec<Contract>> {
-    let read = || {
-        let bytes = std::fs::read(path)?;
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!is_malformed, "it is not valid UTF-8; save it as UTF-8");
-        Contract::list(serde_json::from_str(&text).context("it is not valid JSON")?).map_err(|error| anyhow!(error))
-    };
-    read().with_context(|| format!("cannot use {}", path.display()))
+    parse_file(path).with_context(|| format!("cannot use {}", path.display()))
+}
+
+fn parse_file(path: &Path) -> anyhow::Result<Vec<Contract>> {
+    let bytes = std::fs::read(path)?;
+    // This follows a byte order mark, so that it also reads the UTF-16 that PowerShell writes.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is not valid UTF-8; save it as UTF-8");
+    let document = serde_json::from_str(&text).context("it is not valid JSON")?;
+    Ok(tool_file::read_tools(document)?)
 }
 
 /// Text from a file, made safe for a terminal and short enough for a line.
 pub fn shown(text: &str) -> String {
-    inert(&text.chars().take(200).collect::<String>()) + text.chars().nth(200).map_or("", |_| "...")
+    match text.char_indices().nth(MAX_SHOWN_CHARACTERS) {
+        Some((end, _)) => inert(&text[..end]) + "...",
+        None => inert(text),
+    }
 }
 
+/// A count with its noun, such as "1 tool" or "1,001 tools".
 pub fn counted(count: usize, noun: &str) -> String {
     words::counted(count as u64, noun)
 }
@@ -75,36 +99,70 @@ impl ValueEnum for Rule {
     }
 }
 
-struct Review {
+/// All that the command prints.
+struct LintReport {
     /// In the file's order.
-    tools: Vec<Tool>,
+    tools: Vec<ToolSummary>,
     /// By rule, and within a rule the dearest tool first.
     findings: Vec<Finding>,
 }
 
-struct Tool {
+struct ToolSummary {
     name: String,
     /// `None` for a provider's built-in tool, whose definition we cannot see.
     tokens: Option<u32>,
-    /// Worst first.
+    /// The rules that the tool breaks, the worst first.
     rules: Vec<Rule>,
 }
 
-impl Review {
-    fn new(contracts: &[Contract], mut findings: Vec<Finding>) -> Self {
-        let tool = |contract: &Contract| Tool {
-            name: redact(&contract.full_name()),
-            tokens: contract.built_in.is_none().then(|| tokens(contract.definition().len())),
-            rules: Vec::new(),
+/// How many of a rule's findings are printed.
+#[derive(Clone, Copy)]
+enum Detail {
+    Everything,
+    Examples,
+}
+
+impl ToolSummary {
+    fn new(contract: &Contract) -> Self {
+        let tokens = match contract.built_in {
+            Some(_) => None,
+            None => Some(tokens(contract.neutral_json().len())),
         };
-        let mut tools: Vec<_> = contracts.iter().map(tool).collect();
+        Self { name: redact(&contract.full_name()), tokens, rules: Vec::new() }
+    }
+
+    fn has_error(&self) -> bool {
+        self.rules.iter().any(|rule| rule.is_error())
+    }
+
+    fn write_row(&self, text: &mut String) -> fmt::Result {
+        let tokens = self.tokens.map_or("?".into(), |tokens| tokens.to_string());
+        write!(text, "{tokens:>6}  {}", shown(&self.name))?;
+        if !self.rules.is_empty() {
+            let codes: Vec<&str> = self.rules.iter().map(|rule| rule.code()).collect();
+            write!(text, "  ({})", codes.join(", "))?;
+        }
+        writeln!(text)
+    }
+}
+
+impl LintReport {
+    fn new(contracts: &[Contract], mut findings: Vec<Finding>) -> Self {
+        let mut tools: Vec<ToolSummary> = contracts.iter().map(ToolSummary::new).collect();
         findings.sort_by_cached_key(|Finding { rule, index, place, .. }| {
             (*rule, Reverse(tools[*index].tokens), *index, place.clone())
         });
-        for group in findings.chunk_by(|a, b| (a.rule, a.index) == (b.rule, b.index)) {
-            tools[group[0].index].rules.push(group[0].rule);
+        for finding in &findings {
+            let rules = &mut tools[finding.index].rules;
+            if !rules.contains(&finding.rule) {
+                rules.push(finding.rule);
+            }
         }
         Self { tools, findings }
+    }
+
+    fn warnings(&self) -> usize {
+        self.findings.len() - self.errors()
     }
 
     fn errors(&self) -> usize {
@@ -123,54 +181,59 @@ impl Review {
                 "fix": rule.fix(),
             })
         });
-        let review = json!({
+        let report = json!({
             "errors": self.errors(),
-            "warnings": self.findings.len() - self.errors(),
+            "warnings": self.warnings(),
             "tokens": self.tokens(),
             "findings": findings.collect::<Vec<_>>(),
             "tools": tools.collect::<Vec<_>>(),
         });
-        format!("{review:#}\n")
+        format!("{report:#}\n")
     }
 
     fn text(&self, options: &Lint) -> Result<String, fmt::Error> {
         let mut text = String::new();
-        let shows_all = options.all || !options.only.is_empty() || self.findings.len() <= FEW;
-        for findings in self.findings.chunk_by(|a, b| a.rule == b.rule) {
-            write_rule(&mut text, findings, shows_all)?;
+        let shows_everything = options.all || !options.only.is_empty() || self.findings.len() <= SHORT_LIST;
+        let detail = if shows_everything { Detail::Everything } else { Detail::Examples };
+        for findings in self.findings.chunk_by(|one, other| one.rule == other.rule) {
+            write_rule(&mut text, findings, detail)?;
         }
 
-        let mut tools: Vec<_> = self.tools.iter().collect();
-        tools.sort_by_key(|tool| (!tool.rules.first().is_some_and(|rule| rule.is_error()), Reverse(tool.tokens)));
-        let rows = if options.all || tools.len() <= FEW { tools.len() } else { DEAREST };
+        let tool_count = self.tools.len();
+        let rows = if options.all || tool_count <= SHORT_LIST { tool_count } else { ROWS_OF_A_LONG_TABLE };
+        self.write_table(&mut text, rows)?;
+
+        let tools = counted(tool_count, "tool");
+        let errors = counted(self.errors(), "error");
+        let warnings = counted(self.warnings(), "warning");
+        writeln!(text, "\n{tools}, about {} tokens: {errors}, {warnings}.", self.tokens())?;
+        Ok(text)
+    }
+
+    /// Writes the first rows of the table of tools, in which those with errors come first, and then the dearest.
+    fn write_table(&self, text: &mut String, rows: usize) -> fmt::Result {
+        let mut tools: Vec<&ToolSummary> = self.tools.iter().collect();
+        tools.sort_by_key(|tool| Reverse((tool.has_error(), tool.tokens)));
         writeln!(text, "Tokens  Tool")?;
-        for Tool { name, tokens, rules } in &tools[..rows] {
-            let tokens = tokens.map_or("?".into(), |tokens| tokens.to_string());
-            let codes: Vec<_> = rules.iter().map(|rule| rule.code()).collect();
-            let codes = if codes.is_empty() { String::new() } else { format!("  ({})", codes.join(", ")) };
-            writeln!(text, "{tokens:>6}  {}{codes}", shown(name))?;
+        for tool in &tools[..rows] {
+            tool.write_row(text)?;
         }
         if rows < tools.len() {
             writeln!(text, "        and {} more: --all", tools.len() - rows)?;
         }
-
-        let (errors, warnings) = (self.errors(), self.findings.len() - self.errors());
-        let (tools, errors, warnings) =
-            (counted(tools.len(), "tool"), counted(errors, "error"), counted(warnings, "warning"));
-        writeln!(text, "\n{tools}, about {} tokens: {errors}, {warnings}.", self.tokens())?;
-        Ok(text)
+        Ok(())
     }
 }
 
-/// The fix is said once. Unless all is shown, a few tools stand for the rest.
-fn write_rule(text: &mut String, findings: &[Finding], shows_all: bool) -> fmt::Result {
+/// Writes the findings of one rule, under a heading that gives the fix once.
+fn write_rule(text: &mut String, findings: &[Finding], detail: Detail) -> fmt::Result {
     let rule = findings[0].rule;
-    let tools: Vec<_> = findings.chunk_by(|a, b| a.index == b.index).collect();
-    writeln!(text, "{}[{}] in {}. {}", rule.severity(), rule.code(), counted(tools.len(), "tool"), rule.fix())?;
-    let examples: Vec<_> = match (shows_all, rule.is_error()) {
-        (true, _) => findings.iter().collect(),
-        (false, true) => findings.iter().take(FEW).collect(),
-        (false, false) => tools.iter().take(EXAMPLES).map(|findings| &findings[0]).collect(),
+    let by_tool: Vec<&[Finding]> = findings.chunk_by(|one, other| one.index == other.index).collect();
+    writeln!(text, "{}[{}] in {}. {}", rule.severity(), rule.code(), counted(by_tool.len(), "tool"), rule.fix())?;
+    let examples: Vec<&Finding> = match detail {
+        Detail::Everything => findings.iter().collect(),
+        Detail::Examples if rule.is_error() => findings.iter().take(SHORT_LIST).collect(),
+        Detail::Examples => by_tool.iter().take(EXAMPLES_PER_WARNING).map(|findings| &findings[0]).collect(),
     };
     for Finding { tool, place, message, .. } in &examples {
         writeln!(text, "  {}: {} {}", shown(tool), shown(place), shown(message))?;
@@ -180,8 +243,3 @@ fn write_rule(text: &mut String, findings: &[Finding], shows_all: bool) -> fmt::
     }
     writeln!(text)
 }
-
-/// So many findings, or tools, are shown in full.
-const FEW: usize = 30;
-const EXAMPLES: usize = 3;
-const DEAREST: usize = 10;

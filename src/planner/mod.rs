@@ -95,7 +95,7 @@ impl<'a> Planner<'a> {
 
     /// The tokens that a tool takes in the list of names: a space, and its name without its server's prefix.
     fn name_tokens(&self, tool: usize) -> f64 {
-        let (_, short_name) = names::split(&self.catalog.tools[tool].name);
+        let short_name = names::short_name(&self.catalog.tools[tool].name);
         (short_name.len() + 1) as f64 * self.estimator.text
     }
 }

@@ -16,6 +16,7 @@ pub mod prompt;
 pub mod refusal;
 pub mod reply;
 pub mod request;
+pub mod tool_file;
 pub mod tools;
 
 pub use self::dialect::{Api, stored};

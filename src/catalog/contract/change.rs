@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-/// Its text holds no credential that `lint` would find.
+/// One difference between two versions of a tool. Its text holds no credential that `lint` would find.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Change {
     #[serde(rename = "code")]
@@ -16,15 +16,18 @@ pub struct Change {
 }
 
 impl Change {
+    /// A change to the tool as a whole, until it is given a place.
     pub fn new(kind: ChangeKind, detail: impl Into<String>) -> Self {
         Self { kind, place: String::new(), detail: detail.into() }
     }
 
+    /// Whether a call that was valid before may be invalid after this change.
     pub fn is_breaking(&self) -> bool {
         self.kind <= ChangeKind::Unproven
     }
 
-    /// What narrows a tool in one direction widens it in the other.
+    /// The same change in the other direction, in which a narrowing is a widening. Returns `None` for a kind that has no
+    /// opposite.
     pub(super) fn reversed(self) -> Option<Self> {
         let kind = match self.kind {
             ChangeKind::FieldRemoved => ChangeKind::FieldAdded,
@@ -39,25 +42,29 @@ impl Change {
 
     /// Whether `other` would only say the same again, from the other side.
     pub(super) fn implies(&self, other: &Self) -> bool {
-        self.place == other.place
-            && match (self.kind, other.kind) {
-                (ChangeKind::FieldRemoved, ChangeKind::NowOptional) => true,
-                (ChangeKind::NewlyRequired, ChangeKind::FieldAdded) => true,
-                (ChangeKind::LimitTightened, ChangeKind::LimitLoosened) => self.detail == other.detail,
-                _ => false,
-            }
+        if self.place != other.place {
+            return false;
+        }
+        match (self.kind, other.kind) {
+            (ChangeKind::FieldRemoved, ChangeKind::NowOptional) => true,
+            (ChangeKind::NewlyRequired, ChangeKind::FieldAdded) => true,
+            (ChangeKind::LimitTightened, ChangeKind::LimitLoosened) => self.detail == other.detail,
+            _ => false,
+        }
     }
 }
 
 impl fmt::Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, place, detail } = self;
-        let separator = if place.is_empty() { "" } else { ": " };
-        write!(formatter, "{place}{separator}{}", format!("{} {detail}", kind.words().1).trim_end())
+        if !self.place.is_empty() {
+            write!(formatter, "{}: ", self.place)?;
+        }
+        let (_, phrase) = self.kind.code_and_phrase();
+        formatter.write_str(format!("{phrase} {}", self.detail).trim_end())
     }
 }
 
-/// The breaking kinds come first, up to `Unproven`.
+/// What kind of change it is. The order matters: the breaking kinds come first, up to `Unproven`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ChangeKind {
     ToolRemoved,
@@ -66,6 +73,7 @@ pub enum ChangeKind {
     TypeNarrowed,
     EnumNarrowed,
     LimitTightened,
+    /// We cannot show that the change is safe.
     Unproven,
     ToolAdded,
     FieldAdded,
@@ -75,15 +83,19 @@ pub enum ChangeKind {
     LimitLoosened,
     DefaultChanged,
     Reworded,
+    /// The meaning is the same, but the bytes are not.
     Respelled,
 }
 
 impl ChangeKind {
+    /// The kind's stable name in the output.
     pub fn code(self) -> &'static str {
-        self.words().0
+        let (code, _) = self.code_and_phrase();
+        code
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    /// The phrase stands between a change's place and its detail in a message.
+    fn code_and_phrase(self) -> (&'static str, &'static str) {
         match self {
             Self::ToolRemoved => ("tool-removed", "is gone"),
             Self::FieldRemoved => ("field-removed", "is gone"),

@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value};
 
-/// One way to satisfy a schema: a value must fit every part.
+/// How many references and unions are followed, one inside another, before we give up.
+const MAX_DEPTH: usize = 32;
+
+/// One way to satisfy a schema. It is a list of parts, each a set of keywords, and a value must fit every part.
 #[derive(Clone, Default)]
 pub struct Shape<'a>(Vec<&'a Map<String, Value>>);
 
@@ -10,10 +13,11 @@ impl<'a> Shape<'a> {
     /// The ways to satisfy all of `schemas`, or `None` once `budget` is spent. `oneOf` is read as `anyOf`.
     pub fn all_of(schemas: &[&'a Value], root: &'a Value, budget: &mut usize) -> Option<Vec<Self>> {
         let mut expansion = Expansion { root, budget, depth: 0 };
-        schemas.iter().try_fold(vec![Self::default()], |shapes, schema| {
-            let more = expansion.expand(schema)?;
-            expansion.product(&shapes, &more)
-        })
+        let mut shapes = vec![Self::default()];
+        for schema in schemas {
+            shapes = expansion.require(&shapes, schema)?;
+        }
+        Some(shapes)
     }
 
     /// The keyword's value in each part that has it.
@@ -21,9 +25,12 @@ impl<'a> Shape<'a> {
         self.0.iter().filter_map(move |part| part.get(keyword))
     }
 
-    pub fn allows(&self, kind: Type) -> bool {
-        let is_named = |name: &Value| name == kind.name() || (kind == Type::Integer && name == "number");
-        self.get("type").all(|names| names.as_array().map_or(is_named(names), |names| names.iter().any(is_named)))
+    /// Whether the `type` of every part admits values of this type.
+    pub fn allows(&self, kind: JsonType) -> bool {
+        self.get("type").all(|stated| match stated {
+            Value::Array(names) => names.iter().any(|name| kind.falls_under(name)),
+            name => kind.falls_under(name),
+        })
     }
 
     /// Each list of values that the shape is limited to.
@@ -32,19 +39,32 @@ impl<'a> Shape<'a> {
         self.get("const").map(std::slice::from_ref).chain(lists)
     }
 
+    /// Whether any part lists this field in its `properties`.
+    pub fn names_field(&self, name: &str) -> bool {
+        self.get("properties").any(|properties| properties.get(name).is_some())
+    }
+
+    /// The names of the fields that the parts list in their `properties`.
     pub fn fields(&self) -> impl Iterator<Item = &'a str> {
         self.get("properties").filter_map(Value::as_object).flat_map(Map::keys).map(String::as_str)
     }
 
     /// What each part asks of the field, whether it names it or not.
     pub fn field(&self, name: &str) -> Vec<&'a Value> {
-        let asked = |part: &&'a Map<String, Value>| {
-            let named = part.get("properties").and_then(|properties| properties.get(name));
-            named.or_else(|| part.get("additionalProperties").filter(|_| !part.contains_key("patternProperties")))
-        };
-        self.0.iter().filter_map(asked).collect()
+        let mut schemas = Vec::new();
+        for part in &self.0 {
+            if let Some(schema) = part.get("properties").and_then(|properties| properties.get(name)) {
+                schemas.push(schema);
+            } else if let Some(schema) = part.get("additionalProperties")
+                && !part.contains_key("patternProperties")
+            {
+                schemas.push(schema);
+            }
+        }
+        schemas
     }
 
+    /// The names of the fields that any part requires.
     pub fn required(&self) -> impl Iterator<Item = &'a str> {
         self.get("required").filter_map(Value::as_array).flatten().filter_map(Value::as_str)
     }
@@ -53,21 +73,11 @@ impl<'a> Shape<'a> {
     pub fn other_fields(&self) -> Vec<&'a Value> {
         self.get("additionalProperties").chain(self.get("unevaluatedProperties")).collect()
     }
-
-    /// The tightest bound that the keywords set, times `sign` so that more is always tighter, and whether it
-    /// excludes itself.
-    pub fn bound(&self, inclusive: &str, exclusive: &str, sign: f64) -> Option<(f64, bool)> {
-        // Draft 4 makes a bound exclusive with `true`.
-        let is_flagged = self.get(exclusive).any(|flag| flag == true);
-        let inclusive = self.get(inclusive).filter_map(Value::as_f64).map(|bound| (bound * sign, is_flagged));
-        let exclusive = self.get(exclusive).filter_map(Value::as_f64).map(|bound| (bound * sign, true));
-        inclusive.chain(exclusive).reduce(|a, b| if b > a { b } else { a })
-    }
 }
 
-/// `Fraction` is the numbers that are not integers, so that the types are disjoint.
+/// The type of a JSON value. Numbers are split into fractions and integers, so that each value has exactly one type.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Type {
+pub enum JsonType {
     Object,
     Array,
     String,
@@ -77,7 +87,7 @@ pub enum Type {
     Null,
 }
 
-impl Type {
+impl JsonType {
     pub const ALL: [Self; 7] =
         [Self::Object, Self::Array, Self::String, Self::Fraction, Self::Integer, Self::Boolean, Self::Null];
 
@@ -93,15 +103,34 @@ impl Type {
         }
     }
 
-    pub fn name(self) -> &'static str {
-        ["object", "array", "string", "number", "integer", "boolean", "null"][self as usize]
+    /// The words for values of this type in a message.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Object => "objects",
+            Self::Array => "arrays",
+            Self::String => "strings",
+            Self::Fraction => "fractions",
+            Self::Integer => "integers",
+            Self::Boolean => "booleans",
+            Self::Null => "null",
+        }
     }
 
-    pub fn plural(self) -> &'static str {
-        ["objects", "arrays", "strings", "fractions", "integers", "booleans", "null"][self as usize]
+    /// Whether a schema whose `type` is this name takes values of this type.
+    fn falls_under(self, name: &Value) -> bool {
+        match self {
+            Self::Object => name == "object",
+            Self::Array => name == "array",
+            Self::String => name == "string",
+            Self::Fraction => name == "number",
+            Self::Integer => name == "integer" || name == "number",
+            Self::Boolean => name == "boolean",
+            Self::Null => name == "null",
+        }
     }
 }
 
+/// Expands schemas into shapes. Each method returns `None` once the budget is spent or the schema is too deep.
 struct Expansion<'a, 'b> {
     root: &'a Value,
     budget: &'b mut usize,
@@ -109,40 +138,60 @@ struct Expansion<'a, 'b> {
 }
 
 impl<'a> Expansion<'a, '_> {
+    /// The ways to satisfy one schema.
     fn expand(&mut self, schema: &'a Value) -> Option<Vec<Shape<'a>>> {
-        *self.budget = self.budget.checked_sub(1).filter(|_| self.depth < MAX_DEPTH)?;
+        if self.depth >= MAX_DEPTH {
+            return None;
+        }
+        *self.budget = self.budget.checked_sub(1)?;
         let Some(keywords) = schema.as_object() else {
+            // Nothing satisfies the schema `false`, and anything satisfies `true`.
             return Some(if schema == false { Vec::new() } else { vec![Shape::default()] });
         };
+
         self.depth += 1;
-        let list = |keyword| keywords.get(keyword).and_then(Value::as_array);
-        let target = keywords.get("$ref").and_then(|reference| resolve(self.root, reference));
         let mut shapes = vec![Shape(vec![keywords])];
-        for part in target.into_iter().chain(list("allOf").into_iter().flatten()) {
-            let more = self.expand(part)?;
-            shapes = self.product(&shapes, &more)?;
+        if let Some(target) = keywords.get("$ref").and_then(|reference| resolve(self.root, reference)) {
+            shapes = self.require(&shapes, target)?;
         }
-        for branches in ["anyOf", "oneOf"].into_iter().filter_map(list) {
-            let more = branches.iter().map(|branch| self.expand(branch)).collect::<Option<Vec<_>>>()?.concat();
-            shapes = self.product(&shapes, &more)?;
+        if let Some(Value::Array(parts)) = keywords.get("allOf") {
+            for part in parts {
+                shapes = self.require(&shapes, part)?;
+            }
+        }
+        for keyword in ["anyOf", "oneOf"] {
+            if let Some(Value::Array(branches)) = keywords.get(keyword) {
+                let mut alternatives = Vec::new();
+                for branch in branches {
+                    alternatives.extend(self.expand(branch)?);
+                }
+                shapes = self.product(&shapes, &alternatives)?;
+            }
         }
         self.depth -= 1;
         Some(shapes)
     }
 
+    /// The ways to satisfy one of `shapes` and `schema` as well.
+    fn require(&mut self, shapes: &[Shape<'a>], schema: &'a Value) -> Option<Vec<Shape<'a>>> {
+        let more = self.expand(schema)?;
+        self.product(shapes, &more)
+    }
+
+    /// Joins every shape on the left with every shape on the right.
     fn product(&mut self, left: &[Shape<'a>], right: &[Shape<'a>]) -> Option<Vec<Shape<'a>>> {
-        let pairs = left.iter().flat_map(|left| right.iter().map(move |right| (left, right)));
-        let joined = pairs.map(|(left, right)| {
-            *self.budget = self.budget.checked_sub(1 + left.0.len() + right.0.len())?;
-            Some(Shape([&left.0[..], &right.0].concat()))
-        });
-        joined.collect()
+        let mut shapes = Vec::new();
+        for Shape(one) in left {
+            for Shape(other) in right {
+                *self.budget = self.budget.checked_sub(1 + one.len() + other.len())?;
+                shapes.push(Shape([&one[..], other].concat()));
+            }
+        }
+        Some(shapes)
     }
 }
 
-/// Only a pointer into the same schema is followed. Nothing is ever fetched.
+/// The target of a `$ref`. Only a pointer into the same schema is followed. Nothing is ever fetched.
 pub fn resolve<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
     root.pointer(reference.as_str()?.strip_prefix('#')?)
 }
-
-const MAX_DEPTH: usize = 32;

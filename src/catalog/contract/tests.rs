@@ -1,11 +1,11 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::*;
 
 fn tool(schema: &Value) -> Contract {
-    Contract::from_value(json!({"name": "t", "input_schema": schema})).unwrap()
+    Contract::parse(json!({"name": "t", "input_schema": schema}).to_string().as_bytes()).unwrap()
 }
 
 fn with_field(field: &Value) -> Value {

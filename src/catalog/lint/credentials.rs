@@ -7,11 +7,30 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
+/// What stands in the place of a credential.
+const REDACTED: &str = "[credential]";
+
+/// A pattern for the names of fields and variables that hold secrets.
+const SECRET_NAMES: &str = r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key|(?:access|auth|api|bot)[ _-]?token|\btoken";
+
+/// A secret field's preset value is reported only if it has at least this many bytes.
+const MIN_SECRET_BYTES: usize = 8;
+
+/// Something in a text that looks like a credential.
+struct Credential {
+    range: Range<usize>,
+    /// What it looks like, in words for a message.
+    kind: &'static str,
+}
+
+/// The text with a mark in the place of each credential.
 pub fn redact(text: &str) -> String {
-    let mut ranges: Vec<_> = find(text).map(|(range, _)| range).collect();
+    let mut ranges: Vec<Range<usize>> = find(text).map(|credential| credential.range).collect();
     ranges.sort_by_key(|range| range.start);
-    let (mut redacted, mut done) = (String::new(), 0);
+    let mut redacted = String::new();
+    let mut done = 0;
     for range in ranges {
+        // A range that overlaps the one before it has no text before it, and shares that one's mark.
         if let Some(before) = text.get(done..range.start) {
             redacted += before;
             redacted += REDACTED;
@@ -21,20 +40,31 @@ pub fn redact(text: &str) -> String {
     redacted + text.get(done..).unwrap_or_default()
 }
 
-/// A definition with a mark in place of each credential, which `search` still finds.
+/// A tool's definition with a mark in the place of each credential. It is safe to store, and `lint` still reports the
+/// marks.
 pub fn redact_definition(definition: &[u8]) -> serde_json::Result<Vec<u8>> {
-    fn walk(value: &mut Value, path: [&str; 2]) {
-        match value {
-            Value::Object(members) => members.iter_mut().for_each(|(key, member)| walk(member, [path[1], key])),
-            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, [path[1], ""])),
-            Value::String(text) if is_preset_secret(&path, text) => *text = REDACTED.to_owned(),
-            Value::String(text) => *text = redact(text),
-            _ => {}
-        }
-    }
     let mut value = serde_json::from_slice(definition)?;
-    walk(&mut value, [""; 2]);
+    redact_value(&mut value, "", "");
     serde_json::to_vec(&value)
+}
+
+/// Redacts a value that stands under `key`, in an object that stands under `parent_key`.
+fn redact_value(value: &mut Value, parent_key: &str, key: &str) {
+    match value {
+        Value::Object(members) => {
+            for (member_key, member) in members {
+                redact_value(member, key, member_key);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                redact_value(item, key, "");
+            }
+        }
+        Value::String(text) if is_preset_secret(&[parent_key, key], text) => *text = REDACTED.to_owned(),
+        Value::String(text) => *text = redact(text),
+        _ => {}
+    }
 }
 
 /// Whether a field of this name holds a secret. A `page_token` does not.
@@ -43,42 +73,50 @@ pub fn names_a_secret(name: &str) -> bool {
     NAME.is_match(name.as_bytes())
 }
 
-/// Calls `found` with the place and the kind of each credential in the keys and strings of `value`.
-pub(super) fn search<'a>(value: &'a Value, path: &mut Vec<Cow<'a, str>>, found: &mut impl FnMut(&[Cow<str>], &str)) {
-    let children: Vec<(Cow<str>, _)> = match value {
-        Value::Object(members) => members.iter().map(|(key, member)| (key.into(), member)).collect(),
-        Value::Array(items) => items.iter().enumerate().map(|(at, item)| (at.to_string().into(), item)).collect(),
+/// Calls `report` with the path and the kind of each credential in the keys and strings of `value`, which is at `path`.
+pub(super) fn search<'a>(value: &'a Value, path: &mut Vec<Cow<'a, str>>, report: &mut impl FnMut(&[Cow<str>], &str)) {
+    match value {
+        Value::Object(members) => {
+            for (key, member) in members {
+                path.push(key.into());
+                if let Some(credential) = find(key).next() {
+                    report(path, credential.kind);
+                }
+                search(member, path, report);
+                path.pop();
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                path.push(index.to_string().into());
+                search(item, path, report);
+                path.pop();
+            }
+        }
         Value::String(text) => {
-            let preset = || is_preset_secret(path, text).then_some("a secret field's value");
-            let marked = text.contains(REDACTED).then_some("a credential");
-            return find(text)
-                .next()
-                .map(|(_, what)| what)
-                .or(marked)
-                .or_else(preset)
-                .map_or((), |what| found(path, what));
+            if let Some(credential) = find(text).next() {
+                report(path, credential.kind);
+            } else if text.contains(REDACTED) {
+                report(path, "a credential");
+            } else if is_preset_secret(path, text) {
+                report(path, "a secret field's value");
+            }
         }
-        _ => return,
-    };
-    for (key, child) in children {
-        let in_key = find(&key).next();
-        path.push(key);
-        if let Some((_, what)) = in_key {
-            found(path, what);
-        }
-        search(child, path, found);
-        path.pop();
+        _ => {}
     }
 }
 
+/// Whether the text at `path` is the `default` or the `const` of a field such as `password`.
 fn is_preset_secret(path: &[impl AsRef<str>], text: &str) -> bool {
-    let is_preset = |keyword: &str| matches!(keyword, "default" | "const");
-    matches!(path, [.., field, keyword] if is_preset(keyword.as_ref()) && names_a_secret(field.as_ref()))
-        && text.len() >= 8
-        && is_real(text)
+    let [.., field, keyword] = path else { return false };
+    matches!(keyword.as_ref(), "default" | "const")
+        && names_a_secret(field.as_ref())
+        && text.len() >= MIN_SECRET_BYTES
+        && looks_real(text)
 }
 
-fn find(text: &str) -> impl Iterator<Item = (Range<usize>, &'static str)> {
+/// The credentials in a text, pattern by pattern. In each pattern, the first or the second group is the secret itself.
+fn find(text: &str) -> impl Iterator<Item = Credential> {
     static PATTERNS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
         let prefixes = "sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|AIza|hf_|npm_|ntn_|gsk_|xai-";
         [
@@ -89,18 +127,19 @@ fn find(text: &str) -> impl Iterator<Item = (Range<usize>, &'static str)> {
             (r"://[^\s:/@]*:([^\s/@]{4,})@".into(), "a password in a URL"),
             (format!(r#"(?i)(?:{SECRET_NAMES})["'`]?(?: ?[:=] ?| is )["'`]?([\w.+/=!@#%^&*-]{{8,}})"#), "a secret"),
         ]
-        .map(|(pattern, what)| (compile(&pattern), what))
+        .map(|(pattern, kind)| (compile(&pattern), kind))
     });
-    PATTERNS.iter().flat_map(move |(pattern, what)| {
+    PATTERNS.iter().flat_map(move |(pattern, kind)| {
         pattern.captures_iter(text.as_bytes()).filter_map(move |groups| {
             let range = groups.get(1).or(groups.get(2))?.range();
-            is_real(text.get(range.clone())?).then_some((range, *what))
+            let secret = text.get(range.clone())?;
+            looks_real(secret).then_some(Credential { range, kind })
         })
     })
 }
 
-/// Neither a placeholder nor plain words.
-fn is_real(secret: &str) -> bool {
+/// Whether a match seems to be a real secret, rather than a placeholder, a variable's name or plain words.
+fn looks_real(secret: &str) -> bool {
     let lower = secret.to_lowercase();
     let is_placeholder =
         ["xxxx", "****", "example", "your", "placeholder", "...", "<", "{"].iter().any(|hint| lower.contains(hint));
@@ -114,6 +153,3 @@ fn is_real(secret: &str) -> bool {
 fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is a constant")
 }
-
-const REDACTED: &str = "[credential]";
-const SECRET_NAMES: &str = r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key|(?:access|auth|api|bot)[ _-]?token|\btoken";

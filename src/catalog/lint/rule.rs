@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-/// Worst first. The errors end with `IllegalName`.
+/// One thing that `lint` checks. The order matters: the worst come first, and those up to `IllegalName` are errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Rule {
     Credential,
@@ -39,6 +39,7 @@ impl Rule {
         Self::UnboundedString,
     ];
 
+    /// Whether a finding makes `lint` fail. The other rules only warn.
     pub fn is_error(self) -> bool {
         self <= Self::IllegalName
     }
@@ -47,15 +48,19 @@ impl Rule {
         if self.is_error() { "error" } else { "warning" }
     }
 
+    /// The rule's stable name in the output and in flags.
     pub fn code(self) -> &'static str {
-        self.words().0
+        let (code, _) = self.code_and_fix();
+        code
     }
 
+    /// What the tool's author should do.
     pub fn fix(self) -> &'static str {
-        self.words().1
+        let (_, fix) = self.code_and_fix();
+        fix
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    fn code_and_fix(self) -> (&'static str, &'static str) {
         match self {
             Self::Credential => ("credential", "Revoke it, and let the code that runs the tool supply it."),
             Self::InvalidSchema => ("invalid-schema", "Give the tool a valid JSON Schema of \"type\": \"object\"."),

@@ -1,4 +1,7 @@
-//! Finds tools that read alike, by MinHash, so that no tool is compared with every other.
+//! Finds tools that read so much alike that a model could hardly tell them apart.
+//!
+//! Comparing every tool with every other would be too slow for a large catalog, so this uses MinHash. Each tool is put
+//! into a few buckets, chosen by the least hashes of its words, and is compared only with the tools in the same buckets.
 
 use std::hash::BuildHasher;
 
@@ -9,47 +12,74 @@ use super::{schema, wording};
 use crate::base::digest::Digest;
 use crate::catalog::contract::Contract;
 
-/// For each tool, an earlier one that a model could hardly tell it from.
-pub fn twins(contracts: &[Contract]) -> Vec<Option<usize>> {
-    let vocabularies: Vec<_> = contracts.iter().map(vocabulary).collect();
-    let mut buckets: HashMap<[u64; 1 + ROWS], Vec<usize>> = HashMap::default();
-    let mut spellings = HashMap::default();
-    let twin = |(index, words): (usize, &Vec<u64>)| {
-        let first = *spellings.entry(wording::words(&contracts[index].full_name()).concat()).or_insert(index);
-        let mut twin = (first != index).then_some(first);
-        for band in (0..BANDS).filter(|_| words.len() >= FEWEST_WORDS) {
-            let least = |row| words.iter().map(|word| FixedState::with_seed(0).hash_one((word, band, row))).min();
-            let key = std::array::from_fn(|row| if row == 0 { band } else { least(row).unwrap_or_default() });
-            let bucket = buckets.entry(key).or_default();
-            twin = twin.or_else(|| bucket.iter().copied().find(|other| are_alike(words, &vocabularies[*other])));
-            if bucket.len() < BUCKET {
-                bucket.push(index);
-            }
-        }
-        twin
-    };
-    vocabularies.iter().enumerate().map(twin).collect()
+/// A tool goes into one bucket for each band, and a bucket is chosen by this many hashes. With these numbers, two tools
+/// that are alike share some bucket 9,998 times in 10,000.
+const BANDS: u64 = 8;
+const HASHES_PER_BAND: usize = 4;
+
+const MAX_TOOLS_PER_BUCKET: usize = 16;
+
+/// A tool with fewer words than this is compared by its name alone.
+const MIN_WORDS: usize = 4;
+
+#[derive(PartialEq, Eq, Hash)]
+struct BucketKey {
+    band: u64,
+    least_hashes: [u64; HASHES_PER_BAND],
 }
 
-/// The hashes of the tool's words, sorted. Its server's name is left out.
+/// For each tool, the index of an earlier one that is nearly the same, if there is one.
+pub fn near_duplicates(contracts: &[Contract]) -> Vec<Option<usize>> {
+    let vocabularies: Vec<Vec<u64>> = contracts.iter().map(vocabulary).collect();
+    let mut first_by_name = HashMap::default();
+    let mut buckets: HashMap<BucketKey, Vec<usize>> = HashMap::default();
+    let mut duplicates = Vec::new();
+    for (index, words) in vocabularies.iter().enumerate() {
+        // Names that differ only in case and punctuation are alike, whatever the descriptions say.
+        let plain_name = wording::words(&contracts[index].full_name()).concat();
+        let first = *first_by_name.entry(plain_name).or_insert(index);
+        let mut duplicate = (first != index).then_some(first);
+
+        if words.len() >= MIN_WORDS {
+            for band in 0..BANDS {
+                let bucket = buckets.entry(bucket_key(words, band)).or_default();
+                if duplicate.is_none() {
+                    duplicate = bucket.iter().copied().find(|&other| are_alike(words, &vocabularies[other]));
+                }
+                if bucket.len() < MAX_TOOLS_PER_BUCKET {
+                    bucket.push(index);
+                }
+            }
+        }
+        duplicates.push(duplicate);
+    }
+    duplicates
+}
+
+fn bucket_key(words: &[u64], band: u64) -> BucketKey {
+    let hasher = FixedState::with_seed(0);
+    let least_hashes = std::array::from_fn(|index| {
+        // Hashing the band and the row with the word gives each of them a hash function of its own.
+        let row = index + 1;
+        words.iter().map(|word| hasher.hash_one((word, band, row))).min().unwrap_or_default()
+    });
+    BucketKey { band, least_hashes }
+}
+
+/// The sorted hashes of the words in a tool's name, description and argument names. Its server's name is left out.
 fn vocabulary(contract: &Contract) -> Vec<u64> {
     let name = contract.name.rsplit("__").next().unwrap_or_default();
     let texts = [name, &contract.description].into_iter().chain(schema::fields(&contract.schema));
-    let hash = |word: String| u128::from_le_bytes(Digest::of(word).0) as u64;
-    let mut words: Vec<_> = texts.flat_map(wording::words).map(hash).collect();
-    words.sort_unstable();
-    words.dedup();
-    words
+    let mut hashes: Vec<u64> =
+        texts.flat_map(wording::words).map(|word| u128::from_le_bytes(Digest::of(word).0) as u64).collect();
+    hashes.sort_unstable();
+    hashes.dedup();
+    hashes
 }
 
-/// Whether nine in ten of their words are shared.
-fn are_alike(ours: &[u64], theirs: &[u64]) -> bool {
-    let shared = ours.iter().filter(|word| theirs.binary_search(word).is_ok()).count();
-    shared * 10 >= (ours.len() + theirs.len() - shared) * 9
+/// Whether nine in ten of all their words are in both.
+fn are_alike(one: &[u64], other: &[u64]) -> bool {
+    let in_both = one.iter().filter(|word| other.binary_search(word).is_ok()).count();
+    let in_either = one.len() + other.len() - in_both;
+    in_both * 10 >= in_either * 9
 }
-
-/// Two tools that are alike share a bucket in some band 9,998 times in 10,000.
-const BANDS: u64 = 8;
-const ROWS: usize = 4;
-const BUCKET: usize = 16;
-const FEWEST_WORDS: usize = 4;

@@ -4,57 +4,84 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Report, Rule};
+use super::{Rule, ToolFindings};
 use crate::catalog::contract::Contract;
 
-pub fn check(contract: &Contract, report: &mut Report) {
-    let (server, name) = contract.name.rsplit_once("__").unwrap_or(("", &contract.name));
-    let name = words(name);
+/// Words that introduce an example, and how many bytes after one of them still count as part of it.
+const EXAMPLE_CUES: [&str; 9] = ["e.g", "eg.", "eg:", "example", "such as", "like ", "例如", "比如", "示例"];
+const CUE_REACH: usize = 120;
+
+/// Words that could be in the name of any tool.
+const CATCH_ALLS: &str = "do run exec execute call invoke handle handler process perform manage manager action \
+    operation op task tool tools function func fn helper util utils utility misc general generic main my the \
+    thing things stuff anything everything something data info api request command test new all it";
+
+/// Words that say something only beside an object, or a server's name.
+const BARE_VERBS: &str = "get set put post list search find query lookup fetch read write create add update edit \
+    delete remove send check item items object record records result";
+
+pub fn check(contract: &Contract, findings: &mut ToolFindings) {
+    let (server, short_name) = contract.name.rsplit_once("__").unwrap_or(("", &contract.name));
+    let name_words = words(short_name);
     // A server's name gives `crm__search` an object, which a bare `search` lacks.
     let has_object = !server.is_empty() || contract.namespace.is_some();
-    let is_empty = |word: &String| {
-        let is_in = |list: &str| list.split(' ').any(|listed| listed == word);
-        word.len() < 2 || word.parse::<u32>().is_ok() || is_in(CATCH_ALLS) || (!has_object && is_in(BARE_VERBS))
-    };
-    if name.iter().all(is_empty) {
-        report.add(Rule::VagueName, &["name"], "does not say what the tool acts on");
+    if name_words.iter().all(|word| is_filler(word) || (!has_object && is_among(word, BARE_VERBS))) {
+        findings.add(Rule::VagueName, &["name"], "does not say what the tool acts on");
     }
+    check_description(&contract.description, &name_words, findings);
+}
 
-    let description = &contract.description;
-    let added = words(description).into_iter().filter(|word| word.len() > 2 && word != "the" && !name.contains(word));
+fn check_description(description: &str, name_words: &[String], findings: &mut ToolFindings) {
+    let new_words =
+        words(description).into_iter().filter(|word| word.len() > 2 && word != "the" && !name_words.contains(word));
     if description.trim().is_empty() {
-        report.add(Rule::ThinDescription, &["description"], "is missing");
-    } else if added.count() < 2 {
-        report.add(Rule::ThinDescription, &["description"], "says little more than the name");
-    } else if let Some(lack) = missing_scope(description) {
-        report.add(Rule::UnscopedDescription, &["description"], format!("does not say {lack}"));
+        findings.add(Rule::ThinDescription, &["description"], "is missing");
+    } else if new_words.count() < 2 {
+        findings.add(Rule::ThinDescription, &["description"], "says little more than the name");
+    } else if let Some(missing) = missing_scope(description) {
+        findings.add(Rule::UnscopedDescription, &["description"], format!("does not say {missing}"));
     }
-    if let Some(what) = live_data(description) {
-        report.add(Rule::LiveData, &["description"], what);
+    if let Some(message) = live_data(description) {
+        findings.add(Rule::LiveData, &["description"], message);
     }
 }
 
-/// Lowercase words, split at punctuation and at camel case. Each ideograph is a word.
+/// Whether a word of a name says nothing at all: a single letter, a number, or a word such as `handler`.
+fn is_filler(word: &str) -> bool {
+    word.len() < 2 || word.parse::<u32>().is_ok() || is_among(word, CATCH_ALLS)
+}
+
+fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
+
+/// The words of a text in lower case. Each ideograph is a word. Unlike the search, this splits digits from letters, so
+/// that `tool2` is seen to be as vague as `tool`.
 pub fn words(text: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut previous = ' ';
-    for c in text.chars() {
-        let is_ideograph = |c| ('\u{3040}'..='\u{9fff}').contains(&c);
-        let goes_on = previous.is_alphanumeric()
-            && !(is_ideograph(c) || is_ideograph(previous))
-            && !(previous.is_lowercase() && c.is_uppercase())
-            && previous.is_numeric() == c.is_numeric();
-        match words.last_mut() {
-            _ if !c.is_alphanumeric() => {}
-            Some(word) if goes_on => word.extend(c.to_lowercase()),
-            _ => words.push(c.to_lowercase().collect()),
+    for letter in text.chars() {
+        if letter.is_alphanumeric() {
+            match words.last_mut() {
+                Some(word) if !starts_word(previous, letter) => word.extend(letter.to_lowercase()),
+                _ => words.push(letter.to_lowercase().collect()),
+            }
         }
-        previous = c;
+        previous = letter;
     }
     words
 }
 
-/// What the text holds that will differ tomorrow, or for the next user.
+fn starts_word(previous: char, letter: char) -> bool {
+    const IDEOGRAPHS: std::ops::RangeInclusive<char> = '\u{3040}'..='\u{9fff}';
+    !previous.is_alphanumeric()
+        || IDEOGRAPHS.contains(&previous)
+        || IDEOGRAPHS.contains(&letter)
+        || (previous.is_lowercase() && letter.is_uppercase())
+        || previous.is_numeric() != letter.is_numeric()
+}
+
+/// A message about what the text holds that will differ tomorrow, or for the next user.
 pub fn live_data(text: &str) -> Option<&'static str> {
     static LIVE: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
         [
@@ -72,9 +99,17 @@ pub fn live_data(text: &str) -> Option<&'static str> {
         .map(|(pattern, what)| (compile(pattern), what))
     });
     let text = text.to_lowercase();
-    let is_sample = |at| follows(&text, at, &EXAMPLE_CUES) || follows(&text, at, &["format", "格式"]);
-    let is_live = |pattern: &Regex| pattern.find_iter(&text).any(|found| !is_sample(found.start()));
-    LIVE.iter().find(|(pattern, _)| is_live(pattern)).map(|(_, what)| *what)
+    for (pattern, message) in LIVE.iter() {
+        if pattern.find_iter(&text).any(|found| !is_illustration(&text, found.start())) {
+            return Some(message);
+        }
+    }
+    None
+}
+
+/// Whether the text at `at` only shows what a value looks like.
+fn is_illustration(text: &str, at: usize) -> bool {
+    follows(text, at, &EXAMPLE_CUES) || follows(text, at, &["format", "格式"])
 }
 
 /// Whether the text lists all the values that a field may have.
@@ -84,6 +119,7 @@ pub fn lists_choices(text: &str) -> bool {
         let any = format!(r"(?:{quoted}|[a-z0-9_/+-]+)");
         let cue = r"\bone of(?: the following)?:?|\b(?:valid|allowed|possible|supported|accepted|available) [a-z]+(?: are:?|:)|\b(?:options|choices|values)(?: are:?|:)|可选值[:：]?";
         let next = r"(?:, ?(?:or )?| or | ?\| ?|、|，)";
+        // The alternatives match, in order: "one of: a, b", "'a' or 'b'", "either 'a', 'b'" and "(a, b or c)".
         compile(&format!(
             r"(?:{cue})[ \n(\[-]*(?:{quoted}|{any}{next}{any}(?:{next}|[.)\]]|$))|{quoted},? or {quoted}|\b(?:either|must be|can be):? {quoted}{next}{quoted}|[:(] ?{any}(?:, {any})+,? or {any}(?:[.)]|$)"
         ))
@@ -93,6 +129,7 @@ pub fn lists_choices(text: &str) -> bool {
     !is_open_ended && LIST.find_iter(&text).any(|found| !follows(&text, found.end(), &EXAMPLE_CUES))
 }
 
+/// What a description leaves unsaid about when the tool applies, in words for a message.
 fn missing_scope(description: &str) -> Option<&'static str> {
     static WHEN: LazyLock<Regex> = LazyLock::new(|| {
         compile(
@@ -115,7 +152,7 @@ fn missing_scope(description: &str) -> Option<&'static str> {
 
 /// Whether one of the cues stands shortly before `at`.
 fn follows(text: &str, at: usize, cues: &[&str]) -> bool {
-    let before = &text[text.floor_char_boundary(at.saturating_sub(120))..at];
+    let before = &text[text.floor_char_boundary(at.saturating_sub(CUE_REACH))..at];
     cues.iter().any(|cue| before.contains(cue))
 }
 
@@ -123,10 +160,3 @@ fn follows(text: &str, at: usize, cues: &[&str]) -> bool {
 fn compile(pattern: &str) -> Regex {
     Regex::new(&pattern.replace(r"\b", r"(?-u:\b)")).expect("the pattern is a constant")
 }
-
-const EXAMPLE_CUES: [&str; 9] = ["e.g", "eg.", "eg:", "example", "such as", "like ", "例如", "比如", "示例"];
-const CATCH_ALLS: &str = "do run exec execute call invoke handle handler process perform manage manager action \
-    operation op task tool tools function func fn helper util utils utility misc general generic main my the \
-    thing things stuff anything everything something data info api request command test new all it";
-const BARE_VERBS: &str = "get set put post list search find query lookup fetch read write create add update edit \
-    delete remove send check item items object record records result";
