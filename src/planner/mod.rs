@@ -35,6 +35,8 @@ pub mod observation;
 pub mod rates;
 pub mod reuse;
 pub mod statistics;
+#[cfg(test)]
+mod tests;
 pub mod workload;
 
 use self::chances::UseHistory;

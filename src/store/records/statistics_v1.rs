@@ -276,3 +276,41 @@ impl From<CalibrationRecord> for Calibration {
         Self { count, share, share_squared, ratio, product }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::planner::observation::{FirstUse, Observation};
+    use crate::planner::reuse::Tail;
+
+    fn encode(statistics: &Statistics) -> Vec<u8> {
+        postcard::to_stdvec(&StatisticsRecord::from(statistics)).unwrap()
+    }
+
+    #[test]
+    fn no_field_has_been_added_or_removed() {
+        assert_eq!(encode(&Statistics::default()), [0; 507]);
+    }
+
+    #[test]
+    fn statistics_come_back_as_they_were() {
+        // Each map gets at most one entry, so that its order cannot differ.
+        let mut statistics = Statistics::default();
+        statistics.apply(&Observation {
+            at: Time(5),
+            added: vec!["one".into()],
+            shared: [None, Some(Digest::of("tools")), None, None],
+            tail: Tail { turn: 1, pause: Some(Duration::from_secs(400)), repeated: 11, new: 13 },
+            context: 17,
+            hidden: (2, 19),
+            uses: vec![FirstUse { tool: "two".into(), after: vec!["one".into()], rank: Some(1) }],
+            guesses: vec![(1, 0.5)],
+            spent: Some((0.25, 0.75)),
+            ..Observation::default()
+        });
+        let record: StatisticsRecord = postcard::from_bytes(&encode(&statistics)).unwrap();
+        assert_eq!(format!("{:?}", Statistics::from(record)), format!("{statistics:?}"));
+    }
+}
