@@ -79,8 +79,8 @@ impl<'a> Json<'a> {
 
     /// The first element of an array, if it is an object.
     ///
-    /// To spare finding the object's end, the result runs on to the end of the array. So it is good for reading members,
-    /// but its bytes are not one value.
+    /// To spare finding the object's end, the result runs on to the end of the array. So it is good for reading
+    /// members, but its bytes are not one value.
     pub fn opening_object(self) -> Option<Self> {
         let first = Self(self.0.strip_prefix(b"[")?.trim_ascii_start());
         first.is_object().then_some(first)
@@ -106,7 +106,8 @@ impl<'a> Json<'a> {
         self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")
     }
 
-    /// A string's text, which is borrowed unless it has escapes. Returns `None` for anything but a string of valid Unicode.
+    /// A string's text, which is borrowed unless it has escapes. Returns `None` for anything but a string of valid
+    /// Unicode.
     pub fn text(self) -> Option<Cow<'a, str>> {
         let inner = self.escaped()?;
         if inner.contains(&b'\\') {

@@ -23,8 +23,8 @@ const PLAUSIBLE_RATIOS: Range<f64> = 0.1..0.7;
 /// Each new sample multiplies the weight of the earlier ones by this.
 const DECAY: f64 = 0.999;
 
-/// This is added to the spread of the samples, and keeps the two ratios equal until prompts differ enough in their share
-/// of tools to tell them apart.
+/// This is added to the spread of the samples, and keeps the two ratios equal until prompts differ enough in their
+/// share of tools to tell them apart.
 const PRIOR_SPREAD: f64 = 0.5;
 
 /// Estimates the tokens in the prefixes of a prompt.

@@ -16,8 +16,8 @@ const MAX_ENTRIES: usize = 100_000;
 const TOOL_LANDMARKS: usize = 32;
 const MIN_LANDMARK_DISTANCE: usize = 8;
 
-/// The prefixes that our requests have written to providers' caches. Expired ones are kept too, so that an expiry can be
-/// told from a first use.
+/// The prefixes that our requests have written to providers' caches. Expired ones are kept too, so that an expiry can
+/// be told from a first use.
 pub struct CacheModel(Mutex<Prefixes>);
 
 type Prefixes = LruCache<Digest, CachedPrefix, foldhash::fast::RandomState>;

@@ -19,8 +19,8 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// Prices a call. `asked` is the model that the request named, `served_by` is the name in the reply, and `find` looks
-    /// a model up by name.
+    /// Prices a call. `asked` is the model that the request named, `served_by` is the name in the reply, and `find`
+    /// looks a model up by name.
     pub fn of(usage: Usage, served_by: &str, asked: &Arc<Model>, find: impl Fn(&str) -> Arc<Model>) -> Self {
         // The request may name a deployment that has no price, while the reply names the model behind it.
         let model = if asked.pricing.is_some() { asked.clone() } else { find(served_by) };

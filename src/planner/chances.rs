@@ -1,7 +1,8 @@
 //! Estimates the chance that a conversation uses a tool.
 //!
 //! Most tools have been used too rarely to be judged alone. So the estimate is made in three steps, each of which is
-//! the prior for the next: all tools of the same server, then this tool among all agents, then this tool for this agent.
+//! the prior for the next: all tools of the same server, then this tool among all agents, then this tool for this
+//! agent.
 
 use super::statistics::Statistics;
 use super::workload::{ToolUse, Workload};

@@ -1,8 +1,8 @@
 //! Chooses the resident tools: those for which a hidden call would cost more than carrying them in every prompt.
 //!
 //! The choice takes three steps. First each tool is judged alone. Then the tools that gain by deferral must together
-//! pay for the loader, or none is deferred. Last, as a new set of resident tools is a new prefix that must be written to
-//! the cache, it replaces the set in use only if it is expected to repay that write.
+//! pay for the loader, or none is deferred. Last, as a new set of resident tools is a new prefix that must be written
+//! to the cache, it replaces the set in use only if it is expected to repay that write.
 
 pub use super::Planner;
 use super::costs::Costs;

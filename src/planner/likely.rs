@@ -1,7 +1,8 @@
 //! Finds deferred tools that are likely enough to be loaded before the model asks for them.
 //!
-//! There are two kinds of evidence: a tool may match the user's words, or it may often be used with a tool that the model
-//! has just asked for. A right guess spares a hidden call, and a wrong one leaves a definition in the prompt for nothing.
+//! There are two kinds of evidence: a tool may match the user's words, or it may often be used with a tool that the
+//! model has just asked for. A right guess spares a hidden call, and a wrong one leaves a definition in the prompt for
+//! nothing.
 
 use std::collections::BTreeMap;
 

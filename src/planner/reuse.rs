@@ -1,9 +1,9 @@
 //! How soon prefixes are needed again, and so which cache lifetime costs least.
 //!
 //! Writing a token to the cache costs more than plain input, and more still with a long lifetime. Reading it costs far
-//! less. So a write is a bet that the prefix is needed again before it expires, and the pauses that a workload has shown
-//! give the odds. [`Pauses`] judges the prefixes that conversations share, and [`Tails`] the part of a prompt that belongs
-//! to one conversation.
+//! less. So a write is a bet that the prefix is needed again before it expires, and the pauses that a workload has
+//! shown give the odds. [`Pauses`] judges the prefixes that conversations share, and [`Tails`] the part of a prompt
+//! that belongs to one conversation.
 
 use std::time::Duration;
 

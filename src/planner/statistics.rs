@@ -1,6 +1,7 @@
 //! What a tenant's traffic to one model has taught us. It holds only tools' names, hashes and counts.
 //!
-//! The statistics change only by applying observations, so replicas can merge theirs by applying them to the stored copy.
+//! The statistics change only by applying observations, so replicas can merge theirs by applying them to the stored
+//! copy.
 
 use std::time::Duration;
 

@@ -7,7 +7,8 @@ use super::{Error, Json};
 /// No setting lets a scan recurse further than this, so that no document can overflow the stack.
 pub(super) const MAX_DEPTH: usize = 1024;
 
-/// A position in a document that is read from left to right. It is public so that a reader can jump over bytes that it recognises.
+/// A position in a document that is read from left to right. It is public so that a reader can jump over bytes that it
+/// recognises.
 pub struct Cursor<'a> {
     bytes: &'a [u8],
     /// The offset of the next byte to read.

@@ -26,8 +26,8 @@ impl Change {
         self.kind <= ChangeKind::Unproven
     }
 
-    /// The same change in the other direction, in which a narrowing is a widening. Returns `None` for a kind that has no
-    /// opposite.
+    /// The same change in the other direction, in which a narrowing is a widening. Returns `None` for a kind that has
+    /// no opposite.
     pub(super) fn reversed(self) -> Option<Self> {
         let kind = match self.kind {
             ChangeKind::FieldRemoved => ChangeKind::FieldAdded,

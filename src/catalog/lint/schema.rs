@@ -158,8 +158,8 @@ fn is_free_string(schema: &Value) -> bool {
     has_type(schema, "string") && !has_any(schema, &["enum", "const"])
 }
 
-/// Whether a schema's description speaks of a free string. An optional field is often a union with null, and the choices
-/// for a list's items are described on the list.
+/// Whether a schema's description speaks of a free string. An optional field is often a union with null, and the
+/// choices for a list's items are described on the list.
 fn describes_free_string(schema: &Value) -> bool {
     let is_in_union = schema["anyOf"].as_array().is_some_and(|branches| branches.iter().any(is_free_string));
     is_in_union || is_free_string(schema) || is_free_string(&schema["items"])

@@ -1,7 +1,8 @@
 //! Finds tools that read so much alike that a model could hardly tell them apart.
 //!
 //! Comparing every tool with every other would be too slow for a large catalog, so this uses MinHash. Each tool is put
-//! into a few buckets, chosen by the least hashes of its words, and is compared only with the tools in the same buckets.
+//! into a few buckets, chosen by the least hashes of its words, and is compared only with the tools in the same
+//! buckets.
 
 use std::hash::BuildHasher;
 
