@@ -5,8 +5,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use crate::cache::chain::PrefixChain;
 use crate::catalog::USUAL_RATIO;
 
@@ -49,7 +47,7 @@ pub struct Sample {
 
 /// The running sums for a least-squares line through the samples, which gives a prompt's ratio from its share of tools.
 /// The line's value at a share of zero is the ratio for text, and at a share of one the ratio for tools.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Calibration {
     pub count: f64,
     pub share: f64,

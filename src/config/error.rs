@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+/// A mistake in the settings, in words for the operator.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(super) String);
@@ -58,14 +59,17 @@ pub(super) fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a 
 /// Serde quotes the unknown word first, and then those that it expected.
 fn with_fix(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let (true, Some(typed)) = (message.starts_with("unknown "), quoted.next()) else {
+    let Some(typed) = quoted.next() else { return message.into() };
+    if !message.starts_with("unknown ") {
         return message.into();
-    };
-    let what = if message.starts_with("unknown field") { "key" } else { "value" };
-    let homes = if what == "key" { homes(typed) } else { Vec::new() };
+    }
+    let is_key = message.starts_with("unknown field");
+    let homes = homes(typed);
+    if is_key && !homes.is_empty() {
+        return format!("`{typed}` is in the wrong place; it belongs {}", homes.join(" or "));
+    }
     match nearest(typed, quoted) {
-        _ if !homes.is_empty() => format!("`{typed}` is in the wrong place; it belongs {}", homes.join(" or ")),
-        Some(fix) => format!("unknown {what} `{typed}`; did you mean `{fix}`?"),
+        Some(fix) => format!("unknown {} `{typed}`; did you mean `{fix}`?", if is_key { "key" } else { "value" }),
         None => message.replacen("field", "key", 1).replacen("variant", "value", 1),
     }
 }

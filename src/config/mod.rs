@@ -15,10 +15,17 @@ use clap::ValueEnum;
 use serde::Deserialize;
 
 pub use error::Error;
-pub use sections::{Cache, Gate, GateMode, Journal, KeepWarm, Ledger, Limits, LogFormat, Policy, Server, Tls, Tools};
+pub use sections::{
+    CacheSection, GateMode, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Policy,
+    ServerSection, Tls, ToolsSection,
+};
 pub use source::Source;
-pub use upstream::{Upstream, UpstreamKind};
+pub use upstream::Upstream;
 
+use crate::conversation::settings::{DeferralSettings, Settings, ToolPolicy};
+pub use crate::provider::UpstreamKind;
+
+/// All of the settings, from the flags, the environment and the file.
 #[derive(Clone)]
 pub struct Config {
     pub listen: std::net::SocketAddr,
@@ -28,21 +35,47 @@ pub struct Config {
     /// It may hold a password: never print it.
     pub redis: Option<String>,
     pub tenant_header: Option<http::HeaderName>,
-    /// Never empty. No prefix lies under another. Those without one are of different kinds, and never both
-    /// `OpenAi` and `Compatible`.
+    /// There is at least one, and no request could be meant for two of them.
     pub upstreams: Vec<Arc<Upstream>>,
-    pub tools: Tools,
-    pub cache: Cache,
-    pub keep_warm: KeepWarm,
-    pub gate: Gate,
+    pub tools: ToolsSection,
+    pub cache: CacheSection,
+    pub keep_warm: KeepWarmSection,
+    pub gate: GateSection,
     pub policies: Vec<Policy>,
-    pub journal: Journal,
-    pub ledger: Ledger,
+    pub journal: JournalSection,
+    pub ledger: LedgerSection,
     pub limits: Limits,
-    pub server: Server,
+    pub server: ServerSection,
 }
 
 impl Config {
+    /// The few settings that a conversation needs.
+    pub fn for_conversations(&self) -> Settings {
+        Settings {
+            observe: self.mode == Mode::Observe,
+            holdout: self.cache.holdout,
+            deferral: DeferralSettings {
+                resident: self.tools.resident.clone(),
+                deferred: self.tools.deferred.clone(),
+                always_on: self.tools.always_on.clone(),
+                wait_price: self.tools.wait_price,
+                preload: self.tools.preload,
+            },
+            add_breakpoints: self.cache.breakpoints,
+            choose_lifetimes: self.cache.lifetimes,
+            repairs: (self.gate.mode == GateMode::Repair).then_some(self.gate.repairs),
+            max_hidden_calls: self.tools.max_hidden_calls,
+            max_event: self.limits.event,
+            max_held: self.limits.body,
+        }
+    }
+
+    /// The first policy that names this tenant.
+    pub fn policy_for(&self, tenant: &str) -> Option<Arc<ToolPolicy>> {
+        let policy = self.policies.iter().find(|policy| policy.tenants.is_match(tenant))?;
+        Some(policy.tools.clone())
+    }
+
     /// The settings that differ in `new`, of those that are read only at start.
     pub fn needing_restart(&self, new: &Self) -> Vec<&'static str> {
         let changes = [
@@ -94,6 +127,7 @@ impl fmt::Debug for Config {
     }
 }
 
+/// What the proxy does with new conversations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {

@@ -15,7 +15,7 @@ use crate::model::{CacheStyle, Caching, Features, Model, Pricing};
 
 /// The models of one upstream.
 pub(super) struct Models {
-    known: HashMap<String, Spellings>,
+    known: HashMap<String, Variants>,
     unknown: Arc<Model>,
 }
 
@@ -29,7 +29,7 @@ impl Models {
         found.map_or(&self.unknown, |found| if is_regional { &found.regional } else { &found.resold })
     }
 
-    fn find(&self, name: &str) -> Option<&Spellings> {
+    fn find(&self, name: &str) -> Option<&Variants> {
         self.known.get(name).or_else(|| self.known.get(without_date(name)?))
     }
 }
@@ -42,26 +42,30 @@ impl fmt::Debug for Models {
 
 /// The files read so far, the later laid over the earlier.
 #[derive(Clone)]
-pub(super) struct Table {
-    entries: BTreeMap<String, Arc<Entry>>,
+pub(super) struct ModelTable {
+    entries: BTreeMap<String, Arc<ModelKeys>>,
     scale: f64,
 }
 
-impl Table {
+impl ModelTable {
     pub fn built_in() -> Result<Self, Error> {
         let mut table = Self { entries: BTreeMap::new(), scale: 1.0 };
         table.extend(&Document::built_in("models.toml", include_str!("../../config/models.toml")))?;
         Ok(table)
     }
 
+    /// Lays one more file over those read so far.
     pub fn extend(&mut self, document: &Document) -> Result<(), Error> {
-        let file: File = document.parse()?;
+        let file: ModelsFile = document.parse()?;
         self.scale = file.scale.map_or(self.scale, |scale| scale.0);
         for entry in file.model {
             let like = entry.like.as_ref().map(|like| self.named(like, document)).transpose()?;
             for name in &entry.names {
                 let same = self.entries.get(name).or_else(|| self.entries.get(without_date(name)?));
-                let entry = like.as_ref().or(same).map_or_else(|| entry.clone(), |base| entry.clone().over(base));
+                let entry = match like.as_ref().or(same) {
+                    Some(base) => entry.clone().over(base),
+                    None => entry.clone(),
+                };
                 self.entries.insert(name.clone(), Arc::new(entry));
             }
         }
@@ -72,30 +76,32 @@ impl Table {
     pub fn on(&self, kind: UpstreamKind) -> Self {
         let mut table = self.clone();
         for entry in table.entries.values_mut() {
-            if kind == UpstreamKind::Compatible || entry.kind.is_some_and(|vendor| vendor != kind) {
-                *entry = Arc::new(Entry { caching: None, minimum: None, features: None, ..Entry::clone(entry) });
+            if !kind.provider().traits().is_vendor || entry.kind.is_some_and(|vendor| vendor != kind) {
+                *entry =
+                    Arc::new(ModelKeys { caching: None, minimum: None, features: None, ..ModelKeys::clone(entry) });
             }
         }
         table
     }
 
+    /// The models as an upstream of this kind serves them.
     pub fn finish(self, kind: UpstreamKind) -> Models {
-        let spellings = |entry: &Entry| {
+        let variants = |entry: &ModelKeys| {
             // No platform is known to pass the features on, and one that drops a deferred tool does so in silence.
             let resold = |scale| Arc::new(Model { features: Features::NONE, ..entry.model(kind, scale) });
-            Spellings {
+            Variants {
                 own: Arc::new(entry.model(kind, self.scale)),
                 resold: resold(self.scale),
                 regional: resold(self.scale * entry.regional.map_or(1.0, |factor| factor.0)),
             }
         };
         Models {
-            known: self.entries.iter().map(|(name, entry)| (name.clone(), spellings(entry))).collect(),
-            unknown: Arc::new(Entry::default().model(kind, 1.0)),
+            known: self.entries.iter().map(|(name, entry)| (name.clone(), variants(entry))).collect(),
+            unknown: Arc::new(ModelKeys::default().model(kind, 1.0)),
         }
     }
 
-    fn named(&self, name: &Spanned<String>, document: &Document) -> Result<Arc<Entry>, Error> {
+    fn named(&self, name: &Spanned<String>, document: &Document) -> Result<Arc<ModelKeys>, Error> {
         self.entries.get(name.get_ref()).cloned().ok_or_else(|| {
             let fix = nearest(name.get_ref(), self.entries.keys().map(String::as_str));
             let fix = fix.map(|fix| format!("; did you mean `{fix}`?")).unwrap_or_default();
@@ -104,23 +110,28 @@ impl Table {
     }
 }
 
-struct Spellings {
+/// One model, by the way in which a request names it.
+struct Variants {
+    /// By its maker's own name.
     own: Arc<Model>,
+    /// By the name that a gateway or a cloud gives it.
     resold: Arc<Model>,
+    /// By a cloud's name for it in one region, which may cost more.
     regional: Arc<Model>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct ModelsFile {
     scale: Option<Amount>,
     #[serde(default)]
-    model: Vec<Entry>,
+    model: Vec<ModelKeys>,
 }
 
+/// One `[[model]]` entry. What it leaves out comes from the entry that it is laid over.
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct ModelKeys {
     names: Vec<String>,
     like: Option<Spanned<String>>,
     kind: Option<UpstreamKind>,
@@ -135,7 +146,7 @@ struct Entry {
     tool_preamble: Option<u32>,
 }
 
-impl Entry {
+impl ModelKeys {
     fn over(self, base: &Self) -> Self {
         Self {
             kind: self.kind.or(base.kind),
@@ -153,20 +164,20 @@ impl Entry {
     }
 
     fn model(&self, kind: UpstreamKind, scale: f64) -> Model {
-        let (style, short, long, minimum, tool_preamble) = match kind {
-            UpstreamKind::Anthropic => (CacheStyle::Explicit, Lifetime::FiveMinutes, Some(Lifetime::Hour), 1024, 500),
-            UpstreamKind::OpenAi => (CacheStyle::Automatic, Lifetime::FiveMinutes, None, 1024, 0),
-            UpstreamKind::Compatible => (CacheStyle::Automatic, Lifetime::Hour, None, 0, 0),
-        };
-        let (style, short, long) =
-            self.caching.map_or((style, short, long), |keys| (keys.style, keys.short.0, keys.long.map(|long| long.0)));
-        let features = self.features.iter().flatten().filter(|_| kind != UpstreamKind::Compatible);
-        Model {
-            pricing: self.pricing(scale),
-            caching: Caching { style, minimum: self.minimum.unwrap_or(minimum), short, long },
-            features: features.fold(Features::NONE, |all, feature| all.with(feature.bit())),
-            tool_preamble: self.tool_preamble.unwrap_or(tool_preamble),
+        let provider = kind.provider().traits();
+        let mut caching = provider.default_caching;
+        if let Some(keys) = self.caching {
+            caching = Caching { style: keys.style, short: keys.short.0, long: keys.long.map(|long| long.0), ..caching };
         }
+        caching.minimum = self.minimum.unwrap_or(caching.minimum);
+        let mut features = Features::NONE;
+        if provider.is_vendor {
+            for feature in self.features.iter().flatten() {
+                features = features.with(feature.bit());
+            }
+        }
+        let tool_preamble = self.tool_preamble.unwrap_or(provider.default_tool_preamble);
+        Model { pricing: self.pricing(scale), caching, features, tool_preamble }
     }
 
     fn pricing(&self, scale: f64) -> Option<Pricing> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -9,10 +10,12 @@ use globset::{GlobMatcher, GlobSet};
 use serde::Deserialize;
 
 use super::values;
+use crate::conversation::settings::ToolPolicy;
 
+/// The `[tools]` section: which tools are deferred.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Tools {
+pub struct ToolsSection {
     #[serde(deserialize_with = "values::globs")]
     pub resident: GlobSet,
     #[serde(deserialize_with = "values::globs")]
@@ -30,7 +33,7 @@ pub struct Tools {
     pub always_on: Vec<Vec<String>>,
 }
 
-impl Default for Tools {
+impl Default for ToolsSection {
     fn default() -> Self {
         let harnesses: std::collections::BTreeMap<String, Vec<String>> =
             toml::from_str(include_str!("../../config/harnesses.toml")).expect("the built-in harnesses are valid");
@@ -46,9 +49,10 @@ impl Default for Tools {
     }
 }
 
+/// The `[cache]` section: breakpoints and lifetimes.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Cache {
+pub struct CacheSection {
     pub breakpoints: bool,
     pub lifetimes: bool,
     #[serde(deserialize_with = "values::duration")]
@@ -57,15 +61,16 @@ pub struct Cache {
     pub holdout: f64,
 }
 
-impl Default for Cache {
+impl Default for CacheSection {
     fn default() -> Self {
         Self { breakpoints: true, lifetimes: true, cold_start_wait: Duration::from_secs(5), holdout: 0.0 }
     }
 }
 
+/// The `[keep_warm]` section.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct KeepWarm {
+pub struct KeepWarmSection {
     pub enabled: bool,
     #[serde(deserialize_with = "values::amount")]
     pub daily_budget: f64,
@@ -73,26 +78,28 @@ pub struct KeepWarm {
     pub memory: usize,
 }
 
-impl Default for KeepWarm {
+impl Default for KeepWarmSection {
     fn default() -> Self {
         Self { enabled: false, daily_budget: 1.0, memory: 64 * MB }
     }
 }
 
+/// The `[gate]` section: what becomes of the model's tool calls.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Gate {
+pub struct GateSection {
     pub mode: GateMode,
     pub repairs: usize,
     pub audit_log: Option<PathBuf>,
 }
 
-impl Default for Gate {
+impl Default for GateSection {
     fn default() -> Self {
         Self { mode: GateMode::Count, repairs: 2, audit_log: None }
     }
 }
 
+/// Whether a call with invalid arguments is only counted, or is sent back to the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GateMode {
@@ -100,56 +107,73 @@ pub enum GateMode {
     Repair,
 }
 
-/// `tenants` and `allow` match everything where the file leaves them out, and nothing where it gives `[]`.
+/// One `[[policies]]` entry.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(from = "PolicyKeys")]
 pub struct Policy {
-    #[serde(deserialize_with = "values::globs")]
     pub tenants: GlobSet,
-    #[serde(deserialize_with = "values::globs")]
-    pub allow: GlobSet,
-    #[serde(deserialize_with = "values::globs")]
-    pub deny: GlobSet,
-    pub max_calls: Option<u32>,
+    pub tools: Arc<ToolPolicy>,
 }
 
-impl Default for Policy {
+/// `tenants` and `allow` match everything where the file leaves them out, and nothing where it gives `[]`.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PolicyKeys {
+    #[serde(deserialize_with = "values::globs")]
+    tenants: GlobSet,
+    #[serde(deserialize_with = "values::globs")]
+    allow: GlobSet,
+    #[serde(deserialize_with = "values::globs")]
+    deny: GlobSet,
+    max_calls: Option<u32>,
+}
+
+impl Default for PolicyKeys {
     fn default() -> Self {
         let everything = values::glob_set(&["*"]).expect("a star is a glob");
         Self { tenants: everything.clone(), allow: everything, deny: GlobSet::empty(), max_calls: None }
     }
 }
 
+impl From<PolicyKeys> for Policy {
+    fn from(PolicyKeys { tenants, allow, deny, max_calls }: PolicyKeys) -> Self {
+        Self { tenants, tools: Arc::new(ToolPolicy { allow, deny, max_calls }) }
+    }
+}
+
+/// The `[journal]` section: how long and how much is kept of conversations.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Journal {
+pub struct JournalSection {
     #[serde(deserialize_with = "values::positive_duration")]
     pub retention: Duration,
     #[serde(deserialize_with = "values::size")]
     pub max_size: usize,
 }
 
-impl Default for Journal {
+impl Default for JournalSection {
     fn default() -> Self {
         Self { retention: MONTH, max_size: 1024 * MB }
     }
 }
 
+/// The `[ledger]` section: how long and how much is kept for reports.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Ledger {
+pub struct LedgerSection {
     #[serde(deserialize_with = "values::positive_duration")]
     pub retention: Duration,
     #[serde(deserialize_with = "values::size")]
     pub max_size: usize,
 }
 
-impl Default for Ledger {
+impl Default for LedgerSection {
     fn default() -> Self {
         Self { retention: MONTH, max_size: 10 * 1024 * MB }
     }
 }
 
+/// The `[limits]` section. Sizes are in bytes.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -201,22 +225,23 @@ impl Default for Limits {
     }
 }
 
+/// The `[server]` section.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "ServerKeys")]
-pub struct Server {
+pub struct ServerSection {
     pub workers: usize,
     pub tls: Option<Tls>,
     pub admin_token: Option<String>,
     pub log_format: LogFormat,
 }
 
-impl Default for Server {
+impl Default for ServerSection {
     fn default() -> Self {
         Self { workers: cores(), tls: None, admin_token: None, log_format: LogFormat::Text }
     }
 }
 
-impl fmt::Debug for Server {
+impl fmt::Debug for ServerSection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Server")
@@ -228,12 +253,14 @@ impl fmt::Debug for Server {
     }
 }
 
+/// The files with which the proxy serves HTTPS, both in PEM form.
 #[derive(Clone, Debug)]
 pub struct Tls {
     pub cert: PathBuf,
     pub key: PathBuf,
 }
 
+/// How the log is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum LogFormat {
@@ -255,7 +282,7 @@ struct ServerKeys {
     log_format: LogFormat,
 }
 
-impl TryFrom<ServerKeys> for Server {
+impl TryFrom<ServerKeys> for ServerSection {
     type Error = &'static str;
 
     fn try_from(keys: ServerKeys) -> Result<Self, Self::Error> {

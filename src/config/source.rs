@@ -8,11 +8,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::error::{Document, Error};
-use super::models::Table;
+use super::models::ModelTable;
 use super::upstream::{self, UpstreamKeys};
 use super::{
-    Cache, Config, Gate, Journal, KeepWarm, Ledger, Limits, LogFormat, Mode, Policy, Server, Tools, default_state,
-    values,
+    CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Mode, Policy,
+    ServerSection, ToolsSection, default_state, values,
 };
 
 /// Where the settings come from. It is kept so that SIGHUP can load them again.
@@ -50,13 +50,13 @@ pub struct Source {
 impl Source {
     pub fn load(&self) -> Result<Config, Error> {
         let document = self.config.as_deref().map(Document::read).transpose()?.unwrap_or_default();
-        let mut file: File = document.parse()?;
+        let mut file: SettingsFile = document.parse()?;
         let tls = file.server.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         for path in tls.chain(&mut file.state).chain(&mut file.models).chain(&mut file.gate.audit_log) {
             *path = document.resolve(path);
         }
 
-        let mut models = Table::built_in()?;
+        let mut models = ModelTable::built_in()?;
         if let Some(path) = &file.models {
             models.extend(&Document::read(path)?)?;
         }
@@ -89,7 +89,7 @@ impl Source {
             journal: file.journal,
             ledger: file.ledger,
             limits: file.limits,
-            server: Server {
+            server: ServerSection {
                 admin_token: given(&self.admin_token).or(file.server.admin_token),
                 log_format: self.log_format.unwrap_or(file.server.log_format),
                 ..file.server
@@ -100,7 +100,7 @@ impl Source {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
+struct SettingsFile {
     #[serde(deserialize_with = "values::address")]
     listen: Option<SocketAddr>,
     #[serde(deserialize_with = "values::address")]
@@ -114,13 +114,13 @@ struct File {
     tenant_header: Option<http::HeaderName>,
     #[serde(deserialize_with = "values::in_order")]
     upstreams: Vec<(String, Spanned<UpstreamKeys>)>,
-    tools: Tools,
-    cache: Cache,
-    keep_warm: KeepWarm,
-    gate: Gate,
+    tools: ToolsSection,
+    cache: CacheSection,
+    keep_warm: KeepWarmSection,
+    gate: GateSection,
     policies: Vec<Policy>,
-    journal: Journal,
-    ledger: Ledger,
+    journal: JournalSection,
+    ledger: LedgerSection,
     limits: Limits,
-    server: Server,
+    server: ServerSection,
 }

@@ -49,7 +49,11 @@ fn the_examples_in_the_commented_file_load() {
 
     let (local, policy) = (&config.upstreams[0], &config.policies[0]);
     assert_eq!((&*local.name, local.prefix.as_deref(), local.defer), ("local", Some("/local"), true));
-    assert!(policy.tenants.is_match("support-1") && policy.deny.is_match("crm__delete") && !policy.allow.is_match("x"));
+    assert!(
+        policy.tenants.is_match("support-1")
+            && policy.tools.deny.is_match("crm__delete")
+            && !policy.tools.allow.is_match("x")
+    );
     let tls = config.server.tls.clone().unwrap();
     for path in [local.ca_file.clone().unwrap(), tls.cert, tls.key, config.gate.audit_log.clone().unwrap()] {
         assert!(path.is_absolute(), "{path:?} is not relative to the file");

@@ -8,9 +8,12 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::error::{Document, Error, nearest};
-use super::models::{Models, Table};
+use super::models::{ModelTable, Models};
+use crate::conversation::settings::UpstreamFacts;
 use crate::model::Model;
+use crate::provider::UpstreamKind;
 
+/// A server that requests go to.
 #[derive(Debug)]
 pub struct Upstream {
     pub name: Arc<str>,
@@ -32,37 +35,40 @@ impl Upstream {
     }
 
     fn new(name: &str, kind: UpstreamKind, url: Uri, models: Models) -> Self {
-        let defer = kind != UpstreamKind::Compatible;
+        let defer = kind.provider().traits().is_vendor;
         Self { name: name.into(), kind, url, prefix: None, defer, ca_file: None, http1_only: false, models }
     }
 
-    /// Whether some request could be meant for either. Beside `anthropic`, `compatible` takes OpenAI's paths.
+    /// Whether some request could be meant for either of the two.
     fn overlaps(&self, other: &Self) -> bool {
         let is_under = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
         match (&self.prefix, &other.prefix) {
             (Some(ours), Some(theirs)) => is_under(ours, theirs) || is_under(theirs, ours),
             (Some(prefix), None) | (None, Some(prefix)) => is_under(prefix, "/v1"),
-            (None, None) => (self.kind == UpstreamKind::Anthropic) == (other.kind == UpstreamKind::Anthropic),
+            (None, None) => self.kind.provider().traits().main_api == other.kind.provider().traits().main_api,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum UpstreamKind {
-    Anthropic,
-    OpenAi,
-    Compatible,
-}
+impl UpstreamFacts for Upstream {
+    fn name(&self) -> &str {
+        &self.name
+    }
 
-impl UpstreamKind {
-    const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Compatible];
+    fn model(&self, name: &str) -> Arc<Model> {
+        Self::model(self, name)
+    }
 
-    pub fn name(self) -> &'static str {
-        ["anthropic", "openai", "compatible"][self as usize]
+    fn allows_deferral(&self) -> bool {
+        self.defer
+    }
+
+    fn is_vendor(&self) -> bool {
+        self.kind.provider().traits().is_vendor
     }
 }
 
+/// One `[upstreams.NAME]` section, as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct UpstreamKeys {
@@ -79,7 +85,7 @@ pub(super) struct UpstreamKeys {
 pub(super) fn from_file(
     sections: Vec<(String, Spanned<UpstreamKeys>)>,
     document: &Document,
-    models: &Table,
+    models: &ModelTable,
 ) -> Result<Vec<Arc<Upstream>>, Error> {
     let mut upstreams = Vec::new();
     for (name, keys) in sections {
@@ -104,14 +110,15 @@ pub(super) fn from_file(
     Ok(upstreams)
 }
 
-pub(super) fn from_flags(flags: &[String], models: &Table) -> Result<Vec<Arc<Upstream>>, Error> {
-    let vendors = ["anthropic=https://api.anthropic.com".to_owned(), "openai=https://api.openai.com".to_owned()];
+pub(super) fn from_flags(flags: &[String], models: &ModelTable) -> Result<Vec<Arc<Upstream>>, Error> {
+    let default_flag = |kind: UpstreamKind| Some(format!("{}={}", kind.name(), kind.provider().traits().default_url?));
+    let vendors: Vec<String> = UpstreamKind::ALL.into_iter().filter_map(default_flag).collect();
     let mut upstreams = Vec::new();
     for flag in if flags.is_empty() { &vendors } else { flags } {
-        parse_flag(flag)
-            .map(|(kind, url)| Upstream::new(kind.name(), kind, url, models.on(kind).finish(kind)))
-            .and_then(|upstream| add(&mut upstreams, upstream))
-            .map_err(|fix| Error(format!("--upstream: {fix}")))?;
+        let flag_error = |fix: String| Error(format!("--upstream: {fix}"));
+        let (kind, url) = parse_flag(flag).map_err(flag_error)?;
+        let upstream = Upstream::new(kind.name(), kind, url, models.on(kind).finish(kind));
+        add(&mut upstreams, upstream).map_err(flag_error)?;
     }
     Ok(upstreams)
 }
@@ -132,7 +139,10 @@ fn parse_flag(flag: &str) -> Result<(UpstreamKind, Uri), String> {
     let Some(kind) = UpstreamKind::ALL.into_iter().find(|kind| kind.name() == name) else {
         return Err(match nearest(name, UpstreamKind::ALL.map(UpstreamKind::name)) {
             Some(fix) => format!("unknown kind `{name}`; did you mean `{fix}`?"),
-            None => "expected KIND=URL, where KIND is anthropic, openai or compatible".into(),
+            None => {
+                let [others @ .., last] = UpstreamKind::ALL.map(UpstreamKind::name);
+                format!("expected KIND=URL, where KIND is {} or {last}", others.join(", "))
+            }
         });
     };
     Ok((kind, parse_url(url)?))

@@ -1,109 +1,169 @@
-//! All that is known about a request before it is sent.
+//! The facts about a request that are known before it is sent. They do not change while it runs.
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
-use super::entry::Held;
-use super::plan::Plan;
-use super::recognise::{History, Keys};
-use super::shelf::Shelf;
+use super::history::History;
+use super::journal::ServerState;
+use super::journal::keys::KeyMaker;
+use super::prompt::plan::Plan;
+use super::settings::{Settings, ToolPolicy, UpstreamFacts};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::catalog::Catalog;
-use crate::catalog::check::Checker;
-use crate::config::{Config, GateMode, Policy, Upstream, UpstreamKind};
-use crate::ledger::account::CacheState;
 use crate::model::Model;
-use crate::planner::layout::Planner;
+use crate::planner::Planner;
 use crate::planner::rates::Rates;
 use crate::planner::statistics::Statistics;
 use crate::wire::Api;
-use crate::wire::endpoint::Purpose;
+use crate::wire::dialect::ServerHistory;
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
-/// What the core remembers in one process. All of it can be lost.
-#[derive(Default)]
-pub struct Memory {
-    pub shelf: Shelf,
-    pub cache_state: CacheState,
-    pub checker: Checker,
-    /// The last day on which keep-warm's budget ran out.
-    pub out_of_budget: Mutex<Option<u64>>,
+/// What a prompt is sent for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Generate,
+    CountTokens,
+    /// The provider shortens the history, and returns it.
+    Compact,
+    /// Our own request, which keeps an idle conversation's prefix in the cache.
+    Renew,
 }
 
-/// Who asks, of whom, and under which settings.
+/// Who asks, of which upstream, and what we may do for them.
 #[derive(Clone)]
 pub struct Caller {
-    pub config: Arc<Config>,
-    pub upstream: Arc<Upstream>,
+    pub upstream: Arc<dyn UpstreamFacts>,
+    pub settings: Arc<Settings>,
+    pub policy: Option<Arc<ToolPolicy>>,
     pub tenant: Digest,
     pub tenant_name: Arc<str>,
-    /// The provider's account, which may be another than the tenant's usual one. Caches are not shared across them.
+    /// The account at the provider. One tenant may use several, and each has a cache of its own.
     pub account: Digest,
-    /// Whether a header asks us only to observe.
-    pub observes: bool,
+    /// Whether a header of this request asks us only to observe.
+    pub asks_to_observe: bool,
+    /// Whether the request's headers let us add and move cache markers.
     pub allows_markers: bool,
     /// Whether the credential is a consumer's login.
-    pub subscription: bool,
-    /// Whether a signature covers the body, so that no byte of it can change.
-    pub signed: bool,
+    pub is_subscription: bool,
+    /// Whether the body must go upstream byte for byte, because it is signed or we cannot read it.
+    pub body_is_fixed: bool,
+    /// Whether keep-warm is on, and has budget left today.
+    pub can_keep_warm: bool,
+    /// When the request arrived.
     pub now: Time,
+    /// The request's only source of randomness. It becomes the id of a new conversation.
     pub random: Digest,
 }
 
+/// A request, with all that the store knows of its conversation.
 pub struct Context {
     pub caller: Caller,
     pub purpose: Purpose,
     pub request: Request,
     pub model: Arc<Model>,
     pub history: History,
+    /// The plan that the conversation had at its last reply.
     pub plan: Option<Arc<Plan>>,
-    /// The client's tools, from this request or from the first of its thread. `None` for a thread that we do not know.
+    /// The client's tools, from this request or from the first of its thread. `None` in a thread that we do not know.
     pub toolset: Option<Arc<Toolset>>,
-    /// Those of them that the policy allows, where it hides any.
+    /// Those of them that the policy allows. `None` if it allows all.
     pub allowed: Option<Arc<Toolset>>,
-    /// The tools that may be called.
+    /// The tools that may be called, in canonical order.
     pub catalog: Arc<Catalog>,
     pub statistics: Arc<RwLock<Statistics>>,
     pub store_is_up: bool,
-    pub memory: Arc<Memory>,
 }
 
 impl Caller {
-    pub fn keys(&self, api: Api) -> Keys {
-        Keys::new(api, self.tenant, self.upstream.kind != UpstreamKind::Compatible)
+    /// A caller with no credential, no policy and no header of ours.
+    pub fn anonymous(upstream: Arc<dyn UpstreamFacts>, settings: Arc<Settings>, now: Time) -> Self {
+        Self {
+            upstream,
+            settings,
+            policy: None,
+            tenant: Digest::default(),
+            tenant_name: "".into(),
+            account: Digest::default(),
+            asks_to_observe: false,
+            allows_markers: true,
+            is_subscription: false,
+            body_is_fixed: false,
+            can_keep_warm: false,
+            now,
+            random: Digest::default(),
+        }
     }
 
-    pub fn policy(&self) -> Option<&Policy> {
-        self.config.policies.iter().find(|policy| policy.tenants.is_match(&*self.tenant_name))
+    pub fn keys(&self, api: Api) -> KeyMaker {
+        KeyMaker::new(api, self.tenant, self.upstream.as_ref())
+    }
+
+    /// Whether new conversations of this caller are only measured.
+    pub fn only_observes(&self) -> bool {
+        self.asks_to_observe || self.settings.observe
     }
 
     pub fn allows(&self, tool: &str) -> bool {
-        self.policy().is_none_or(|policy| policy.allow.is_match(tool) && !policy.deny.is_match(tool))
+        self.policy.as_ref().is_none_or(|policy| policy.allows(tool))
     }
 
-    /// `None` if the policy hides none of them.
-    pub fn filter(&self, toolset: &Toolset) -> Option<Arc<Toolset>> {
-        let hides = self.policy().is_some() && !toolset.tools.iter().all(|tool| self.allows(&tool.name));
-        hides.then(|| Arc::new(toolset.only(|tool| self.allows(&tool.name))))
+    /// The most tool calls that the policy allows in one conversation.
+    pub fn call_budget(&self) -> Option<u32> {
+        self.policy.as_ref()?.max_calls
+    }
+
+    /// The tools that the policy allows. Returns `None` if it allows all of them.
+    pub fn allowed_tools(&self, toolset: &Toolset) -> Option<Arc<Toolset>> {
+        let policy = self.policy.as_ref()?;
+        if toolset.tools.iter().all(|tool| policy.allows(&tool.name)) {
+            return None;
+        }
+        Some(Arc::new(toolset.only(|tool| policy.allows(&tool.name))))
     }
 }
 
 impl Context {
-    /// Why the policy cannot be held on this request, if it cannot.
-    pub fn breach(&self) -> Option<&'static str> {
-        self.caller.policy()?;
+    /// The context of a request for which the store is not asked, so that it belongs to no known conversation.
+    pub fn standalone(caller: Caller, purpose: Purpose, request: Request) -> Self {
+        Self {
+            model: caller.upstream.model(&request.model),
+            history: History::default(),
+            plan: None,
+            toolset: Some(request.toolset.clone()),
+            allowed: None,
+            catalog: Arc::new(Catalog::new(request.api, request.toolset.tools.clone())),
+            statistics: Arc::default(),
+            store_is_up: true,
+            caller,
+            purpose,
+            request,
+        }
+    }
+
+    pub fn api(&self) -> Api {
+        self.request.api
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.caller.settings
+    }
+
+    /// Why the tenant's policy cannot be enforced on this request, if it cannot. Such a request must be refused.
+    pub fn policy_obstacle(&self) -> Option<&'static str> {
+        let policy = self.caller.policy.as_ref()?;
         let request = &self.request;
-        let declared = request.messages.iter().flat_map(|message| message.outline.declares.iter().cloned());
-        let mut nested = request.toolset.tools.iter().flat_map(|tool| tool.members()).chain(declared).peekable();
-        let has_tools = !request.toolset.tools.is_empty() || nested.peek().is_some() || self.is_continuation();
+        let in_namespaces = request.toolset.tools.iter().flat_map(|tool| tool.members());
+        let in_history = request.messages.iter().flat_map(|message| message.outline.declares.iter().cloned());
+        let nested: Vec<String> = in_namespaces.chain(in_history).collect();
+        let has_tools = !request.toolset.tools.is_empty() || !nested.is_empty() || self.is_continuation();
         if request.toolset.repeats_a_name {
             Some("two of its tools have the same name")
-        } else if nested.any(|name| !name.is_empty() && !self.caller.allows(&name)) {
+        } else if nested.iter().any(|name| !name.is_empty() && !policy.allows(name)) {
             Some("it declares a denied tool in a namespace or in its history")
-        } else if self.caller.signed && has_tools {
+        } else if self.caller.body_is_fixed && has_tools {
             Some("a signature covers its body")
         } else if request.options.unseen_tools || (request.options.single_call && has_tools) {
             Some("it asks for several choices, runs in the background, or uses tools that are not in `tools`")
@@ -112,61 +172,53 @@ impl Context {
         }
     }
 
+    /// Whether the request can have hidden turns.
     pub fn can_hide(&self) -> bool {
-        !self.caller.signed && !self.request.options.single_call
+        !self.caller.body_is_fixed && !self.request.options.single_call
     }
 
-    pub fn repairs(&self) -> bool {
-        self.caller.config.gate.mode == GateMode::Repair && self.can_hide()
+    /// Whether a call with invalid arguments goes back to the model.
+    pub fn repairs_calls(&self) -> bool {
+        self.settings().repairs.is_some() && self.can_hide()
     }
 
-    /// Whether calls are refused even in a conversation that we do not optimise.
-    pub fn enforces(&self) -> bool {
-        self.repairs() || (self.caller.policy().is_some() && self.can_hide())
+    /// Whether the gate refuses calls even in a conversation that we do not optimise.
+    pub fn gate_enforces(&self) -> bool {
+        self.repairs_calls() || (self.caller.policy.is_some() && self.can_hide())
     }
 
-    /// Whether the server holds the conversation so far.
+    /// Whether the provider holds the conversation so far, so that the request has only its newest messages.
     pub fn is_continuation(&self) -> bool {
-        self.history.continues
+        self.history.is_continuation
     }
 
-    pub fn held(&self) -> Option<&Held> {
-        self.history.continued.as_ref()?.held.as_deref()
+    /// What the provider holds of the conversation, if this is a continuation of a reply that we know.
+    pub fn server_state(&self) -> Option<&ServerState> {
+        self.history.continued.as_ref()?.server_state.as_deref()
     }
 
+    /// Whether the provider holds the conversation's tools too.
     pub fn is_in_thread(&self) -> bool {
         self.history.is_in_thread(&self.request)
     }
 
-    /// The tools to store with a reply that the server will hold. A thread's go as they were spelled upstream.
-    pub fn tools_to_hold(&self) -> Option<Arc<Toolset>> {
-        let toolset = self.toolset.as_ref().filter(|_| self.request.options.stores)?;
-        let differs = self.request.api.rules().server_history.eq(&crate::wire::dialect::ServerHistory::Threads)
-            && toolset.spelling != self.catalog.spelling;
-        Some(if differs { Arc::new(toolset.respelled(|name| self.catalog.get(name))) } else { toolset.clone() })
+    /// Whether the provider will hold this request's reply in the given way.
+    pub fn will_be_stored_as(&self, history: ServerHistory) -> bool {
+        self.request.options.stores && self.api().rules().server_history == history
     }
 
-    /// Lets a test make a debug build panic, by the name of its model.
-    pub fn panic_if_asked(&self, model: &str) {
-        debug_assert!(cfg!(fuzzing) || self.request.model != model);
-    }
-
+    /// The model's prices, with every lifetime that it offers.
     pub fn list_rates(&self) -> Rates {
-        Rates::new(&self.model, self.request.api, self.caller.config.tools.wait_price)
+        Rates::new(&self.model, self.api(), self.settings().deferral.wait_price)
     }
 
-    /// Those of the rates that are ours to choose among.
+    /// The model's prices, with the long lifetime only if it is ours to choose.
     pub fn rates(&self) -> Rates {
-        let rates = self.list_rates();
-        let is_open = self.caller.config.cache.lifetimes && self.request.options.lifetime.is_none();
-        Rates { long: rates.long.filter(|_| is_open), ..rates }
-    }
-
-    /// Whether renewals can bridge this conversation's pauses.
-    pub fn is_kept_warm(&self) -> bool {
-        self.caller.config.keep_warm.enabled
-            && *self.memory.out_of_budget.lock() != Some(self.caller.now.day())
-            && self.request.options.can_prewarm
+        let mut rates = self.list_rates();
+        if !self.settings().choose_lifetimes || self.request.options.lifetime.is_some() {
+            rates.long = None;
+        }
+        rates
     }
 
     pub fn planner<'a>(&'a self, statistics: &'a Statistics, agent: Digest) -> Planner<'a> {
@@ -174,18 +226,22 @@ impl Context {
         Planner { statistics, agent, catalog: &self.catalog, rates: self.rates(), estimator }
     }
 
-    /// The names of the tools that the conversation has called, in order.
-    pub fn used(&self) -> Vec<Arc<str>> {
-        let mut used = self.held().map(|held| held.used.clone()).unwrap_or_default();
-        for name in
-            self.request.messages.iter().flat_map(|message| message.parts()).filter_map(|part| part.tool.as_ref())
-        {
-            if used.len() < MOST_USED && !used.contains(name) {
-                used.push(name.clone());
+    /// The names of the tools that the conversation has called, in the order of their first calls.
+    pub fn tools_called(&self) -> Vec<Arc<str>> {
+        let mut called = self.server_state().map(|state| state.tools_called.clone()).unwrap_or_default();
+        let parts = self.request.messages.iter().flat_map(|message| message.parts());
+        for name in parts.filter_map(|part| part.tool.as_ref()) {
+            if called.len() < MAX_TOOLS_CALLED && !called.contains(name) {
+                called.push(name.clone());
             }
         }
-        used
+        called
+    }
+
+    /// Lets a test make a debug build panic, by asking for a model of this name.
+    pub(super) fn panic_if_model_is(&self, model: &str) {
+        debug_assert!(cfg!(fuzzing) || self.request.model != model);
     }
 }
 
-const MOST_USED: usize = 100;
+const MAX_TOOLS_CALLED: usize = 100;

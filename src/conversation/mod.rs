@@ -1,25 +1,34 @@
-//! The pinned plan, restoring history, and the hidden-turn state machine.
+//! One request's way through its conversation, with no socket, clock or store.
 //!
-//! `recognise` finds a request's journal entries, `start` turns them into the prompt that we send, and `exchange`
-//! takes the replies, block by block, until the client has one.
+//! | Step | Module |
+//! |---|---|
+//! | Find the conversation's earlier replies in the journal, and put back what we hid from the client. | [`history`] |
+//! | Choose or keep the conversation's plan, and write the prompt that we send. | [`prompt`] |
+//! | Take the model's blocks one by one, answer those that are ours, and join the rest into one reply. | [`reply`] |
+//! | Decide what happens next, and account for the request. | [`exchange`] |
+//!
+//! A *hidden turn* is a turn of the model that we answer ourselves and the client never sees, such as a call to our
+//! loader. The [`journal`] remembers hidden turns, because every later prompt of the conversation must hold them again.
 
-mod changes;
 pub mod context;
-pub mod entry;
 pub mod exchange;
-mod filings;
-mod gate;
-pub mod joiner;
-mod loader;
-mod outlook;
-mod placing;
-pub mod plan;
-pub mod recognise;
-mod recorder;
-pub mod remedy;
-mod restore;
-pub mod settle;
-pub mod shelf;
-mod start;
-mod view;
-mod wording;
+pub mod failure;
+pub mod history;
+pub mod journal;
+pub mod prompt;
+pub mod reply;
+pub mod settings;
+
+use self::prompt::plan_cache::PlanCache;
+use crate::catalog::check::Checker;
+use crate::ledger::account::CacheState;
+
+/// What all conversations in one process share. All of it can be lost, at the cost of some work or a less exact report.
+#[derive(Default)]
+pub struct Caches {
+    pub plans: PlanCache,
+    /// What the providers' prompt caches should hold.
+    pub provider: CacheState,
+    /// Tools' schemas, compiled.
+    pub schemas: Checker,
+}

@@ -4,7 +4,7 @@
 //! pay for the loader, or none is deferred. Last, as a new set of resident tools is a new prefix that must be written
 //! to the cache, it replaces the set in use only if it is expected to repay that write.
 
-pub use super::Planner;
+use super::Planner;
 use super::costs::Costs;
 use crate::base::time::Time;
 use crate::cache::chain::SharedPrefix;
@@ -44,7 +44,7 @@ pub struct Layout {
     /// For each group of the catalog, whether its names stand in the prefix that all agents share.
     pub common: Vec<bool>,
     /// Whether the other names go before or after the client's system prompt.
-    pub side: ListPosition,
+    pub list_position: ListPosition,
     /// Whether the list names only servers, so that the model must search for tools.
     pub searches: bool,
 }
@@ -73,7 +73,7 @@ pub(super) fn choose(planner: &Planner, constraints: &Constraints, now: Time) ->
         learned,
         changed,
         common: choice.common,
-        side: planner.statistics.own_or_all(planner.agent).list_position(),
+        list_position: planner.statistics.own_or_all(planner.agent).list_position(),
     }
 }
 

@@ -6,12 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::Planner;
 use super::chances::UseHistory;
 use super::costs::Costs;
-pub use super::observation::FirstUse;
 use super::observation::Observation;
 use crate::base::digest::Digest;
 use crate::catalog::names;
@@ -52,7 +49,7 @@ const PRIOR_LATER_USES: f64 = 2.0;
 const MAX_COMPANIONS: usize = 8;
 
 /// How well each kind of evidence has predicted the use of a tool.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Odds {
     /// How matches with the user's words turned out, by their rank.
     pub ranks: [RankOutcomes; RANK_ENDS.len()],
@@ -63,7 +60,7 @@ pub struct Odds {
 }
 
 /// How the guesses of one rank turned out.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RankOutcomes {
     /// The guesses whose tool was then used.
     pub uses: f32,
@@ -117,7 +114,7 @@ impl Odds {
 }
 
 /// A tool that matched the user's words. The journal keeps these, so that we can learn how they turn out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Guess {
     /// A short hash of the tool's name.
     pub tool: u32,

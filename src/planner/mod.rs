@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
 
     /// Finds the tools that match what the user wrote, and those of them that are worth loading at once. `is_unseen`
     /// says whether the model still lacks a tool's definition.
-    pub fn forecast(&self, text: &str, is_unseen: impl Fn(usize) -> bool) -> Preload {
+    pub fn preload(&self, text: &str, is_unseen: impl Fn(usize) -> bool) -> Preload {
         Preloader::new(self).for_text(text, is_unseen)
     }
 

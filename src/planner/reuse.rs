@@ -7,8 +7,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::rates::{Rates, WritePrice};
 use crate::model::tokens::Lifetime;
 
@@ -36,7 +34,7 @@ const OWN_SHARE_WEIGHT: f64 = 12.0;
 const REPEATS_THAT_DOUBLE_PAUSING: f64 = 10.0;
 
 /// A histogram of the pauses between one use of a prefix and the next.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Pauses {
     /// The number of pauses in each bucket, from under a minute to under a day.
     pub counts: [f32; BUCKET_ENDS.len()],
@@ -149,7 +147,7 @@ impl Pauses {
 
 /// Whether conversations go on, and how much of them is then needed again. A *tail* is the part of a prompt that
 /// follows the shared prefixes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Tails {
     /// The pauses between one request of a conversation and the next.
     pub pauses: Pauses,

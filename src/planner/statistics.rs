@@ -6,10 +6,9 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::likely::Odds;
-pub use super::observation::{Observation, Opening};
+use super::observation::Observation;
 use super::workload::{PrefixUse, Recurrence, Workload, keep_best};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
@@ -31,7 +30,7 @@ const MAX_SIGHTINGS: usize = 512;
 const MAX_SERVERS: usize = 512;
 
 /// The counts for one tenant and model.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Statistics {
     /// All agents together. This stands in for an agent that is new.
     pub all: Workload,
@@ -46,14 +45,14 @@ pub struct Statistics {
 }
 
 /// One agent's own counts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct AgentWorkload {
     pub agent: Digest,
     pub workload: Workload,
 }
 
 /// How widely one server's tools are offered.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct ServerUse {
     /// The conversations that had this server.
     pub offered: f32,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::observation::{FirstUse, Observation, Opening};
 use super::reuse::{Pauses, Tails};
@@ -39,7 +38,7 @@ const MAX_TOOLS: usize = 16_000;
 const MAX_FOLLOWERS: usize = 16;
 
 /// What a stream of conversations has been like.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub conversations: f32,
     pub requests: f32,
@@ -64,14 +63,14 @@ pub struct Workload {
 }
 
 /// The dollars that the same requests cost with our changes, and without them.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Spending {
     pub optimized: f64,
     pub direct: f64,
 }
 
 /// How one tool has been used.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct ToolUse {
     /// The conversations that had the tool.
     pub offered: f32,
@@ -84,7 +83,7 @@ pub struct ToolUse {
 }
 
 /// A tool that was used after another, and the number of conversations in which it was.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Follower {
     pub name: Arc<str>,
     pub count: f32,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use hyper::body::{Frame, SizeHint};
 
-use super::intake::LARGE;
+use super::intake::LARGE_BODY;
 use crate::base::splice::Rope;
 
 /// A large body is sent in portions of this many bytes. Between them, the worker serves its other requests.
@@ -40,7 +40,7 @@ impl Body {
 
 impl From<Rope> for Body {
     fn from(mut rope: Rope) -> Self {
-        if rope.len() <= LARGE {
+        if rope.len() <= LARGE_BODY {
             return Self::Whole(rope.into_spans().into_iter());
         }
         let mut spans = Vec::new();

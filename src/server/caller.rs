@@ -1,85 +1,67 @@
-//! Who a request is from. The credential itself goes no further than its hash.
+//! Works out who a request is from. The credential itself goes no further than its hash.
 
 use std::sync::Arc;
 
-use http::StatusCode;
-use http::header::{AUTHORIZATION, HeaderMap, HeaderName};
+use http::{HeaderMap, StatusCode};
 
 use super::failure::Failure;
 use super::headers::{self, text};
+use super::{Proxy, Settings};
 use crate::base::digest::Digest;
 use crate::base::label;
 use crate::base::time::Time;
-use crate::config::{Config, Upstream, UpstreamKind};
+use crate::config::{Config, Upstream};
 use crate::conversation::context::Caller;
-use crate::store::front::secret::Secret;
 
 pub fn identify(
-    headers: &HeaderMap,
-    config: Arc<Config>,
+    proxy: &Proxy,
+    settings: &Settings,
     upstream: Arc<Upstream>,
-    secret: &Secret,
+    headers: &HeaderMap,
     now: Time,
 ) -> Result<Caller, Failure> {
-    let authorization = text(headers, AUTHORIZATION);
-    let (scheme, token) = authorization.split_once(' ').unwrap_or(("", authorization));
-    let aws = scheme.starts_with("AWS4");
-    // Of an AWS signature, only the key's id stays the same from one request to the next.
-    let token = if aws { token.split('/').next().unwrap_or(token) } else { token };
-    let mut credentials = [token, text(headers, &KEYS[0]), text(headers, &KEYS[1]), text(headers, &KEYS[2])];
-    if upstream.kind == UpstreamKind::Anthropic {
-        credentials.swap(0, 2);
-    }
-    let credential = credentials.into_iter().find(|key| !key.is_empty());
-    let named = config
-        .tenant_header
-        .as_ref()
-        .and_then(|name| headers.get(name))
-        .map(|name| name.as_bytes().trim_ascii())
-        .filter(|name| !name.is_empty());
-    let (tenant, tenant_name) = match named {
-        Some(name) => (secret.hash(name).tagged("header"), label(&String::from_utf8_lossy(name)).into()),
+    let config = &settings.config;
+    let credentials = upstream.kind.provider().credentials(headers);
+    let named_tenant = tenant_from_header(config, headers);
+    let (tenant, tenant_name): (Digest, Arc<str>) = match named_tenant {
+        Some(name) => (proxy.secret.hash(name).tagged("header"), label(&String::from_utf8_lossy(name)).into()),
         None => {
-            let tenant = secret.hash(credential.unwrap_or_default().as_bytes());
-            (tenant, ["key-", &Digest::of(tenant.0).short()].concat().into())
+            let tenant = proxy.secret.hash(credentials.key.as_bytes());
+            (tenant, format!("key-{}", Digest::of(tenant.0).short()).into())
         }
     };
-    let covers_body = DIGESTS.iter().any(|name| headers.contains_key(name));
-    let caller = Caller {
-        tenant,
-        tenant_name,
-        account: ACCOUNTS.iter().fold(tenant, |account, name| account.tagged(text(headers, name))),
-        observes: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),
-        allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
-        subscription: token.starts_with("sk-ant-oat")
-            || headers::has_beta(headers, "oauth-")
-            || headers.contains_key(&LOGIN),
-        signed: aws || covers_body,
-        now,
-        random: Digest(rand::random()),
-        config,
-        upstream,
-    };
-    // A policy that names a tenant by its key must not be escaped by a second key, or by a hash under another secret.
-    if named.is_none() && !caller.config.policies.is_empty() {
-        if credentials.iter().any(|other| !other.is_empty() && Some(*other) != credential) {
-            return Err(Failure::refused(
-                StatusCode::BAD_REQUEST,
-                "the request has two different keys, so its tool policy is not known",
-            ));
+    let policy = config.policy_for(&tenant_name);
+    if named_tenant.is_none() && !config.policies.is_empty() {
+        // A policy that names a tenant by its key must not be escaped by sending a second key.
+        if credentials.has_second_key {
+            return Err(Failure::refused(StatusCode::BAD_REQUEST, TWO_KEYS));
         }
-        if !secret.is_agreed() && caller.policy().is_none() {
+        // Until we have the store's secret, the key's hash is not the one that a policy would name.
+        if !proxy.secret.is_agreed() && policy.is_none() {
             return Err(Failure::store_is_down());
         }
     }
-    Ok(caller)
+    Ok(Caller {
+        upstream,
+        settings: settings.conversation.clone(),
+        policy,
+        tenant,
+        tenant_name,
+        account: credentials.account.into_iter().fold(tenant, Digest::tagged),
+        asks_to_observe: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),
+        allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
+        is_subscription: credentials.is_subscription,
+        body_is_fixed: credentials.signs_body,
+        can_keep_warm: config.keep_warm.enabled && proxy.warmer.has_budget(now),
+        now,
+        random: Digest(rand::random()),
+    })
 }
 
-const fn name(text: &'static str) -> HeaderName {
-    HeaderName::from_static(text)
+/// The value of `tenant_header`, if that is set and the request has it.
+fn tenant_from_header<'a>(config: &Config, headers: &'a HeaderMap) -> Option<&'a [u8]> {
+    let name = headers.get(config.tenant_header.as_ref()?)?.as_bytes().trim_ascii();
+    (!name.is_empty()).then_some(name)
 }
 
-static KEYS: [HeaderName; 3] = [name("api-key"), name("x-api-key"), name("x-goog-api-key")];
-static DIGESTS: [HeaderName; 4] = [name("content-md5"), name("content-digest"), name("repr-digest"), name("digest")];
-static ACCOUNTS: [HeaderName; 2] = [name("anthropic-workspace-id"), name("openai-organization")];
-static LOGIN: HeaderName = name("chatgpt-account-id");
+const TWO_KEYS: &str = "the request has two different keys, so its tool policy is not known";

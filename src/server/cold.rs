@@ -12,12 +12,12 @@ use tokio::time::{Instant, timeout_at};
 use crate::base::digest::Digest;
 use crate::ledger::account::{Account, CacheState};
 
-/// The prefixes that are being written. Nothing is sent on their channels: each closes when its `Lead` is dropped.
+/// The prefixes that are being written. Nothing is sent on their channels: each closes when its `PrefixWriteGuard` is dropped.
 #[derive(Clone, Default)]
 pub struct ColdStarts(Arc<Mutex<HashMap<Digest, watch::Receiver<()>>>>);
 
 /// Held by the request that writes some prefixes, until its reply begins or fails. Dropping it releases the waiters.
-pub struct Lead {
+pub struct PrefixWriteGuard {
     cold_starts: ColdStarts,
     prefixes: Vec<Digest>,
     _release: watch::Sender<()>,
@@ -27,15 +27,20 @@ pub struct Lead {
 enum ColdRole {
     /// It has none.
     Go,
-    Write(Lead),
+    Write(PrefixWriteGuard),
     /// Another request is writing one of them.
     WaitFor(watch::Receiver<()>),
 }
 
 impl ColdStarts {
-    /// Returns when the request may be sent, with a `Lead` if others should wait for it. If a writer fails, one of
+    /// Returns when the request may be sent, with a `PrefixWriteGuard` if others should wait for it. If a writer fails, one of
     /// those that waited for it takes its place. No request waits for longer than `max_wait` in all.
-    pub async fn wait(&self, account: &mut Account, cache_state: &CacheState, max_wait: Duration) -> Option<Lead> {
+    pub async fn wait(
+        &self,
+        account: &mut Account,
+        cache_state: &CacheState,
+        max_wait: Duration,
+    ) -> Option<PrefixWriteGuard> {
         let mut deadline = None;
         loop {
             let mut writer = match self.choose_role(account.cold_prefixes()) {
@@ -65,11 +70,11 @@ impl ColdStarts {
         for prefix in &prefixes {
             being_written.insert(*prefix, released.clone());
         }
-        ColdRole::Write(Lead { cold_starts: self.clone(), prefixes, _release: release })
+        ColdRole::Write(PrefixWriteGuard { cold_starts: self.clone(), prefixes, _release: release })
     }
 }
 
-impl Drop for Lead {
+impl Drop for PrefixWriteGuard {
     fn drop(&mut self) {
         let mut being_written = self.cold_starts.0.lock();
         for prefix in &self.prefixes {

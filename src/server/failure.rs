@@ -1,86 +1,49 @@
-//! Our own errors, and the one place that turns them into responses.
+//! The one place that turns our own errors into responses.
 
 use std::error::Error;
 
-use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, UPGRADE};
+use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 
 use super::body::Body;
+pub use crate::conversation::failure::Failure;
 use crate::ledger::row::Outcome;
+use crate::provider::{self, Provider};
 use crate::wire::Api;
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("warmfront: {message}")]
-pub struct Failure {
-    pub status: StatusCode,
-    /// Whose fault it is.
-    pub outcome: Outcome,
-    message: String,
-    /// Whether the request is known not to have reached the upstream.
-    pub unsent: bool,
+/// The form that an error must have for the client's SDK to understand it.
+#[derive(Clone, Copy)]
+pub struct ErrorFormat {
+    provider: &'static dyn Provider,
+    api: Api,
 }
 
-impl Failure {
-    pub fn refused(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, outcome: Outcome::Refused, message: message.into(), unsent: true }
+impl ErrorFormat {
+    /// This goes by the request alone, because a request that no upstream serves needs an error too.
+    pub fn of(request: &Parts) -> Self {
+        let provider = provider::likeliest(request);
+        Self { provider, api: provider.endpoint(request).api().unwrap_or(provider.traits().main_api) }
     }
 
-    pub fn busy(limit: &str) -> Self {
-        Self::refused(StatusCode::SERVICE_UNAVAILABLE, format!("{limit} is reached; try again shortly"))
-    }
-
-    pub fn too_slow() -> Self {
-        Self::refused(StatusCode::REQUEST_TIMEOUT, "the body came more slowly than limits.body_timeout allows")
-    }
-
-    pub fn cancelled() -> Self {
-        Self { outcome: Outcome::Cancelled, ..Self::refused(StatusCode::BAD_REQUEST, "the body broke off") }
-    }
-
-    pub fn failed(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, outcome: Outcome::Failed, message: message.into(), unsent: false }
-    }
-
-    pub fn upstream(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { outcome: Outcome::UpstreamError, ..Self::failed(status, message) }
-    }
-
-    pub fn bug() -> Self {
-        Self::failed(StatusCode::INTERNAL_SERVER_ERROR, "a bug ended this request; the log says where")
-    }
-
-    pub fn store_is_down() -> Self {
-        Self::failed(StatusCode::SERVICE_UNAVAILABLE, "the store, which this request needs, is down; try again shortly")
-    }
-
-    #[must_use]
-    pub fn unsent(self, unsent: bool) -> Self {
-        Self { unsent, ..self }
-    }
-
-    pub fn json(&self, api: Api) -> Bytes {
-        api.dialect().error(self.status, &self.to_string())
-    }
-
-    pub fn response(&self, api: Api) -> Response<Body> {
-        let mut response = Response::new(self.json(api).into());
-        *response.status_mut() = self.status;
+    pub fn response(self, failure: &Failure) -> Response<Body> {
+        let mut response = Response::new(self.provider.error(self.api, failure.status, &failure.to_string()).into());
+        *response.status_mut() = failure.status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        match (self.status, self.outcome) {
-            (StatusCode::SERVICE_UNAVAILABLE, _) => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
-            (StatusCode::UPGRADE_REQUIRED, _) => headers.insert(UPGRADE, HeaderValue::from_static("HTTP/2")),
-            // The model has been paid for its tries, and the SDK's own would end the same way.
-            (StatusCode::BAD_GATEWAY, Outcome::Failed) => {
-                headers.insert("x-should-retry", HeaderValue::from_static("false"))
-            }
-            _ => None,
-        };
+        if failure.status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        } else if failure.status == StatusCode::UPGRADE_REQUIRED {
+            headers.insert(UPGRADE, HeaderValue::from_static("HTTP/2"));
+        } else if failure.status == StatusCode::BAD_GATEWAY && failure.outcome == Outcome::Failed {
+            // The model has been paid for its tries, and the SDK's own would end in the same way.
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
         response
     }
 }
 
+/// An error, then its cause, and so on.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |error| (*error).source())
 }

@@ -1,193 +1,197 @@
-//! A request's whole way: read, recognise, plan or restore, splice, send, relay.
+//! A request's way through the server, from its head to the start of its response.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use http::{HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use futures_util::{FutureExt, StreamExt, stream};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use hyper::body::{Frame, Incoming};
 
-use super::body::Body;
-use super::failure::Failure;
-use super::job::Job;
-use super::tally::{Tally, outcome_of, stamp};
-use super::upstream::{Outbound, collect};
-use super::{Proxy, caller, gather, headers, intake, pass, relay, route, stored};
-use crate::config::UpstreamKind;
-use crate::conversation::context::Caller;
-use crate::conversation::exchange::{Exchange, Next};
-use crate::conversation::remedy::Remedy;
-use crate::wire::Api;
-use crate::wire::endpoint::{Endpoint, Purpose};
+use super::body::{Body, BoxError};
+use super::compression::Encoding;
+use super::failure::{ErrorFormat, Failure};
+use super::host::{Origin, SocketHost};
+use super::tracker::Tracker;
+use super::upstream::Outbound;
+use super::{Proxy, caller, context, headers, intake, off_worker_if_large, pass, route, stored};
+use crate::config::Config;
+use crate::conversation::context::{Caller, Purpose};
+use crate::conversation::exchange::driver::Driver;
+use crate::conversation::exchange::{Exchange, Output};
+use crate::provider::endpoint::Endpoint;
+use crate::wire::request::Target;
 
-/// `admitted` is false on a connection past the limit.
-pub async fn respond(proxy: Arc<Proxy>, request: Request<Incoming>, admitted: bool) -> Response<Body> {
-    let tally = Tally::new(proxy);
-    let (id, (head, body)) = (tally.id(), request.into_parts());
-    let endpoint = Endpoint::of(&head.method, head.uri.path());
-    let api = route::spoken(&head, &endpoint);
-    let served = AssertUnwindSafe(serve(tally, head, body, endpoint, api, admitted)).catch_unwind().await;
-    stamp(served.unwrap_or_else(|_| Failure::bug().response(api)), id)
+/// A request that has an upstream, a place within the limits, and a known caller.
+pub struct Admitted {
+    pub config: Arc<Config>,
+    pub caller: Caller,
+    pub endpoint: Endpoint,
+    pub outbound: Outbound,
 }
 
-async fn serve(
-    mut tally: Tally,
-    head: http::request::Parts,
-    mut body: Incoming,
-    endpoint: Endpoint,
-    api: Api,
-    admitted: bool,
-) -> Response<Body> {
-    let waits_for_us = head.headers.contains_key(http::header::EXPECT);
-    let refuse = |tally: &mut Tally, failure: Failure, body: Incoming| {
-        (!waits_for_us && failure.status != StatusCode::REQUEST_TIMEOUT).then(|| intake::linger(body));
-        tally.refuse(&failure, api)
-    };
-    let (caller, outbound) = match admit(&mut tally, head, api, admitted) {
-        Ok(admitted) => admitted,
-        Err(failure) => return refuse(&mut tally, failure, body),
-    };
-    let Endpoint::Prompt(_, purpose) = endpoint else {
-        return Box::pin(other(tally, caller, outbound, endpoint, api, body)).await;
-    };
-    tally.row.api = if purpose == Purpose::CountTokens { "other" } else { api.name() };
-    let bytes = match intake::read(&mut body, &caller.config.limits, &mut tally.buffered).await {
-        Ok(bytes) => bytes,
-        Err(failure) => return refuse(&mut tally, failure, body),
-    };
-    let read = Instant::now();
-    let (exchange, sources) = match gather::begin(
-        &mut tally,
-        caller,
-        api,
-        purpose,
-        &bytes,
-        super::compression::Encoding::of(&outbound.headers),
-    )
-    .await
-    {
-        Ok(begun) => begun,
-        Err(failure) => return tally.refuse(&failure, api),
-    };
-    tally.row.overhead = read.elapsed();
-    converse(Box::new(Job::new(tally, exchange, sources, outbound, bytes))).await
-}
-
-fn admit(
-    tally: &mut Tally,
-    mut head: http::request::Parts,
-    api: Api,
-    admitted: bool,
-) -> Result<(Caller, Outbound), Failure> {
-    let settings = tally.proxy.settings.load();
-    let route::Route { pool, target } = route::find(&settings, &head, api)?;
-    let upstream = pool.upstream.clone();
-    (tally.row.upstream, tally.row.limits_count_reads) =
-        (upstream.name.clone(), upstream.kind != UpstreamKind::Anthropic);
-    admitted.then_some(()).ok_or_else(|| Failure::busy("limits.connections"))?;
-    tally.take_slot()?;
-    let caller = caller::identify(&head.headers, settings.config.clone(), upstream, &tally.proxy.secret, tally.row.at)?;
-    headers::for_upstream(&mut head.headers);
-    Ok((caller, Outbound { pool, method: head.method, target, headers: head.headers }))
-}
-
-/// Calls the model until the client has its reply, or its stream has begun.
-async fn converse(mut job: Box<Job>) -> Response<Body> {
-    let api = job.exchange.context.request.api;
-    let config = job.exchange.context.caller.config.clone();
-    job.wait_for_cold_prefix(if job.exchange.is_optimized() { config.cache.cold_start_wait } else { Duration::ZERO })
-        .await;
-    let (mut hidden, mut retried) = (false, false);
-    let mut response = loop {
-        let response = match job.call(hidden).await {
-            Ok(response) => response,
-            Err(failure) => break job.tally.refuse(&failure, api),
-        };
-        job.tally.heard(&response);
-        let status = response.status();
-        let may_recover = status == StatusCode::BAD_REQUEST || status == StatusCode::UNPROCESSABLE_ENTITY;
-        let readable = super::compression::Encoding::of(response.headers()) != super::compression::Encoding::Unknown;
-        if status.is_success() && readable && headers::is_event_stream(response.headers()) && !hidden {
-            let labels = labels(&job.exchange);
-            let mut response = relay::begin(job, response);
-            response.headers_mut().extend(labels);
-            return response;
-        }
-        if status.is_success() && job.exchange.context.purpose != Purpose::CountTokens {
-            job.accepted();
-        }
-        let response = match collect(response, &config.limits, &mut job.tally.buffered).await {
-            Ok(response) => response,
-            Err(failure) => break job.tally.refuse(&failure, api),
-        };
-        job.tally.row.outcome = outcome_of(status);
-        match (may_recover && !hidden && !retried).then(|| job.exchange.remedy(response.body())).flatten() {
-            Some(Remedy::Retry(recovery)) => {
-                (job.exchange, retried) = (Exchange::begin(job.exchange.context.clone(), Some(recovery)), true)
-            }
-            Some(Remedy::Unavailable) => break job.tally.refuse(&Failure::store_is_down(), api),
-            None if !status.is_success() || job.exchange.context.purpose == Purpose::CountTokens => {
-                break response.map(Body::from);
-            }
-            None => match take_whole(&mut job, response).await {
-                Ok(Some(response)) => break response,
-                Ok(None) => hidden = true,
-                Err(failure) => break job.tally.refuse(&failure, api),
-            },
-        }
-        job.tally.row.outcome = crate::ledger::row::Outcome::Cancelled;
-    };
-    response.headers_mut().extend(labels(&job.exchange));
+/// Answers one request. `within_limit` is false on a connection past `limits.connections`.
+pub async fn respond(proxy: Arc<Proxy>, request: Request<Incoming>, within_limit: bool) -> Response<Body> {
+    let tracker = Tracker::new(proxy);
+    let id = tracker.id();
+    let (head, body) = request.into_parts();
+    let errors = ErrorFormat::of(&head);
+    let served = AssertUnwindSafe(serve(tracker, errors, head, body, within_limit)).catch_unwind().await;
+    let mut response = served.unwrap_or_else(|_| errors.response(&Failure::bug()));
+    if let Some(id) = id {
+        response.headers_mut().insert(headers::REQUEST_ID, id);
+    }
     response
 }
 
-/// `None` where the model must be called again.
-async fn take_whole(job: &mut Job, response: Response<Bytes>) -> Result<Option<Response<Body>>, Failure> {
-    match job.exchange.take_whole(response.body(), crate::base::time::Time::now()) {
-        Some(Next::Again) => Ok(None),
-        Some(Next::Fail(reason)) => Err(Failure::failed(StatusCode::BAD_GATEWAY, reason)),
-        Some(Next::Done) => {
-            job.file_reply(true, false).await;
-            Ok(Some(response.map(|body| job.exchange.join_whole(body).into())))
+async fn serve(
+    mut tracker: Tracker,
+    errors: ErrorFormat,
+    head: Parts,
+    mut body: Incoming,
+    within_limit: bool,
+) -> Response<Body> {
+    // A client that has sent `Expect` sends no body until we read it.
+    let is_sending = !head.headers.contains_key(http::header::EXPECT);
+    let refuse_unread = |tracker: &mut Tracker, failure: Failure, body: Incoming| {
+        if is_sending && failure.status != StatusCode::REQUEST_TIMEOUT {
+            intake::linger(body);
         }
-        None if job.exchange.context.enforces() && job.exchange.context.purpose == Purpose::Generate => {
-            Err(Failure::upstream(
-                StatusCode::BAD_GATEWAY,
-                "the upstream's reply cannot be read, so its tool calls cannot be checked",
-            ))
-        }
-        None => Ok(Some(response.map(Body::from))),
+        refuse(tracker, errors, &failure)
+    };
+    let request = match admit(&mut tracker, head, within_limit) {
+        Ok(request) => request,
+        Err(failure) => return refuse_unread(&mut tracker, failure, body),
+    };
+    let Endpoint::Prompt(target, purpose) = request.endpoint.clone() else {
+        // This is boxed so that the far more common prompts do not carry the room for its state.
+        return Box::pin(serve_other(tracker, errors, request, body)).await;
+    };
+    if purpose != Purpose::CountTokens {
+        tracker.speaks(target.api);
+    }
+    match intake::read(&mut body, &request.config.limits, &mut tracker.buffered).await {
+        Ok(bytes) => serve_prompt(tracker, errors, request, target, purpose, bytes).await,
+        Err(failure) => refuse_unread(&mut tracker, failure, body),
     }
 }
 
-/// Any request but a prompt.
-async fn other(
-    mut tally: Tally,
-    caller: Caller,
-    outbound: Outbound,
-    endpoint: Endpoint,
-    api: Api,
-    body: Incoming,
+fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<Admitted, Failure> {
+    let settings = tracker.proxy.settings.load();
+    let route::Route { pool, target } = route::find(&settings.pools, &head)?;
+    let upstream = pool.upstream.clone();
+    tracker.routed_to(&upstream);
+    if !within_limit {
+        return Err(Failure::busy("limits.connections"));
+    }
+    tracker.take_slot()?;
+    let endpoint = upstream.kind.provider().endpoint(&head);
+    let caller = caller::identify(&tracker.proxy, &settings, upstream, &head.headers, tracker.arrived_at())?;
+    headers::prepare_for_upstream(&mut head.headers);
+    let outbound = Outbound { pool, method: head.method, target, headers: head.headers };
+    Ok(Admitted { config: settings.config.clone(), caller, endpoint, outbound })
+}
+
+async fn serve_prompt(
+    mut tracker: Tracker,
+    errors: ErrorFormat,
+    request: Admitted,
+    target: Target,
+    purpose: Purpose,
+    body: Bytes,
 ) -> Response<Body> {
-    if let Endpoint::Stored { id, action } = &endpoint {
-        match stored::serve(&mut tally, &caller, &outbound, id, *action).await {
+    let Admitted { config, caller, mut outbound, .. } = request;
+    let body_read_at = Instant::now();
+    let encoding = Encoding::of(&outbound.headers);
+    let prompt = context::Prompt { target, purpose, body: body.clone(), encoding };
+    let (context, sources) = match context::gather(&mut tracker, &config.limits, caller, prompt).await {
+        Ok(gathered) => gathered,
+        Err(failure) => return refuse(&mut tracker, errors, &failure),
+    };
+    if !context.caller.body_is_fixed {
+        headers::ask_for_plain(&mut outbound.headers);
+    }
+    let caches = tracker.proxy.caches.clone();
+    let for_exchange = context.clone();
+    let exchange = match off_worker_if_large(context.request.body.len(), || Exchange::new(for_exchange, caches)).await {
+        Ok(exchange) => exchange,
+        Err(failure) => return refuse(&mut tracker, errors, &failure),
+    };
+    tracker.add_overhead(body_read_at.elapsed());
+
+    let patience = if exchange.is_optimized() { config.cache.cold_start_wait } else { Duration::ZERO };
+    let host = SocketHost::new(tracker, config, context, outbound, body, Origin::Client(sources));
+    let mut driver = Box::new(Driver { exchange, host });
+    if purpose == Purpose::Generate {
+        driver.host.wait_for_cold_prefix(driver.exchange.account_mut(), patience).await;
+    }
+    begin_response(driver, errors).await
+}
+
+/// Runs the exchange until the client has its whole response, or the head of a stream.
+async fn begin_response(mut driver: Box<Driver<SocketHost>>, errors: ErrorFormat) -> Response<Body> {
+    let output = driver.next_output().await;
+    let labels = labels(&driver.exchange);
+    let mut response = match output {
+        Some(Output::Body(body)) => driver.host.take_head().map(|()| body.into()),
+        Some(Output::BeginStream) => driver.host.take_head().map(|()| stream_body(driver)),
+        Some(Output::Error(failure)) => errors.response(&failure),
+        Some(Output::Chunks(_) | Output::Break(_)) | None => errors.response(&Failure::bug()),
+    };
+    response.headers_mut().extend(labels);
+    response
+}
+
+/// The rest of a stream. The client's connection drives it, so a client that leaves drops the upstream's call too.
+fn stream_body(driver: Box<Driver<SocketHost>>) -> Body {
+    let batches = stream::unfold(driver, |mut driver| async move {
+        let batch: Vec<Result<Frame<Bytes>, BoxError>> = match driver.next_output().await? {
+            Output::Chunks(chunks) => chunks.into_iter().map(|chunk| Ok(Frame::data(chunk))).collect(),
+            Output::Break(failure) => {
+                // When a body fails, hyper drops what it has not written yet. The pause lets it write that first.
+                Box::pin(tokio::time::sleep(FLUSH_TIME)).await;
+                vec![Err(failure.into())]
+            }
+            Output::Body(_) | Output::Error(_) | Output::BeginStream => vec![Err(Failure::bug().into())],
+        };
+        Some((stream::iter(batch), driver))
+    });
+    Body::live(batches.flatten())
+}
+
+/// Our headers that say what the cache will do, and whether reasoning was lost.
+fn labels(exchange: &Exchange) -> HeaderMap {
+    let mut labels = HeaderMap::new();
+    if exchange.context().purpose == Purpose::Generate {
+        let miss = exchange.predicted_miss().map_or("none", |reason| reason.code());
+        labels.insert(headers::MISS, HeaderValue::from_static(miss));
+    }
+    if let Some(code) = exchange.recovery().and_then(|recovery| recovery.code()) {
+        labels.insert(headers::RECOVERED, HeaderValue::from_static(code));
+    }
+    labels
+}
+
+/// Serves any request but a prompt.
+async fn serve_other(mut tracker: Tracker, errors: ErrorFormat, request: Admitted, body: Incoming) -> Response<Body> {
+    if let Endpoint::StoredResponse { id, action } = &request.endpoint {
+        match stored::serve(&mut tracker, &request, id, *action).await {
             Ok(Some(response)) => return response,
             Ok(None) => {}
-            Err(failure) => return tally.refuse(&failure, api),
+            Err(failure) => return refuse(&mut tracker, errors, &failure),
         }
     }
-    match pass::send(&mut tally, &caller, &endpoint, &outbound, body).await {
-        Ok(response) => pass::relay(tally, response),
-        Err(failure) => tally.refuse(&failure, api),
+    match pass::send(&mut tracker, &request, body).await {
+        Ok(response) => pass::relay(tracker, request.outbound.provider(), response),
+        Err(failure) => refuse(&mut tracker, errors, &failure),
     }
 }
 
-fn labels(exchange: &Exchange) -> impl Iterator<Item = (http::HeaderName, HeaderValue)> + use<> {
-    let miss = (exchange.context.purpose == Purpose::Generate)
-        .then(|| exchange.account.predicted().map_or("none", |reason| reason.code()));
-    let labels =
-        [(headers::MISS, miss), (headers::RECOVERED, exchange.recovery().and_then(|recovery| recovery.code()))];
-    labels.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?))))
+fn refuse(tracker: &mut Tracker, errors: ErrorFormat, failure: &Failure) -> Response<Body> {
+    tracker.answers_with(failure);
+    errors.response(failure)
 }
+
+const FLUSH_TIME: Duration = Duration::from_millis(2);

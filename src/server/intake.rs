@@ -14,7 +14,7 @@ use super::failure::Failure;
 use crate::config::Limits;
 
 /// Work on a body of more than this many bytes would hold up every other request on its worker.
-pub const LARGE: usize = 2 << 20;
+pub const LARGE_BODY: usize = 2 << 20;
 /// A chunk of up to this many bytes is copied. Keeping it would keep the connection's whole read buffer alive.
 const SMALL_CHUNK: usize = 6 << 10;
 const MEGABYTE: usize = 1 << 20;
@@ -40,12 +40,12 @@ impl Quota {
 
     /// Returns `None` if less than `amount` is left.
     pub fn claim(&self, amount: usize) -> Option<Claim> {
-        let mut claim = self.nothing();
+        let mut claim = self.empty_claim();
         if claim.grow(amount) { Some(claim) } else { None }
     }
 
     /// An empty claim, which can grow later.
-    pub fn nothing(&self) -> Claim {
+    pub fn empty_claim(&self) -> Claim {
         Claim { quota: self.clone(), amount: 0 }
     }
 }
@@ -109,14 +109,14 @@ impl Buffer {
 }
 
 /// Reads a body's frames, and gives the sender `limits.body_timeout` for each megabyte.
-pub struct Pace {
+pub struct PacedReader {
     time_per_megabyte: Duration,
     /// What is left for the present megabyte. Only time spent waiting for the sender counts.
     time_left: Duration,
     bytes_read: usize,
 }
 
-impl Pace {
+impl PacedReader {
     pub fn new(limits: &Limits) -> Self {
         Self { time_per_megabyte: limits.body_timeout, time_left: limits.body_timeout, bytes_read: 0 }
     }
@@ -153,7 +153,7 @@ pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Re
         return Err(too_large(limits));
     }
     let mut buffer = Buffer::expecting(declared_length);
-    let mut pace = Pace::new(limits);
+    let mut pace = PacedReader::new(limits);
     while let Some(frame) = pace.next(body).await {
         let Ok(chunk) = frame?.into_data() else { continue };
         if buffer.len() + chunk.len() > limits.body {
@@ -163,7 +163,7 @@ pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Re
         if body.is_end_stream() {
             break;
         }
-        if buffer.len() > LARGE {
+        if buffer.len() > LARGE_BODY {
             tokio::task::yield_now().await;
         }
     }

@@ -12,7 +12,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::listener::{self, Workers};
 use super::{Proxy, Settings, warm};
 use crate::admin::AdminPort;
-use crate::config::{Config, Source, UpstreamKind};
+use crate::config::{Config, Source};
+use crate::provider::Traits;
 
 /// How often the main thread looks for background work.
 const TICK: Duration = Duration::from_millis(100);
@@ -43,12 +44,12 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
     let client_listener = bind(config.listen, "--listen")?;
     let mut workers = Workers::start(&proxy, &config)?;
 
-    proxy.admin.set_store_up(proxy.store.is_up());
-    proxy.admin.set_ready(true);
+    proxy.telemetry.set_store_up(proxy.store.is_up());
+    proxy.telemetry.set_ready(true);
     let banner = banner(&config, client_listener.local_addr()?, admin_listener.local_addr()?);
     // The proxy must run even if nobody reads its standard output.
     let _ = io::stdout().write_all(banner.as_bytes());
-    let admin_port = Arc::new(AdminPort::new(&config, proxy.admin.clone()));
+    let admin_port = Arc::new(AdminPort::new(&config, proxy.telemetry.clone()));
     tokio::spawn(listener::serve_admin(admin_listener, admin_port, proxy.clone()));
     tokio::spawn(do_background_work(proxy.clone()));
 
@@ -59,7 +60,7 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
             () = stop_signals.next() => break,
         }
     }
-    proxy.admin.set_ready(false);
+    proxy.telemetry.set_ready(false);
     drop(client_listener);
     shut_down(&proxy, workers, &mut stop_signals).await;
     Ok(())
@@ -101,7 +102,7 @@ async fn shut_down(proxy: &Proxy, mut workers: Workers, stop_signals: &mut StopS
     workers.stop().await;
     proxy.learning.flush().await;
     proxy.store.flush().await;
-    proxy.admin.flush();
+    proxy.telemetry.flush();
 }
 
 /// Replaces the settings, or keeps the old ones if the new ones are not valid.
@@ -110,7 +111,7 @@ fn reload(proxy: &Proxy, source: &Source, config_at_start: &Config) {
         Ok(settings) => settings,
         Err(error) => {
             tracing::error!("kept the old settings: {error:#}");
-            proxy.admin.reloaded(None);
+            proxy.telemetry.reloaded(None);
             return;
         }
     };
@@ -122,7 +123,7 @@ fn reload(proxy: &Proxy, source: &Source, config_at_start: &Config) {
     } else {
         tracing::warn!("reloaded the settings, but these change only with a restart: {ignored_keys}");
     }
-    proxy.admin.reloaded(Some(&config));
+    proxy.telemetry.reloaded(Some(&config));
 }
 
 fn load_settings(source: &Source) -> anyhow::Result<Settings> {
@@ -140,7 +141,7 @@ async fn do_background_work(proxy: Arc<Proxy>) {
             proxy.secret.agree().await;
         }
         store_was_up = store_is_up;
-        proxy.admin.set_store_up(store_is_up);
+        proxy.telemetry.set_store_up(store_is_up);
         warm::renew_due(&proxy);
     }
 }
@@ -153,10 +154,9 @@ fn banner(config: &Config, listen: SocketAddr, admin: SocketAddr) -> String {
         "warmfront is listening on {origin}\nStatus page and metrics: http://{admin}\n\nPoint your client at it:\n"
     );
     for upstream in &config.upstreams {
-        let (variable, version) =
-            if upstream.kind == UpstreamKind::Anthropic { ("ANTHROPIC", "") } else { ("OPENAI", "/v1") };
+        let Traits { base_url_variable: variable, base_url_suffix: suffix, .. } = upstream.kind.provider().traits();
         let prefix = upstream.prefix.as_deref().unwrap_or_default();
-        text += &format!("  export {variable}_BASE_URL={origin}{prefix}{version}  # {}\n", upstream.url);
+        text += &format!("  export {variable}={origin}{prefix}{suffix}  # {}\n", upstream.url);
     }
     text
 }

@@ -1,27 +1,27 @@
-//! The listener, the upstream client, limits and shutdown: the shell that drives the core.
+//! The part of the proxy that has sockets: the listeners, the upstream client, limits and shutdown.
 //!
-//! `flow::serve` is a request's whole way.
+//! Start at `flow.rs`, which takes a request from its first byte to its response. A prompt's decisions are all made by
+//! [`crate::conversation`], and `host.rs` carries them out.
 
 mod body;
 mod caller;
 mod cold;
 mod compression;
 mod connector;
+mod context;
 mod failure;
 mod flow;
-mod gather;
 mod headers;
+mod host;
 mod intake;
-mod job;
 mod lifecycle;
 mod listener;
 mod pass;
 mod pool;
-mod rate_limits;
-mod relay;
+mod retry;
 mod route;
 mod stored;
-mod tally;
+mod tracker;
 mod upstream;
 mod warm;
 
@@ -35,7 +35,7 @@ pub use self::lifecycle::serve;
 use self::pool::Pool;
 use self::warm::Warmer;
 use crate::config::Config;
-use crate::conversation::context::Memory;
+use crate::conversation::{self, Caches};
 use crate::store::Store;
 use crate::store::front::journal::Journal;
 use crate::store::front::learning::Learning;
@@ -47,23 +47,27 @@ use crate::wire::parse_cache::ParseCache;
 /// What all requests share.
 struct Proxy {
     settings: ArcSwap<Settings>,
-    admin: Arc<Telemetry>,
+    telemetry: Arc<Telemetry>,
     store: Arc<dyn Store>,
     secret: Secret,
     journal: Journal,
     spellings: Spellings,
     learning: Learning,
     parse_cache: ParseCache,
-    memory: Arc<Memory>,
+    caches: Arc<Caches>,
     cold_starts: ColdStarts,
     warmer: Warmer,
+    /// `limits.requests`.
     requests: Quota,
+    /// `limits.buffered`.
     buffered: Quota,
 }
 
 /// What a reload replaces. A request keeps the settings that it began with.
 struct Settings {
     config: Arc<Config>,
+    /// The part of `config` that conversations get.
+    conversation: Arc<conversation::settings::Settings>,
     /// One for each of the config's upstreams.
     pools: Vec<Arc<Pool>>,
     tls: Option<tokio_rustls::TlsAcceptor>,
@@ -73,13 +77,13 @@ impl Proxy {
     async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
         let store = crate::store::open(&config).await?;
         Ok(Arc::new(Self {
-            admin: Telemetry::open(&config)?,
+            telemetry: Telemetry::open(&config)?,
             secret: Secret::open(store.clone()).await,
             journal: Journal::new(store.clone()),
             spellings: Spellings::new(store.clone()),
             learning: Learning::new(store.clone()),
             parse_cache: ParseCache::new(rand::random()),
-            memory: Arc::default(),
+            caches: Arc::default(),
             cold_starts: ColdStarts::default(),
             warmer: Warmer::default(),
             requests: Quota::new(config.limits.requests),
@@ -92,8 +96,23 @@ impl Proxy {
 
 impl Settings {
     fn new(config: Config) -> anyhow::Result<Self> {
-        let pools = config.upstreams.iter().map(|upstream| Pool::new(upstream.clone(), &config.limits).map(Arc::new));
+        let mut pools = Vec::new();
+        for upstream in &config.upstreams {
+            pools.push(Arc::new(Pool::new(upstream.clone(), &config.limits)?));
+        }
         let tls = config.server.tls.as_ref().map(listener::acceptor).transpose()?;
-        Ok(Self { pools: pools.collect::<Result<_, _>>()?, tls, config: Arc::new(config) })
+        Ok(Self { pools, tls, conversation: Arc::new(config.for_conversations()), config: Arc::new(config) })
     }
+}
+
+/// Runs `work` on another thread if it has more than `intake::LARGE_BODY` bytes to go through, as it would hold up every
+/// other request on this worker.
+async fn off_worker_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, failure::Failure> {
+    if bytes <= intake::LARGE_BODY {
+        return Ok(work());
+    }
+    tokio::task::spawn_blocking(work).await.map_err(|_| failure::Failure::bug())
 }

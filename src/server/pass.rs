@@ -1,80 +1,92 @@
-//! Requests and replies that we do not read, streamed through as they are.
+//! Passes on the requests and replies that we do not read, as they arrive.
 
 use bytes::Bytes;
-use futures_util::stream::{empty, unfold};
+use futures_util::stream;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::{Body as _, Frame, Incoming};
 use tokio::time::timeout;
 
-use super::body::Body;
+use super::body::{Body, BoxError};
 use super::compression::Encoding;
 use super::failure::Failure;
-use super::headers;
-use super::intake;
-use super::tally::{Tally, outcome_of};
-use super::upstream::{Download, Outbound, broke_off, silence};
-use crate::conversation::context::Caller;
-use crate::wire::endpoint::{self, Endpoint};
+use super::flow::Admitted;
+use super::tracker::Tracker;
+use super::upstream::{Download, broke_off, silence};
+use super::{headers, intake};
+use crate::conversation::failure::outcome_of;
+use crate::ledger::row::Outcome;
+use crate::provider::Provider;
+use crate::provider::endpoint::{self, Endpoint};
+use crate::wire::sniff::may_offer_tools;
 
-/// Sends a request that is no model call of ours. Under a policy it must bring no tools.
+/// Sends a request that is not a prompt. If a policy applies, it must not bring any tools, as we could not check them.
 pub async fn send(
-    tally: &mut Tally,
-    caller: &Caller,
-    endpoint: &Endpoint,
-    outbound: &Outbound,
+    tracker: &mut Tracker,
+    request: &Admitted,
     mut body: Incoming,
 ) -> Result<Response<Download>, Failure> {
-    let limits = &caller.config.limits;
-    let is_upload = headers::text(&outbound.headers, http::header::CONTENT_TYPE).starts_with("multipart/")
-        && endpoint::takes_files(&outbound.target);
+    let Admitted { config, caller, endpoint, outbound } = request;
     if body.is_end_stream() {
         return outbound.send(Bytes::new().into()).await;
     }
-    if caller.policy().is_some() && !is_upload {
-        let body = intake::read(&mut body, limits, &mut tally.buffered).await?;
-        if *endpoint == Endpoint::Batch
-            || super::compression::Encoding::of(&outbound.headers) != Encoding::Plain
-            || endpoint::may_offer_tools(&body)
+    let is_upload = headers::text(&outbound.headers, CONTENT_TYPE).starts_with("multipart/")
+        && endpoint::takes_files(&outbound.target);
+    if caller.policy.is_some() && !is_upload {
+        let body = intake::read(&mut body, &config.limits, &mut tracker.buffered).await?;
+        if *endpoint == Endpoint::Batch || Encoding::of(&outbound.headers) != Encoding::Plain || may_offer_tools(&body)
         {
-            return Err(Failure::refused(
-                StatusCode::FORBIDDEN,
-                "a tool policy applies to this tenant, and cannot be held on this path",
-            ));
+            return Err(Failure::refused(StatusCode::FORBIDDEN, CANNOT_HOLD_POLICY));
         }
         return outbound.send(body.into()).await;
     }
-    let frames = unfold((body, intake::Pace::new(limits)), |(mut body, mut pace)| async move {
-        Some((pace.next(&mut body).await?.map_err(Into::into), (body, pace)))
+    let frames = stream::unfold((body, intake::PacedReader::new(&config.limits)), |(mut body, mut pace)| async move {
+        let frame = pace.next(&mut body).await?;
+        Some((frame.map_err(BoxError::from), (body, pace)))
     });
     outbound.send(Body::live(frames)).await
 }
 
-/// The request keeps its slot until the reply has ended.
-pub fn relay(mut tally: Tally, response: Response<Download>) -> Response<Body> {
-    tally.heard(&response);
+/// Gives the client the upstream's reply. The request keeps its place in the limits until the reply has ended.
+pub fn relay(mut tracker: Tracker, provider: &dyn Provider, response: Response<Download>) -> Response<Body> {
+    tracker.got_head(provider, &response);
     let outcome = outcome_of(response.status());
     if response.body().is_end_stream() {
-        tally.row.outcome = outcome;
-        // hyper leaves out the length of a reply to HEAD if it knows that the body is empty.
-        let states_length = response.headers().contains_key(http::header::CONTENT_LENGTH);
-        return response.map(|_| if states_length { Body::live(empty()) } else { Bytes::new().into() });
+        tracker.finish(outcome);
+        // A reply to HEAD states a length and has no body. hyper would drop that length if it knew the body to be empty.
+        let states_length = response.headers().contains_key(CONTENT_LENGTH);
+        return response.map(|_| if states_length { Body::live(stream::empty()) } else { Bytes::new().into() });
     }
     response.map(|download| {
-        Body::live(unfold((download, tally), move |(mut download, mut tally)| async move {
-            let frame = match timeout(download.idle_timeout(), download.frame()).await {
-                Ok(frame) => frame.map(|frame| frame.map_err(|error| broke_off(&error))),
-                Err(_) => Some(Err(silence())),
-            };
-            match &frame {
-                Some(Err(failure)) => tally.fail(failure),
-                Some(Ok(_)) if !download.is_end_stream() => {}
-                _ => {
-                    tally.row.outcome = outcome;
-                    tally.record();
-                }
-            }
-            Some((frame?.map_err(Into::into), (download, tally)))
+        Body::live(stream::unfold(Relay { download, tracker, outcome }, |mut relay| async move {
+            let frame = relay.next_frame().await?;
+            Some((frame.map_err(BoxError::from), relay))
         }))
     })
 }
+
+struct Relay {
+    download: Download,
+    tracker: Tracker,
+    /// The request's outcome if the reply comes to its end.
+    outcome: Outcome,
+}
+
+impl Relay {
+    async fn next_frame(&mut self) -> Option<Result<Frame<Bytes>, Failure>> {
+        let frame = match timeout(self.download.idle_timeout(), self.download.frame()).await {
+            Ok(frame) => frame.map(|frame| frame.map_err(|error| broke_off(&error))),
+            Err(_) => Some(Err(silence())),
+        };
+        match &frame {
+            Some(Err(failure)) => self.tracker.failed(failure),
+            Some(Ok(_)) if !self.download.is_end_stream() => {}
+            // The row is recorded before the last bytes go out, so that whoever has the reply finds it counted.
+            _ => self.tracker.finish(self.outcome),
+        }
+        frame
+    }
+}
+
+const CANNOT_HOLD_POLICY: &str = "a tool policy applies to this tenant, and cannot be held on this path";

@@ -1,71 +1,83 @@
-//! Fetching, listing and deleting a response that the server holds, which may be several of the upstream's.
+//! Fetches, lists and deletes a response that the provider has stored.
+//!
+//! What the client knows as one response may be several of the upstream's, with our hidden items in them.
 
 use bytes::Bytes;
 use http::Response;
 
 use super::body::Body;
 use super::failure::Failure;
-use super::tally::{Tally, outcome_of};
+use super::flow::Admitted;
+use super::headers;
+use super::tracker::Tracker;
 use super::upstream::{Outbound, collect};
-use crate::conversation::context::Caller;
-use crate::wire::Api;
-use crate::wire::endpoint::Action;
+use crate::conversation::failure::outcome_of;
+use crate::conversation::journal::ServerState;
+use crate::provider::endpoint::StoredAction;
 use crate::wire::outline::IssuedId;
 use crate::wire::stored::Hidden;
 
-/// `None` for a response that we have had no hand in.
+/// Returns `None` for a response that we have had no hand in, which can be passed on as it is.
 pub async fn serve(
-    tally: &mut Tally,
-    caller: &Caller,
-    outbound: &Outbound,
+    tracker: &mut Tracker,
+    request: &Admitted,
     id: &str,
-    action: Action,
+    action: StoredAction,
 ) -> Result<Option<Response<Body>>, Failure> {
-    let (proxy, api) = (tally.proxy.clone(), Api::Responses);
-    let entry =
-        proxy.journal.entry(caller.keys(api).alone(IssuedId::new(id))).await.map_err(|_| Failure::store_is_down())?;
-    let Some(held) = entry
-        .and_then(|entry| entry.held.clone())
-        .filter(|held| held.rewritten && !outbound.target.contains("stream=true"))
-    else {
+    let proxy = tracker.proxy.clone();
+    let Some(api) = request.endpoint.api() else { return Ok(None) };
+    let key = request.caller.keys(api).without_history(IssuedId::new(id));
+    let entry = proxy.journal.entry(key).await.map_err(|_| Failure::store_is_down())?;
+    let Some(state) = entry.and_then(|entry| entry.server_state.clone()) else { return Ok(None) };
+    if !state.is_rewritten || request.outbound.target.contains("stream=true") {
         return Ok(None);
-    };
-    let mut outbound = outbound.clone();
-    super::headers::ask_for_plain(&mut outbound.headers);
-    // The first call's input is the client's. The reply to a deletion must be that for the client's id.
-    let mut ids: Vec<&String> =
-        held.replies.iter().take(if action == Action::ListInput { 1 } else { usize::MAX }).collect();
-    if action == Action::Delete {
-        ids.sort_by_key(|reply| *reply == id);
     }
-    let (mut head, mut bodies) = (Response::new(()), Vec::<Bytes>::new());
-    for reply in ids {
-        let call = Outbound { target: outbound.target.replacen(id, reply, 1), ..outbound.clone() };
-        let (parts, body) = collect(call.send(Bytes::new().into()).await?, &caller.config.limits, &mut tally.buffered)
-            .await?
-            .into_parts();
+
+    let mut head = Response::new(());
+    let mut bodies = Vec::new();
+    for upstream_id in upstream_ids(&state, id, action) {
+        let mut call =
+            Outbound { target: request.outbound.target.replacen(id, upstream_id, 1), ..request.outbound.clone() };
+        headers::ask_for_plain(&mut call.headers);
+        let response = call.send(Bytes::new().into()).await?;
+        let (parts, body) = collect(response, &request.config.limits, &mut tracker.buffered).await?.into_parts();
         head = Response::from_parts(parts, ());
         bodies.push(body);
-        if !head.status().is_success() && action != Action::Delete {
+        // A deletion goes on, so that none of the upstream's responses is left behind.
+        if !head.status().is_success() && action != StoredAction::Delete {
             break;
         }
     }
-    tally.heard(&head);
-    tally.row.outcome = outcome_of(head.status());
-    let toolset =
-        proxy.journal.toolset(held.toolset.unwrap_or_default(), api).await.map_err(|_| Failure::store_is_down())?;
-    let hidden = Hidden {
-        ours: &held.ours,
-        toolset: &toolset.unwrap_or_default(),
-        dispatcher: held.dispatcher.as_deref(),
-        marked: held.marked,
-    };
     let last = bodies.last().cloned().unwrap_or_default();
-    let shown = match action {
-        _ if !head.status().is_success() => None,
-        Action::Delete => None,
-        Action::ListInput => Some(hidden.filter(&last)),
-        Action::Fetch => hidden.join(&bodies, id, held.previous.clone(), held.explicit_only),
+    let toolset =
+        proxy.journal.toolset(state.toolset.unwrap_or_default(), api).await.map_err(|_| Failure::store_is_down())?;
+    let hidden = Hidden {
+        ours: &state.hidden_items,
+        toolset: &toolset.unwrap_or_default(),
+        dispatcher: state.dispatcher.as_deref(),
+        marked: state.has_client_markers,
     };
-    Ok(Some(head.map(|()| shown.map_or(last.into(), Body::from))))
+    let filtered = match action {
+        StoredAction::ListInput if head.status().is_success() => Some(hidden.filter(&last)),
+        StoredAction::Fetch if head.status().is_success() => {
+            hidden.join(&bodies, id, state.previous.clone(), state.explicit_only)
+        }
+        _ => None,
+    };
+    tracker.got_head(request.outbound.provider(), &head);
+    tracker.finish(outcome_of(head.status()));
+    Ok(Some(head.map(|()| filtered.map_or(last.into(), Body::from))))
+}
+
+/// The upstream's responses that the action must be taken on, in order.
+fn upstream_ids<'a>(state: &'a ServerState, clients_id: &str, action: StoredAction) -> Vec<&'a String> {
+    let mut ids: Vec<&String> = state.reply_ids.iter().collect();
+    match action {
+        StoredAction::Fetch => {}
+        // The first call's input is the client's.
+        StoredAction::ListInput => ids.truncate(1),
+        // The client gets the last reply, which must be the one about its own id.
+        StoredAction::Delete => ids.sort_by_key(|id| *id == clients_id),
+    }
+    ids
 }

@@ -20,6 +20,7 @@ use super::headers;
 use super::intake::{Buffer, Claim};
 use super::pool::{Pool, UpstreamConnection};
 use crate::config::Limits;
+use crate::provider::Provider;
 
 /// How often a request is sent if connections keep turning it away unprocessed.
 const MAX_ATTEMPTS: usize = 3;
@@ -44,6 +45,10 @@ pub struct Download {
 }
 
 impl Outbound {
+    pub fn provider(&self) -> &'static dyn Provider {
+        self.pool.upstream.kind.provider()
+    }
+
     /// Sends a call and waits for the head of its reply. A call that may have run would be billed twice, so it is sent
     /// again only if the upstream is known not to have processed it.
     pub async fn send(&self, mut body: Body) -> Result<Response<Download>, Failure> {

@@ -1,4 +1,7 @@
 //! State that outlives a request.
+//!
+//! The journal is a map from hashes to bytes, in SQLite or Redis, behind the [`Store`] trait. `front` reads and writes
+//! live types in it, in the formats of `records`. The ledger is a database of its own, in `ledger`.
 
 pub mod audit;
 mod database;
@@ -35,19 +38,19 @@ pub async fn open(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
 
 /// A map from hashes to bytes. A record lives for the retention time after its last write.
 pub trait Store: Send + Sync {
-    /// The values of `keys`, in order. It sees every write of this process, also those still behind.
+    /// The values of `keys`, in order. It sees every write of this process, even one that is still buffered.
     fn get<'a>(&'a self, keys: &'a [Digest]) -> BoxFuture<'a, Result<Vec<Option<Stored>>, Down>>;
 
-    /// Returns once the records would survive this process's death. Records that fail are tried again behind.
+    /// Returns once the records would survive this process's death. If that fails, they stay buffered for another try.
     fn put(&self, records: Vec<Record>) -> BoxFuture<'_, Result<(), Down>>;
 
-    /// Writes soon, in batches, and in order with `put`.
+    /// Buffers the records, to be written soon in a batch, and in order with `put`.
     fn put_behind(&self, records: Vec<Record>);
 
     /// Writes `value` only if the key still holds `expected`, and says whether it did.
     fn swap(&self, key: Digest, expected: Option<Bytes>, value: Bytes) -> BoxFuture<'_, Result<bool, Down>>;
 
-    /// Returns once all that is behind has been tried.
+    /// Returns once all that is buffered has been tried.
     fn flush(&self) -> BoxFuture<'_, ()>;
 
     /// False from a failure until the store answers again, which it finds out by itself.
@@ -59,6 +62,14 @@ pub trait Store: Send + Sync {
     fn retention(&self) -> Duration;
 }
 
+impl dyn Store + '_ {
+    /// The value of one key.
+    pub async fn get_one(&self, key: Digest) -> Result<Option<Stored>, Down> {
+        Ok(self.get(&[key]).await?.pop().flatten())
+    }
+}
+
+/// A value to store.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub key: Digest,
@@ -66,6 +77,7 @@ pub struct Record {
     pub write: Write,
 }
 
+/// What a write does to a value that the key already has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Write {
     Replace,
@@ -75,12 +87,14 @@ pub enum Write {
     Forever,
 }
 
+/// A value that the store holds.
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub value: Bytes,
     pub written: Time,
 }
 
+/// The store cannot be used now. It may be usable again later.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the store is down: {0}")]
 pub struct Down(pub String);

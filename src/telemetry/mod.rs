@@ -94,7 +94,7 @@ impl Telemetry {
     }
 
     /// Notes that a conversation would break if the proxy were removed.
-    pub fn depends(&self, conversation: Digest, at: Time) {
+    pub fn note_dependent_conversation(&self, conversation: Digest, at: Time) {
         self.dependent_conversations.touch(conversation.into(), at);
     }
 

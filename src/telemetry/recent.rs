@@ -4,24 +4,17 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, Minute, minute_of};
+use crate::store::ledger::{Dependent, decode_dependents, encode_dependents};
 
 /// A count never goes above this. Operators watch these counts fall to zero, and small counts are exact.
 const MAX_IDS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 
 /// The ids that were seen most recently, each with the minute in which it was last seen.
 pub struct RecentIds(Mutex<LruCache<ShortId, Minute>>);
-
-/// The stored form of one id. The order of the fields is part of the format, and makes sightings sort oldest first.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Sighting {
-    minute: Minute,
-    id: u64,
-}
 
 impl RecentIds {
     pub fn new() -> Self {
@@ -41,25 +34,25 @@ impl RecentIds {
     /// Encodes the ids of the last day. The same ids and minutes always give the same bytes.
     pub fn save(&self, now: Time) -> postcard::Result<Vec<u8>> {
         let since = minute_of(now).saturating_sub(DAY);
-        let mut recent: Vec<Sighting> = sightings(&self.0.lock()).collect();
-        recent.retain(|sighting| sighting.minute >= since);
+        let mut recent: Vec<Dependent> = sightings(&self.0.lock()).collect();
+        recent.retain(|sighting| sighting.last_seen >= since);
         recent.sort_unstable();
-        postcard::to_stdvec(&recent)
+        encode_dependents(&recent)
     }
 
     /// Adds what `save` encoded. An id that is in both keeps its later minute.
     pub fn merge(&self, saved: &[u8]) -> postcard::Result<()> {
-        let mut all: Vec<Sighting> = postcard::from_bytes(saved)?;
+        let mut all: Vec<Dependent> = decode_dependents(saved)?;
         let mut ids = self.0.lock();
         all.extend(sightings(&ids));
         all.sort_unstable();
         for sighting in all {
-            ids.put(ShortId(sighting.id), sighting.minute);
+            ids.put(sighting.conversation, sighting.last_seen);
         }
         Ok(())
     }
 }
 
-fn sightings(ids: &LruCache<ShortId, Minute>) -> impl Iterator<Item = Sighting> {
-    ids.iter().map(|(id, minute)| Sighting { minute: *minute, id: id.0 })
+fn sightings(ids: &LruCache<ShortId, Minute>) -> impl Iterator<Item = Dependent> {
+    ids.iter().map(|(id, minute)| Dependent { last_seen: *minute, conversation: *id })
 }

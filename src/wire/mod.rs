@@ -7,7 +7,6 @@
 pub mod call;
 mod delta_template;
 pub mod dialect;
-pub mod endpoint;
 pub mod framing;
 pub mod identity;
 pub mod outline;
@@ -16,6 +15,7 @@ pub mod prompt;
 pub mod refusal;
 pub mod reply;
 pub mod request;
+pub mod sniff;
 pub mod tool_file;
 pub mod tools;
 

@@ -13,16 +13,16 @@ use crate::wire::framing::Frame;
 use crate::wire::outline::{ContentBlock, IssuedId};
 use crate::wire::request::Request;
 
-/// What a frame means. A `lane` says which block of the current model call it belongs to.
+/// What a frame means. A `upstream_index` says which block of the current model call it belongs to.
 #[derive(Debug)]
 pub enum Event {
     /// A block begins. It is given as far as it is known, which for a call includes its id and name.
-    Open { lane: UpstreamIndex, piece: ContentBlock },
+    Open { upstream_index: UpstreamIndex, block: ContentBlock },
     /// A frame of an open block.
-    Part { lane: UpstreamIndex, frame: Frame },
+    Part { upstream_index: UpstreamIndex, frame: Frame },
     /// A block ends. It is given whole, or as `None` if the upstream takes it back. The frames are the block's last,
     /// and may hold its signature.
-    Close { lane: UpstreamIndex, piece: Option<ContentBlock>, frames: Vec<Frame> },
+    Close { upstream_index: UpstreamIndex, block: Option<ContentBlock>, frames: Vec<Frame> },
     /// A frame that belongs to no block.
     Pass(Frame),
     /// The model call is over. Its last frames are kept back for [`Stream::finish`].
@@ -80,7 +80,7 @@ pub struct CallSummary {
     /// The sandbox that server tools ran in, which the next call must use too.
     pub container: Option<String>,
     /// The tokens, such as a resumption token, that let the client send this request again.
-    pub tokens: Vec<IssuedId>,
+    pub retry_tokens: Vec<IssuedId>,
 }
 
 impl CallSummary {
@@ -98,7 +98,7 @@ impl CallSummary {
 /// The model calls of one request, as one reply.
 pub struct JoinedReply<'a> {
     /// The blocks that the client gets. `None` if they are those of the only call, unchanged.
-    pub pieces: Option<&'a [ContentBlock]>,
+    pub blocks: Option<&'a [ContentBlock]>,
     /// The number of model calls.
     pub calls: u32,
     /// The tokens of all the calls together.
@@ -114,7 +114,7 @@ impl JoinedReply<'_> {
 
     /// The blocks as a JSON array. Returns `None` if they are unchanged.
     pub(super) fn block_array(&self) -> Option<Bytes> {
-        Some(array(self.pieces?.iter().map(|block| &block.json)))
+        Some(array(self.blocks?.iter().map(|block| &block.json)))
     }
 }
 

@@ -52,7 +52,7 @@ impl<'a> ChainBuilder<'a> {
         self.mark_client_tools();
         self.push_messages();
         self.mark_automatic();
-        for &edit in &self.prompt.marks {
+        for &edit in &self.prompt.marker_edits {
             self.apply(edit);
         }
 

@@ -30,7 +30,7 @@ impl Account {
     /// Why the cache will miss, if it will.
     pub fn predicted(&self) -> Option<Reason> {
         let read_tokens = match &self.previous {
-            Some(previous) if self.partial && !self.has_expired(previous) => previous.tokens.into(),
+            Some(previous) if self.provider_holds_history && !self.has_expired(previous) => previous.tokens.into(),
             _ => self.estimator.first(&self.sent.chain, self.sent.forecast.read),
         };
         let read = CacheRead { read_tokens, prompt_tokens: self.estimator.total(&self.sent.chain) };
@@ -63,7 +63,9 @@ impl Account {
         }
         let cause = if is_below_minimum { Cause::general(Reason::BelowMinimum) } else { self.cause(read, estimator)? };
         let volatile = match &self.fingerprint.divergence {
-            Some(divergence) => !self.partial && divergence.place == cause.place && divergence.is_volatile(),
+            Some(divergence) => {
+                !self.provider_holds_history && divergence.place == cause.place && divergence.is_volatile()
+            }
             None => false,
         };
         Some(Miss { reason: cause.reason, place: cause.place.to_owned(), volatile, tokens: lost_tokens, dollars: None })
@@ -80,7 +82,8 @@ impl Account {
             },
             None => 0,
         };
-        let shared_tokens = if self.partial { 0 } else { estimator.first(chain, chain.head.max(forecast.known)) };
+        let shared_tokens =
+            if self.provider_holds_history { 0 } else { estimator.first(chain, chain.head.max(forecast.known)) };
         previous_tokens.max(shared_tokens)
     }
 
@@ -88,7 +91,7 @@ impl Account {
     fn cause(&self, read: CacheRead, estimator: &TokenEstimator) -> Option<Cause<'_>> {
         let ModelledPrompt { chain, forecast } = &self.sent;
         let needs_breakpoints = chain.caching.style != CacheStyle::Automatic;
-        if needs_breakpoints && chain.marks.is_empty() && !self.partial {
+        if needs_breakpoints && chain.marks.is_empty() && !self.provider_holds_history {
             return Some(Cause::general(Reason::NoBreakpoint));
         }
         if self.previous.is_some()
@@ -118,7 +121,7 @@ impl Account {
 
     /// Where the prompt differs from the earlier one that it was compared with.
     fn change_in_prompt(&self) -> Option<Cause<'_>> {
-        if self.partial {
+        if self.provider_holds_history {
             return None;
         }
         let divergence = self.fingerprint.divergence.as_ref()?;

@@ -17,7 +17,9 @@ impl Account {
     pub fn direct_dollars(&self, first: &Charge, last: &Charge) -> Option<f64> {
         let extra = match (&self.direct, &self.previous) {
             (None, _) => 0.0,
-            (Some(_), Some(previous)) if self.partial => self.extra_dollars_of_held_history(previous, first)?,
+            (Some(_), Some(previous)) if self.provider_holds_history => {
+                self.extra_dollars_of_held_history(previous, first)?
+            }
             (Some(direct), _) => self.extra_dollars(direct, first)?,
         };
         Some((first.dollars? + extra - output_dollars(first)? + output_dollars(last)?).max(0.0))
@@ -25,7 +27,7 @@ impl Account {
 
     /// The price that `optimize` would have paid for the first call of this request.
     pub fn shadow_dollars(&self, first: &Charge) -> Option<f64> {
-        let extra = if self.partial { 0.0 } else { self.extra_dollars(self.shadow.as_ref()?, first)? };
+        let extra = if self.provider_holds_history { 0.0 } else { self.extra_dollars(self.shadow.as_ref()?, first)? };
         Some((first.dollars? + extra).max(0.0))
     }
 

@@ -1,7 +1,5 @@
 //! What one request hands on to the account of its conversation's next request.
 
-use serde::{Deserialize, Serialize};
-
 use super::Account;
 use crate::base::digest::Digest;
 use crate::base::time::Time;
@@ -14,7 +12,7 @@ use crate::model::tokens::Lifetime;
 const ENTRIES_PER_PROMPT: usize = 3;
 
 /// What a conversation's last request left behind. The journal keeps it, so that any replica can carry on the account.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Footprint {
     pub at: Time,
     /// The index and the key of the prompt's last segment that could be cached.
@@ -54,7 +52,7 @@ impl Account {
             Some(direct) => (self.estimator.total(&direct.chain) as i64 - tokens as i64) as i32,
             None => 0,
         };
-        if self.partial
+        if self.provider_holds_history
             && let Some(previous) = &self.previous
         {
             // The provider holds the previous prompt, whose count includes the tools and the system prompt already.

@@ -65,7 +65,7 @@ pub struct Account {
     /// What the conversation's previous request left behind.
     pub previous: Option<Footprint>,
     /// Whether the provider holds the history, so that the prompts above show only the newest messages.
-    pub partial: bool,
+    pub provider_holds_history: bool,
     /// Whether the client, going direct, would have had none of the history that the provider holds cached.
     pub direct_is_uncached: bool,
     /// Whether another request was still writing our prefix when this one was sent.
@@ -103,7 +103,7 @@ impl Account {
             direct: None,
             shadow: None,
             previous: None,
-            partial: false,
+            provider_holds_history: false,
             direct_is_uncached: false,
             raced: false,
             hidden: Vec::new(),
@@ -135,7 +135,7 @@ impl Account {
 
     /// The estimator, scaled to agree with the usage of the first call if that usage counts exactly our prompt.
     pub fn fitted(&self, first: &Charge) -> TokenEstimator {
-        if self.partial || !is_single_pass(first) {
+        if self.provider_holds_history || !is_single_pass(first) {
             return self.estimator;
         }
         self.estimator.fitted(&self.sent.chain, first.usage.tokens.prompt())
@@ -144,7 +144,7 @@ impl Account {
     /// The cache entries that each of the prompts stores: up to `most` of each, longest first.
     fn longest_entries(&self, most: usize) -> Vec<CacheEntry> {
         let mut entries = Vec::new();
-        if self.partial {
+        if self.provider_holds_history {
             return entries;
         }
         for prompt in [Some(&self.sent), self.direct.as_ref(), self.shadow.as_ref()].into_iter().flatten() {

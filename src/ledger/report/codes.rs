@@ -1,6 +1,6 @@
 //! Serialises the codes in a row by their names, such as `rate_limited`.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::cache::miss::Reason;
 use crate::ledger::row::{Decision, Outcome, Treatment};
@@ -16,11 +16,3 @@ macro_rules! serialize_by_name {
 }
 
 serialize_by_name!(Treatment, Outcome, Reason, Decision);
-
-/// The journal keeps a conversation's treatment. A name from a newer version reads as the default.
-impl<'de> Deserialize<'de> for Treatment {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let code = <&str>::deserialize(deserializer)?;
-        Ok(Self::from_code(code).unwrap_or_default())
-    }
-}

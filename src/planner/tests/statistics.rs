@@ -58,12 +58,12 @@ fn a_workload_is_left_alone_only_after_a_trial_and_until_it_gains_again() {
 fn the_list_of_names_moves_behind_a_system_prompt_that_is_steadier_than_the_tools() {
     let mut traffic = small_traffic();
     traffic.converse(3, &[]);
-    assert_eq!(traffic.layout().side, ListPosition::First);
+    assert_eq!(traffic.layout().list_position, ListPosition::First);
     for count in 6..12 {
         traffic.catalog = catalog(Api::Messages, count, 100);
         traffic.converse(1, &[]);
     }
-    assert_eq!(traffic.layout().side, ListPosition::Last);
+    assert_eq!(traffic.layout().list_position, ListPosition::Last);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Replies' entries, and the plans and sets of tools that they point to.
+//! Reads and writes the journal: replies' entries, and the plans and sets of tools that they point to.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -7,220 +7,201 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 
+pub use super::definitions::Prerequisite;
+use super::definitions::{Cached, Definitions};
 use super::seal::Seal;
-use super::{decode, encode};
 use crate::base::digest::Digest;
 use crate::base::json::Json;
 use crate::base::lru::{Lru, lru};
 use crate::base::time::Time;
-use crate::conversation::entry::{Entry, Key};
-use crate::conversation::exchange::JournalWrite;
-use crate::conversation::plan::Plan;
-use crate::conversation::recognise::{History, Keys, Lookup};
+use crate::conversation::history::{History, Lookup};
+use crate::conversation::journal::keys::{JournalKey, KeyMaker};
+use crate::conversation::journal::{JournalBatch, JournalEntry};
+use crate::conversation::prompt::plan::Plan;
+use crate::store::records::Versioned;
 use crate::store::{Down, Record, Store, Write};
 use crate::wire::Api;
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
+/// The journal in the store, with the entries in use held in memory.
 pub struct Journal {
     store: Arc<dyn Store>,
-    /// `None` is a key that the store is known not to have.
-    entries: Lru<Digest, Option<Kept<Entry>>>,
-    plans: Lru<Digest, Kept<Plan>>,
-    toolsets: Lru<Digest, Kept<Toolset>>,
+    entries: Lru<Digest, MaybeEntry>,
+    plans: Definitions<Plan>,
+    toolsets: Definitions<Toolset>,
 }
 
-/// Definitions to store, by their id.
-pub type Blob = (Digest, Record);
+/// `None` stands for a key that the store is known not to have.
+type MaybeEntry = Option<Cached<JournalEntry>>;
 
-struct Kept<T> {
-    value: Arc<T>,
-    written: Time,
-    size: usize,
-}
-
-impl<T> Clone for Kept<T> {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), ..*self }
-    }
+/// What the journal knows of a request's history.
+pub struct FoundHistory {
+    pub history: History,
+    /// If this is false, the history may have entries that we could not read.
+    pub store_is_up: bool,
 }
 
 impl Journal {
     pub fn new(store: Arc<dyn Store>) -> Self {
         Self {
+            entries: lru(48 << 20, |entry: &MaybeEntry| entry.as_ref().map_or(0, |cached| cached.size + 400)),
+            plans: Definitions::new(store.clone(), 24 << 20, 2),
+            toolsets: Definitions::new(store.clone(), 16 << 20, 3),
             store,
-            entries: lru(48 << 20, |kept: &Option<Kept<Entry>>| kept.as_ref().map_or(0, |kept| kept.size + 400)),
-            plans: lru(24 << 20, |kept: &Kept<Plan>| kept.size * 2),
-            toolsets: lru(16 << 20, |kept: &Kept<Toolset>| kept.size * 3),
         }
     }
 
-    /// The entries that a request's history points to, and whether the store could be asked.
-    pub async fn history(&self, request: &Request, keys: Keys, now: Time) -> (History, bool) {
-        let (mut fetched, mut up) = (HashMap::default(), self.store.is_up());
+    /// Finds the entries of the replies in a request's history, and asks the store for those that memory lacks.
+    pub async fn history(&self, request: &Request, keys: KeyMaker, now: Time) -> FoundHistory {
+        let mut fetched = HashMap::default();
+        let mut store_is_up = self.store.is_up();
         loop {
-            let unasked = match self.recognise(request, keys, &fetched, now) {
-                Ok(history) => return (history, up),
+            let unasked = match self.find_in_memory(request, keys, &fetched, now) {
+                Ok(history) => return FoundHistory { history, store_is_up },
                 Err(unasked) => unasked,
             };
-            let entries =
-                self.fetch(&unasked).await.inspect_err(|_| up = false).unwrap_or_else(|_| vec![None; unasked.len()]);
+            let entries = match self.fetch(&unasked).await {
+                Ok(entries) => entries,
+                Err(_) => {
+                    store_is_up = false;
+                    vec![None; unasked.len()]
+                }
+            };
             fetched.extend(unasked.into_iter().zip(entries));
         }
     }
 
-    pub async fn entry(&self, key: Key) -> Result<Option<Arc<Entry>>, Down> {
-        let kept = match self.entries.get(&key.material) {
-            Some(kept) => kept,
+    pub async fn entry(&self, key: JournalKey) -> Result<Option<Arc<JournalEntry>>, Down> {
+        let entry = match self.entries.get(&key.material) {
+            Some(entry) => entry,
             None => self.fetch(&[key]).await?.pop().flatten(),
         };
-        Ok(kept.map(|kept| kept.value))
+        Ok(entry.map(|cached| cached.value))
     }
 
     pub async fn plan(&self, id: Digest) -> Result<Option<Arc<Plan>>, Down> {
-        self.blob(&self.plans, id, decode).await
+        self.plans.get(id, Some).await
     }
 
     pub async fn toolset(&self, id: Digest, api: Api) -> Result<Option<Arc<Toolset>>, Down> {
-        self.blob(&self.toolsets, id, |bytes| Some(Toolset::read(api, Json::parse(&decode::<Bytes>(bytes)?).ok()?)))
-            .await
+        self.toolsets.get(id, |json: Bytes| Some(Toolset::read(api, Json::parse(&json).ok()?))).await
     }
 
-    /// The record to store with a plan's entries, unless it was stored lately.
-    pub fn keep_plan(&self, plan: &Arc<Plan>, now: Time) -> Option<Blob> {
-        self.keep(&self.plans, plan.id, plan, now, || encode(&**plan))
+    /// Notes that a plan is in use. Returns the record to store with its next entry, unless that was stored lately.
+    pub fn keep_plan(&self, plan: &Arc<Plan>, now: Time) -> Option<Prerequisite> {
+        self.plans.keep(plan.id, plan, now, || plan.encode())
     }
 
-    pub fn keep_toolset(&self, toolset: &Arc<Toolset>, api: Api, now: Time) -> (Digest, Option<Blob>) {
-        let id = toolset.content().tagged(api.name());
-        (id, self.keep(&self.toolsets, id, toolset, now, || encode(&toolset.json())))
-    }
-
-    /// Stores entries, after the `blobs` that they point to. If the store is down, this process still has them.
-    pub async fn file(&self, filings: Vec<JournalWrite>, blobs: Vec<Blob>, now: Time) {
-        let (blobs, mut records): (Vec<Digest>, Vec<Record>) = blobs.into_iter().unzip();
-        let urgent = !records.is_empty() || filings.iter().any(|filing| filing.urgent && !filing.keys.is_empty());
-        filings.iter().for_each(|filing| records.extend(self.records(&filing.keys, &filing.entry, now)));
-        if !urgent {
+    /// Stores a batch of entries, after the records that they point to. It waits only for what a later request depends
+    /// on. If the store is down, this process still has the entries in memory, and the store gets them when it is back.
+    pub async fn write(&self, batch: JournalBatch, mut prerequisites: Vec<Prerequisite>, now: Time) {
+        if let Some((id, toolset)) = &batch.toolset {
+            prerequisites.extend(self.toolsets.keep(*id, toolset, now, || toolset.json().encode()));
+        }
+        let must_wait =
+            !prerequisites.is_empty() || batch.writes.iter().any(|write| write.is_urgent && !write.keys.is_empty());
+        let (ids, mut records): (Vec<Digest>, Vec<Record>) =
+            prerequisites.into_iter().map(|prerequisite| (prerequisite.id, prerequisite.record)).unzip();
+        for write in &batch.writes {
+            records.extend(self.remember_and_seal(&write.keys, &write.entry, now));
+        }
+        if !must_wait {
             self.store.put_behind(records);
         } else if self.store.put(records).await.is_ok() {
-            for (id, kept) in blobs.iter().filter_map(|id| Some((id, self.plans.get(id)?))) {
-                self.plans.insert(*id, Kept { written: now, ..kept });
-            }
-            for (id, kept) in blobs.iter().filter_map(|id| Some((id, self.toolsets.get(id)?))) {
-                self.toolsets.insert(*id, Kept { written: now, ..kept });
+            for id in ids {
+                self.plans.mark_written(id, now);
+                self.toolsets.mark_written(id, now);
             }
         }
-        // Where the first write wins, only the store knows which that was.
-        filings
-            .iter()
-            .flat_map(|filing| &filing.keys)
-            .filter(|key| key.shared)
-            .for_each(|key| self.entries.invalidate(&key.material));
+        for key in batch.writes.iter().flat_map(|write| &write.keys) {
+            self.forget_if_contested(*key);
+        }
     }
 
-    fn recognise(
+    /// Fails with the keys for which the store must be asked first.
+    fn find_in_memory(
         &self,
         request: &Request,
-        keys: Keys,
-        fetched: &HashMap<Key, Option<Kept<Entry>>>,
+        keys: KeyMaker,
+        fetched: &HashMap<JournalKey, MaybeEntry>,
         now: Time,
-    ) -> Result<History, Vec<Key>> {
+    ) -> Result<History, Vec<JournalKey>> {
+        let retention = self.store.retention();
         let aging = RefCell::new(Vec::new());
-        let look = |key: Key| match fetched.get(&key).cloned().or_else(|| self.entries.get(&key.material)) {
-            Some(Some(kept)) if now.since(kept.written) < self.store.retention() => {
-                aging
-                    .borrow_mut()
-                    .extend((now.since(kept.written) > self.renewal(DAY)).then(|| (key, kept.value.clone())));
-                Lookup::Found(kept.value)
+        let lookup = |key: JournalKey| {
+            let Some(entry) = fetched.get(&key).cloned().or_else(|| self.entries.get(&key.material)) else {
+                return Lookup::Unasked;
+            };
+            let Some(cached) = entry else { return Lookup::Absent };
+            let age = now.since(cached.written);
+            if age >= retention {
+                // Our copy has expired, but another replica may have renewed the stored one.
+                return if fetched.contains_key(&key) { Lookup::Absent } else { Lookup::Unasked };
             }
-            Some(Some(_)) if !fetched.contains_key(&key) => Lookup::Unasked,
-            Some(_) => Lookup::Absent,
-            None => Lookup::Unasked,
+            if age > (retention / 16).min(RENEWAL_INTERVAL) {
+                aging.borrow_mut().push((key, cached.value.clone()));
+            }
+            Lookup::Found(cached.value)
         };
-        let history = History::find(request, keys, &look)?;
+        let history = History::find(request, keys, &lookup)?;
+        // An entry lives for the retention time after its last write, so one that is still in use is written again.
         for (key, entry) in aging.into_inner() {
-            self.store.put_behind(self.records(&[key], &entry, now));
-            key.shared.then(|| self.entries.invalidate(&key.material));
+            self.store.put_behind(self.remember_and_seal(&[key], &entry, now));
+            self.forget_if_contested(key);
         }
         Ok(history)
     }
 
-    fn records(&self, keys: &[Key], entry: &Arc<Entry>, now: Time) -> Vec<Record> {
-        let plain = if keys.is_empty() { Bytes::new() } else { encode(&**entry) };
-        let record = |key: &Key| {
-            if !key.shared {
-                self.entries.insert(key.material, Some(Kept { value: entry.clone(), written: now, size: plain.len() }));
+    /// Puts an entry in memory, and returns its record for each key.
+    fn remember_and_seal(&self, keys: &[JournalKey], entry: &Arc<JournalEntry>, now: Time) -> Vec<Record> {
+        if keys.is_empty() {
+            return Vec::new();
+        }
+        let plain = entry.encode();
+        let mut records = Vec::with_capacity(keys.len());
+        for key in keys {
+            let write = if key.is_from_content { Write::IfAbsent } else { Write::Replace };
+            if write == Write::Replace {
+                self.entries
+                    .insert(key.material, Some(Cached { value: entry.clone(), written: now, size: plain.len() }));
             }
-            Seal::new(key.material).close(&plain, if key.shared { Write::IfAbsent } else { Write::Replace })
-        };
-        keys.iter().filter_map(record).collect()
+            records.extend(Seal::new(key.material).close(&plain, write));
+        }
+        records
     }
 
-    async fn fetch(&self, keys: &[Key]) -> Result<Vec<Option<Kept<Entry>>>, Down> {
+    /// Where the first write wins, only the store knows which one that was.
+    fn forget_if_contested(&self, key: JournalKey) {
+        if key.is_from_content {
+            self.entries.invalidate(&key.material);
+        }
+    }
+
+    async fn fetch(&self, keys: &[JournalKey]) -> Result<Vec<MaybeEntry>, Down> {
         let seals: Vec<Seal> = keys.iter().map(|key| Seal::new(key.material)).collect();
-        let stored = self.store.get(&seals.iter().map(|seal| seal.slot).collect::<Vec<_>>()).await?;
-        let open = |((key, seal), stored): ((&Key, Seal), Option<crate::store::Stored>)| {
-            let kept = stored.and_then(|stored| {
-                let value = Arc::new(decode(&seal.open(&stored.value)?)?);
-                Some(Kept { value, written: stored.written, size: stored.value.len() })
+        let slots: Vec<Digest> = seals.iter().map(|seal| seal.slot).collect();
+        let values = self.store.get(&slots).await?;
+        let mut entries = Vec::with_capacity(keys.len());
+        for ((key, seal), stored) in keys.iter().zip(seals).zip(values) {
+            let entry = stored.and_then(|stored| {
+                Some(Cached { value: Arc::new(seal.open(&stored)?), written: stored.written, size: stored.value.len() })
             });
-            // Another replica may yet write what is absent now.
-            if kept.is_some() || !self.store.is_shared() {
-                let is_older = |held: &Option<Kept<Entry>>| {
-                    held.as_ref().map(|held| held.written) < kept.as_ref().map(|kept| kept.written)
-                };
-                self.entries.entry(key.material).or_insert_with_if(|| kept.clone(), is_older);
-            }
-            kept
-        };
-        Ok(keys.iter().zip(seals).zip(stored).map(open).collect())
-    }
-
-    async fn blob<T: Send + Sync + 'static>(
-        &self,
-        memory: &Lru<Digest, Kept<T>>,
-        id: Digest,
-        read: impl Fn(&[u8]) -> Option<T>,
-    ) -> Result<Option<Arc<T>>, Down> {
-        if let Some(kept) = memory.get(&id) {
-            return Ok(Some(kept.value));
+            self.remember_fetched(*key, &entry);
+            entries.push(entry);
         }
-        let seal = Seal::new(id);
-        let stored = self.store.get(&[seal.slot]).await?.pop().flatten();
-        let kept = stored.and_then(|stored| {
-            Some(Kept {
-                value: Arc::new(read(&seal.open(&stored.value)?)?),
-                written: stored.written,
-                size: stored.value.len(),
-            })
-        });
-        kept.iter().for_each(|kept| memory.insert(id, kept.clone()));
-        Ok(kept.map(|kept| kept.value))
+        Ok(entries)
     }
 
-    /// A blob is written again every minute that it is in use: the size cap takes the oldest records first, and a
-    /// store that was emptied must get it back.
-    fn keep<T: Send + Sync + 'static>(
-        &self,
-        memory: &Lru<Digest, Kept<T>>,
-        id: Digest,
-        value: &Arc<T>,
-        now: Time,
-        write: impl FnOnce() -> Bytes,
-    ) -> Option<Blob> {
-        if memory.get(&id).is_some_and(|kept| now.since(kept.written) < self.renewal(MINUTE)) {
-            return None;
+    fn remember_fetched(&self, key: JournalKey, entry: &MaybeEntry) {
+        // Another replica may yet write what is absent now.
+        if entry.is_none() && self.store.is_shared() {
+            return;
         }
-        let bytes = write();
-        memory.insert(id, Kept { value: value.clone(), written: Time::default(), size: bytes.len() });
-        Some((id, Seal::new(id).close(&bytes, Write::IfAbsent)?))
-    }
-
-    fn renewal(&self, most: Duration) -> Duration {
-        (self.store.retention() / 16).min(most)
+        // One of our own requests may have written a newer entry while we waited for the store.
+        let written = |entry: &MaybeEntry| entry.as_ref().map(|cached| cached.written);
+        self.entries.entry(key.material).or_insert_with_if(|| entry.clone(), |held| written(held) < written(entry));
     }
 }
 
-const MINUTE: Duration = Duration::from_secs(60);
-const DAY: Duration = Duration::from_secs(86_400);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(86_400);

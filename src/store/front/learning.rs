@@ -1,4 +1,7 @@
 //! Keeps the planner's statistics, and merges each replica's observations into the stored copy.
+//!
+//! A request applies its observation to the copy in memory at once, and leaves it in a list. About once a second that
+//! list is applied to the stored copy too, with a compare-and-swap, so that no replica's observations are lost.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,42 +11,54 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-use super::{decode, encode};
 use crate::base::digest::Digest;
 use crate::base::lru::{Lru, lru};
 use crate::base::time::Time;
-use crate::planner::statistics::{Observation, Statistics};
+use crate::planner::observation::Observation;
+use crate::planner::statistics::Statistics;
+use crate::store::records::Versioned;
 use crate::store::{Down, Store};
 
+/// The statistics of all tenants and models.
 #[derive(Clone)]
 pub struct Learning {
     store: Arc<dyn Store>,
-    families: Lru<Digest, Arc<Family>>,
+    live: Lru<Digest, Arc<LiveStatistics>>,
     /// Where merging runs, so that no request waits for it.
     runtime: Handle,
-    /// Each family that waits to be merged holds one, as it then outlives its place in `families`.
-    turns: Arc<Semaphore>,
+    /// Statistics that wait to be merged stay in memory even if `live` evicts them, so each must hold one of these.
+    merge_permits: Arc<Semaphore>,
 }
 
-/// One tenant's traffic to one model.
-pub struct Family {
+/// The statistics of one tenant's traffic to one model, as this process has them.
+#[derive(Default)]
+pub struct LiveStatistics {
     /// The stored copy, with the pending observations applied.
     pub statistics: Arc<RwLock<Statistics>>,
     key: Digest,
-    state: Mutex<State>,
+    state: Mutex<MergeState>,
+    /// This is held during a merge, so that there is one at a time.
     merging: tokio::sync::Mutex<()>,
-    due: Notify,
+    merge_is_due: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct MergeState {
+    /// The observations that the stored copy lacks.
     pending: Vec<Observation>,
-    merged: Time,
+    last_merge: Time,
     /// The hash of the stored copy as this process last saw it.
-    stored: Digest,
-    /// Grows with the statistics' size, so that storing them takes a bounded share of the time.
+    stored_hash: Digest,
+    /// The time between merges. It grows with the statistics' size, so that merging takes a bounded share of the time.
     interval: Duration,
-    scheduled: bool,
+    has_merge_task: bool,
+}
+
+/// What a merge left in the store.
+struct Merged {
+    stored_hash: Digest,
+    /// The stored copy, if it holds observations of another process that ours lacks.
+    news: Option<Statistics>,
 }
 
 impl Learning {
@@ -51,132 +66,157 @@ impl Learning {
         Self {
             store,
             runtime: Handle::current(),
-            turns: Arc::new(Semaphore::new(MOST_WAITING)),
-            families: lru(48 << 20, |family: &Arc<Family>| family.statistics.read().size()),
+            merge_permits: Arc::new(Semaphore::new(MAX_MERGE_TASKS)),
+            live: lru(48 << 20, |live: &Arc<LiveStatistics>| live.statistics.read().size()),
         }
     }
 
-    /// A new conversation must get the plan that other replicas give, so it looks for their news first.
-    pub async fn family(&self, key: Digest, opens: bool, now: Time) -> Arc<Family> {
-        let key = Digest::of(key.tagged("statistics").0);
-        let new = || Family {
-            statistics: Arc::default(),
-            key,
-            state: Mutex::default(),
-            merging: Default::default(),
-            due: Notify::new(),
-        };
-        let family = self.families.get_with(key, || Arc::new(new()));
-        let is_stale = || {
-            let state = family.state.lock();
-            state.merged == Time::default()
-                || (opens && self.store.is_shared() && now.since(state.merged) >= state.interval)
-        };
-        if is_stale() && self.store.is_up() {
-            let _alone = family.merging.lock().await;
-            if is_stale() {
-                self.merge(&family).await;
-            }
-        }
-        family
+    /// The statistics with this key. They are read from the store if this process has never had them.
+    pub async fn get(&self, key: Digest) -> Arc<LiveStatistics> {
+        let live = self.live(key);
+        self.merge_if(&live, MergeState::is_unread).await;
+        live
     }
 
-    pub fn observe(&self, family: &Arc<Family>, observation: Observation) {
-        let mut state = family.state.lock();
-        family.statistics.write().apply(&observation);
-        if observation.at.since(state.merged) >= state.interval {
-            family.due.notify_one();
+    /// As `get`, and with other replicas' latest observations. A new conversation needs those, so that it gets the same
+    /// plan on every replica.
+    pub async fn get_fresh(&self, key: Digest, now: Time) -> Arc<LiveStatistics> {
+        let live = self.live(key);
+        self.merge_if(&live, |state| state.is_unread() || (self.store.is_shared() && state.is_due(now))).await;
+        live
+    }
+
+    pub fn observe(&self, live: &Arc<LiveStatistics>, observation: Observation) {
+        let mut state = live.state.lock();
+        live.statistics.write().apply(&observation);
+        if state.is_due(observation.at) {
+            live.merge_is_due.notify_one();
         }
-        if state.pending.len() < MOST_PENDING {
+        if state.pending.len() < MAX_PENDING {
             state.pending.push(observation);
         }
-        if !state.scheduled
-            && let Ok(turn) = self.turns.clone().try_acquire_owned()
+        if !state.has_merge_task
+            && let Ok(permit) = self.merge_permits.clone().try_acquire_owned()
         {
-            state.scheduled = true;
-            self.runtime.spawn(self.clone().keep_merging(family.clone(), turn));
+            state.has_merge_task = true;
+            self.runtime.spawn(self.clone().merge_while_pending(live.clone(), permit));
         }
     }
 
+    /// Stores every observation that is still pending.
     pub async fn flush(&self) {
-        let families: Vec<_> = self.families.iter().map(|(_, family)| family).collect();
-        for family in families.iter().filter(|family| !family.state.lock().pending.is_empty()) {
-            let _alone = family.merging.lock().await;
-            self.merge(family).await;
+        let all: Vec<_> = self.live.iter().map(|(_, live)| live).collect();
+        for live in all.iter().filter(|live| !live.state.lock().pending.is_empty()) {
+            let _merging = live.merging.lock().await;
+            self.merge(live).await;
         }
     }
 
-    async fn keep_merging(self, family: Arc<Family>, _turn: OwnedSemaphorePermit) {
+    fn live(&self, key: Digest) -> Arc<LiveStatistics> {
+        let key = Digest::of(key.tagged("statistics").0);
+        self.live.get_with(key, || Arc::new(LiveStatistics { key, ..LiveStatistics::default() }))
+    }
+
+    async fn merge_if(&self, live: &Arc<LiveStatistics>, is_stale: impl Fn(&MergeState) -> bool) {
+        if !is_stale(&live.state.lock()) || !self.store.is_up() {
+            return;
+        }
+        let _merging = live.merging.lock().await;
+        // Another request may have merged while this one waited for the lock.
+        if is_stale(&live.state.lock()) {
+            self.merge(live).await;
+        }
+    }
+
+    async fn merge_while_pending(self, live: Arc<LiveStatistics>, _permit: OwnedSemaphorePermit) {
         loop {
-            let interval = family.state.lock().interval.max(INTERVAL);
-            let _ = tokio::time::timeout(interval, family.due.notified()).await;
-            let _alone = family.merging.lock().await;
-            self.merge(&family).await;
-            let mut state = family.state.lock();
+            let interval = live.state.lock().interval.max(MIN_INTERVAL);
+            let _ = tokio::time::timeout(interval, live.merge_is_due.notified()).await;
+            let _merging = live.merging.lock().await;
+            self.merge(&live).await;
+            let mut state = live.state.lock();
             // What is evicted while the store is down is given up, so that memory stays bounded.
-            state.scheduled = !state.pending.is_empty() && self.families.contains_key(&family.key);
-            if !state.scheduled {
+            if state.pending.is_empty() || !self.live.contains_key(&live.key) {
+                state.has_merge_task = false;
                 return;
             }
         }
     }
 
-    async fn merge(&self, family: &Arc<Family>) {
-        let mut pending = Vec::new();
-        let merged = self.store_merged(family, &mut pending).await;
-        let mut state = family.state.lock();
-        let Ok(Some((stored, news))) = merged else {
-            return drop(state.pending.splice(..0, pending.into_iter().take(MOST_PENDING / 2)));
+    async fn merge(&self, live: &Arc<LiveStatistics>) {
+        let mut taken = Vec::new();
+        let merged = self.store_pending(live, &mut taken).await;
+        let mut state = live.state.lock();
+        let Ok(Some(Merged { stored_hash, news })) = merged else {
+            taken.truncate(MAX_PENDING / 2);
+            state.pending.splice(..0, taken);
+            return;
         };
         if let Some(mut statistics) = news {
-            state.pending.iter().for_each(|later| statistics.apply(later));
-            *family.statistics.write() = statistics;
+            for later in &state.pending {
+                statistics.apply(later);
+            }
+            *live.statistics.write() = statistics;
         }
-        let size = family.statistics.read().size();
-        (state.stored, state.merged) = (stored, Time::now());
-        state.interval = INTERVAL * (1 + size / BYTES_PER_INTERVAL) as u32;
+        state.stored_hash = stored_hash;
+        state.last_merge = Time::now();
+        state.interval = MIN_INTERVAL * (1 + live.statistics.read().size() / BYTES_PER_INTERVAL) as u32;
         drop(state);
-        // It is weighed when it is inserted.
-        self.families.insert(family.key, family.clone());
+        // The cache weighs a value only when it is inserted.
+        self.live.insert(live.key, live.clone());
     }
 
-    /// Moves the family's observations to `pending`, and stores them. Gives the hash of the stored copy, and that copy
-    /// if it has another process's news. `None` if others kept getting there first.
-    async fn store_merged(&self, family: &Family, pending: &mut Vec<Observation>) -> Result<Option<Merged>, Down> {
-        for _ in 0..TRIES {
-            let stored = self.store.get(&[family.key]).await?.pop().flatten().map(|stored| stored.value);
-            let seen = stored.as_ref().map(Digest::of).unwrap_or_default();
-            let (news, value) = family.join(stored.as_ref().filter(|_| seen != family.state.lock().stored), pending);
-            let Some(value) = value else { return Ok(Some((seen, news))) };
-            if self.store.swap(family.key, stored, value.clone()).await? {
-                return Ok(Some((Digest::of(value), news)));
+    /// Moves the pending observations to `taken`, and stores them. Returns `None` if others kept getting there first.
+    async fn store_pending(&self, live: &LiveStatistics, taken: &mut Vec<Observation>) -> Result<Option<Merged>, Down> {
+        for _ in 0..MAX_TRIES {
+            let stored = self.store.get_one(live.key).await?.map(|stored| stored.value);
+            let stored_hash = stored.as_ref().map(Digest::of).unwrap_or_default();
+            let has_changed = stored_hash != live.state.lock().stored_hash;
+            let mut news = if has_changed { stored.as_deref().and_then(Statistics::decode) } else { None };
+            let Some(value) = live.encode_with_pending(news.as_mut(), taken) else {
+                return Ok(Some(Merged { stored_hash, news }));
+            };
+            if self.store.swap(live.key, stored, value.clone()).await? {
+                return Ok(Some(Merged { stored_hash: Digest::of(value), news }));
             }
         }
         Ok(None)
     }
 }
 
-type Merged = (Digest, Option<Statistics>);
-
-impl Family {
-    /// Another process's copy with our observations applied, and what to store, if there are any.
-    fn join(&self, theirs: Option<&Bytes>, pending: &mut Vec<Observation>) -> (Option<Statistics>, Option<Bytes>) {
-        let mut news = theirs.and_then(|theirs| decode::<Statistics>(theirs));
+impl LiveStatistics {
+    /// Moves the pending observations to `taken`, and returns the copy to store. That is `news` with them applied, or
+    /// else our own copy, which has them already. Returns `None` if there are none.
+    fn encode_with_pending(&self, news: Option<&mut Statistics>, taken: &mut Vec<Observation>) -> Option<Bytes> {
         let mut state = self.state.lock();
-        pending.append(&mut state.pending);
-        // Our own copy has them applied already.
-        let ours = (news.is_none() && !pending.is_empty()).then(|| encode(&*self.statistics.read()));
+        taken.append(&mut state.pending);
+        if taken.is_empty() {
+            return None;
+        }
+        let Some(statistics) = news else {
+            // The lock is still held, so that our copy has exactly the observations that were taken.
+            return Some(self.statistics.read().encode());
+        };
         drop(state);
-        let merged = news.as_mut().filter(|_| !pending.is_empty()).map(|statistics| {
-            pending.iter().for_each(|observation| statistics.apply(observation));
-            encode(statistics)
-        });
-        (news, merged.or(ours))
+        for observation in taken {
+            statistics.apply(observation);
+        }
+        Some(statistics.encode())
     }
 }
 
-const INTERVAL: Duration = Duration::from_secs(1);
+impl MergeState {
+    fn is_unread(&self) -> bool {
+        self.last_merge == Time::default()
+    }
+
+    fn is_due(&self, now: Time) -> bool {
+        now.since(self.last_merge) >= self.interval
+    }
+}
+
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const BYTES_PER_INTERVAL: usize = 256 << 10;
-const MOST_PENDING: usize = 4096;
-const MOST_WAITING: usize = 4096;
-const TRIES: usize = 4;
+const MAX_PENDING: usize = 4096;
+const MAX_MERGE_TASKS: usize = 4096;
+const MAX_TRIES: usize = 4;

@@ -1,23 +1,31 @@
-//! Hidden turns can hold user data, and definitions credentials. So the store has only a hash of a record's key, and
-//! the record is encrypted under another value derived from it. Only someone who holds the conversation can read it.
+//! Encrypts records, because hidden turns can hold user data and definitions can hold credentials.
+//!
+//! The store has only a hash of a record's key, and the record is encrypted under another value that is derived from
+//! the key. So only someone who holds the conversation can read what we keep of it.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
 use crate::base::digest::Digest;
-use crate::store::{Record, Write};
+use crate::store::records::Versioned;
+use crate::store::{Record, Stored, Write};
 
+/// The place and the secret of the record with one key.
 pub struct Seal {
+    /// What the store knows the record by.
     pub slot: Digest,
     secret: [u8; 32],
 }
 
 impl Seal {
     pub fn new(key: Digest) -> Self {
-        let mut derived = [0; 48];
-        blake3::Hasher::new().update(b"warmfront journal entry").update(&key.0).finalize_xof().fill(&mut derived);
-        Self { slot: Digest(std::array::from_fn(|at| derived[32 + at])), secret: std::array::from_fn(|at| derived[at]) }
+        let mut derived = blake3::Hasher::new().update(b"warmfront journal entry").update(&key.0).finalize_xof();
+        let mut seal = Self { slot: Digest::default(), secret: [0; 32] };
+        derived.fill(&mut seal.secret);
+        derived.fill(&mut seal.slot.0);
+        seal
     }
 
+    /// Encrypts an encoded value. The record holds the ciphertext, the tag, and then the nonce.
     pub fn close(&self, plain: &[u8], write: Write) -> Option<Record> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let mut sealed = Vec::with_capacity(plain.len() + 32);
@@ -27,13 +35,13 @@ impl Seal {
         Some(Record { key: self.slot, value: sealed.into(), write })
     }
 
-    pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
-        let (sealed, nonce) = sealed.split_last_chunk()?;
-        let mut plain = sealed.to_vec();
-        let length =
-            self.cipher()?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut plain).ok()?.len();
-        plain.truncate(length);
-        Some(plain)
+    /// Decrypts and decodes a stored value. Returns `None` if it is damaged.
+    pub fn open<T: Versioned>(&self, stored: &Stored) -> Option<T> {
+        let (sealed, nonce) = stored.value.split_last_chunk()?;
+        let mut buffer = sealed.to_vec();
+        let plain =
+            self.cipher()?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut buffer).ok()?;
+        T::decode(plain)
     }
 
     fn cipher(&self) -> Option<LessSafeKey> {

@@ -7,45 +7,50 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 
 use crate::base::digest::Digest;
-use crate::store::{Record, Store, Write};
+use crate::store::{Down, Record, Store, Write};
 
+/// The deployment's key for hashing credentials.
 pub struct Secret {
     store: Arc<dyn Store>,
     key: ArcSwap<[u8; 32]>,
-    agreed: AtomicBool,
+    is_agreed: AtomicBool,
 }
 
 impl Secret {
-    /// While the store is down, a key of this process alone serves.
+    /// While the store is down, a random key of this process alone serves.
     pub async fn open(store: Arc<dyn Store>) -> Self {
-        let secret = Self { store, key: ArcSwap::from_pointee(rand::random()), agreed: AtomicBool::new(false) };
+        let secret = Self { store, key: ArcSwap::from_pointee(rand::random()), is_agreed: AtomicBool::new(false) };
         secret.agree().await;
         secret
     }
 
     /// Takes the store's key, or gives ours to a store that has none.
     pub async fn agree(&self) {
-        let slot = [Digest::of("tenant key")];
-        let mut held = self.store.get(&slot).await;
-        if matches!(held.as_deref(), Ok([None])) {
-            let value = Bytes::copy_from_slice(&**self.key.load());
-            if self.store.put(vec![Record { key: slot[0], value, write: Write::Forever }]).await.is_ok() {
-                held = self.store.get(&slot).await;
-            }
-        }
-        if let Some(key) =
-            held.into_iter().flatten().flatten().find_map(|held| <[u8; 32]>::try_from(&held.value[..]).ok())
+        if let Ok(Some(stored)) = self.read_or_create().await
+            && let Ok(key) = <[u8; 32]>::try_from(&stored[..])
         {
             self.key.store(Arc::new(key));
-            self.agreed.store(true, Ordering::Release);
+            self.is_agreed.store(true, Ordering::Release);
         }
     }
 
+    /// Whether the key is the store's, so that a credential has the same hash here as on every other replica.
     pub fn is_agreed(&self) -> bool {
-        self.agreed.load(Ordering::Acquire)
+        self.is_agreed.load(Ordering::Acquire)
     }
 
     pub fn hash(&self, bytes: &[u8]) -> Digest {
         blake3::keyed_hash(&self.key.load(), bytes).into()
+    }
+
+    async fn read_or_create(&self) -> Result<Option<Bytes>, Down> {
+        let slot = Digest::of("tenant key");
+        if let Some(stored) = self.store.get_one(slot).await? {
+            return Ok(Some(stored.value));
+        }
+        let value = Bytes::copy_from_slice(&**self.key.load());
+        self.store.put(vec![Record { key: slot, value, write: Write::Forever }]).await?;
+        // Another replica may have written its own key first.
+        Ok(self.store.get_one(slot).await?.map(|stored| stored.value))
     }
 }

@@ -1,4 +1,7 @@
-//! The first spelling that a tenant sends of a tool is the one that goes upstream, from every replica.
+//! Keeps one spelling of each tool for each tenant.
+//!
+//! A *spelling* is the exact bytes of a definition. Clients write the same tool with its keys in different orders, and
+//! each of those would miss the cache. So the first spelling that a tenant sends goes upstream, from every replica.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,121 +9,149 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::journal::Blob;
+use super::journal::Prerequisite;
 use super::seal::Seal;
-use super::{decode, encode};
 use crate::base::digest::Digest;
 use crate::base::lru::{Lru, lru};
 use crate::base::time::Time;
 use crate::catalog::Catalog;
-use crate::store::{Store, Write};
+use crate::store::records::Versioned;
+use crate::store::{Record, Store, Write};
 use crate::wire::Api;
 use crate::wire::tools::{Tool, Toolset};
 
+/// Every tenant's spellings, with the sets of tools in use held in memory.
 pub struct Spellings {
     store: Arc<dyn Store>,
-    sets: Lru<Digest, Arc<Spelled>>,
+    sets: Lru<Digest, Arc<SpelledTools>>,
 }
 
 /// A set of tools in its tenant's spelling.
-pub struct Spelled {
+pub struct SpelledTools {
     pub catalog: Arc<Catalog>,
-    tenant: Digest,
+    /// The tenant and the API.
+    owner: Digest,
     /// When to ask the store again.
     expires: Time,
-    /// Tools whose spelling the store lacks, or has had for long enough to lose.
+    /// The tools whose spelling the store lacks, or has had for so long that it may soon drop it.
     unsaved: Mutex<Vec<Tool>>,
-    /// Another spelling of the set, and how many new conversations in a row have had it.
-    rival: Arc<Mutex<(Digest, u32)>>,
+    streak: Arc<Mutex<Streak>>,
+}
+
+/// The spelling that the latest new conversations came with, and how many in a row did.
+#[derive(Default)]
+struct Streak {
+    spelling: Digest,
+    conversations: u32,
 }
 
 impl Spellings {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        let size = |set: &Arc<Spelled>| set.catalog.tools.iter().map(|tool| tool.json.len() * 2 + 200).sum();
+        let size = |set: &Arc<SpelledTools>| set.catalog.tools.iter().map(|tool| tool.json.len() * 2 + 200).sum();
         Self { store, sets: lru(32 << 20, size) }
     }
 
-    pub async fn spell(&self, tenant: Digest, api: Api, toolset: &Toolset, now: Time) -> Arc<Spelled> {
-        let tenant = tenant.tagged(api.name());
-        let known = self.sets.get(&tenant.then(toolset.id));
+    /// The tools as their tenant first spelled them.
+    pub async fn spell(&self, tenant: Digest, api: Api, toolset: &Toolset, now: Time) -> Arc<SpelledTools> {
+        let owner = tenant.tagged(api.name());
+        let known = self.sets.get(&owner.then(toolset.id));
         if let Some(known) = known.as_ref().filter(|known| known.expires > now) {
             return known.clone();
         }
-        let seals: Vec<Seal> = toolset.tools.iter().map(|tool| seal(tenant, tool)).collect();
+        let seals: Vec<Seal> = toolset.tools.iter().map(|tool| seal(owner, tool)).collect();
         let slots: Vec<Digest> = seals.iter().map(|seal| seal.slot).collect();
-        let stored = self.store.get(&slots).await.unwrap_or_else(|_| vec![None; slots.len()]);
+        let values = self.store.get(&slots).await.unwrap_or_else(|_| vec![None; slots.len()]);
+
+        let mut tools = Vec::with_capacity(toolset.tools.len());
         let mut unsaved = Vec::new();
-        let tools = toolset.tools.iter().zip(seals).zip(stored).map(|((theirs, seal), stored)| {
-            let usual = known
-                .as_ref()
-                .and_then(|known| known.catalog.get(&theirs.name))
-                .filter(|usual| usual.identity == theirs.identity)
-                .unwrap_or(theirs);
-            let json = stored.as_ref().and_then(|stored| decode::<Bytes>(&seal.open(&stored.value)?));
-            let tool = json
-                .filter(|json| *json != usual.json)
-                .map_or_else(|| usual.clone(), |json| Tool { spelling: Digest::of(&json), json, ..usual.clone() });
-            unsaved.extend(
-                stored
-                    .is_none_or(|stored| now.since(stored.written) > self.store.retention() / 4)
-                    .then(|| tool.clone()),
-            );
-            tool
-        });
-        let catalog = Catalog::new(api, tools.collect());
-        let same = known.as_ref().map(|known| known.catalog.clone()).filter(|known| known.spelling == catalog.spelling);
-        let spelled = Arc::new(Spelled {
-            catalog: same.unwrap_or_else(|| Arc::new(catalog)),
-            tenant,
-            expires: now + if unsaved.is_empty() { SETTLED } else { CONTESTED },
-            rival: known.map(|known| known.rival.clone()).unwrap_or_default(),
+        for ((offered, seal), stored) in toolset.tools.iter().zip(seals).zip(values) {
+            let remembered = known.as_ref().and_then(|known| known.catalog.get(&offered.name));
+            let mut tool = remembered.filter(|tool| tool.identity == offered.identity).unwrap_or(offered).clone();
+            if let Some(json) = stored.as_ref().and_then(|stored| seal.open::<Bytes>(stored))
+                && json != tool.json
+            {
+                tool = Tool { spelling: Digest::of(&json), json, ..tool };
+            }
+            if stored.is_none_or(|stored| now.since(stored.written) > self.store.retention() / 4) {
+                unsaved.push(tool.clone());
+            }
+            tools.push(tool);
+        }
+
+        let mut catalog = Arc::new(Catalog::new(api, tools));
+        if let Some(known) = known.as_ref().filter(|known| known.catalog.spelling == catalog.spelling) {
+            // The catalog that we had may have built its search index already.
+            catalog = known.catalog.clone();
+        }
+        let is_saved = unsaved.is_empty();
+        let spelled = Arc::new(SpelledTools {
+            catalog,
+            owner,
+            expires: now + if is_saved { RECHECK_SAVED } else { RECHECK_UNSAVED },
             unsaved: Mutex::new(unsaved),
+            streak: known.map(|known| known.streak.clone()).unwrap_or_default(),
         });
         // A spelling that the upstream has not accepted yet must not become the tenant's.
-        if spelled.unsaved.lock().is_empty() {
-            self.sets.insert(tenant.then(toolset.id), spelled.clone());
+        if is_saved {
+            self.sets.insert(owner.then(toolset.id), spelled.clone());
         }
         spelled
     }
 
-    /// Tools that the server holds stay as they are, whatever their tenant's spelling has become.
-    pub fn keep(&self, tenant: Digest, api: Api, toolset: &Toolset) -> Arc<Spelled> {
+    /// The tools exactly as they are. This is for those that a thread holds, whatever the tenant's spelling has become.
+    pub fn unchanged(&self, tenant: Digest, api: Api, toolset: &Toolset) -> Arc<SpelledTools> {
         self.sets.get_with(tenant.then(toolset.content()), || {
-            let (catalog, (expires, unsaved, rival)) = (Catalog::new(api, toolset.tools.clone()), Default::default());
-            Arc::new(Spelled { catalog: Arc::new(catalog), tenant, expires, unsaved, rival })
+            Arc::new(SpelledTools {
+                catalog: Arc::new(Catalog::new(api, toolset.tools.clone())),
+                owner: tenant,
+                expires: Time::default(),
+                unsaved: Mutex::default(),
+                streak: Arc::default(),
+            })
         })
     }
 
-    /// The upstream accepted a request with these tools. Returns the spellings to store.
-    pub fn accept(&self, spelled: &Arc<Spelled>, toolset: &Toolset, opens: bool) -> Vec<Blob> {
-        let key = spelled.tenant.then(toolset.id);
-        let record = |tool: &Tool, write| seal(spelled.tenant, tool).close(&encode(&tool.json), write);
+    /// The upstream has accepted a request with these tools. Returns the spellings to store.
+    pub fn accept(&self, spelled: &Arc<SpelledTools>, toolset: &Toolset) -> Vec<Prerequisite> {
         let unsaved = std::mem::take(&mut *spelled.unsaved.lock());
-        if !unsaved.is_empty() {
-            self.sets
-                .entry(key)
-                .or_insert_with_if(|| spelled.clone(), |held| held.expires + CONTESTED < spelled.expires);
+        if unsaved.is_empty() {
+            return Vec::new();
         }
-        if opens {
-            let mut rival = spelled.rival.lock();
-            *rival = (toolset.spelling, if rival.0 == toolset.spelling { rival.1.saturating_add(1) } else { 1 });
-            if rival.1 >= SETTLING && toolset.spelling != spelled.catalog.spelling {
-                rival.1 = 0;
-                self.store.put_behind(toolset.tools.iter().filter_map(|tool| record(tool, Write::Replace)).collect());
-                self.sets.invalidate(&key);
-            }
+        // Of several requests that brought new spellings at the same moment, the first to be accepted wins.
+        let is_older = |held: &Arc<SpelledTools>| held.expires + RECHECK_UNSAVED < spelled.expires;
+        self.sets.entry(spelled.owner.then(toolset.id)).or_insert_with_if(|| spelled.clone(), is_older);
+        let prerequisite = |tool: &Tool| {
+            Some(Prerequisite { id: tool.identity, record: record(spelled.owner, tool, Write::IfAbsent)? })
+        };
+        unsaved.iter().filter_map(prerequisite).collect()
+    }
+
+    /// A new conversation has come with these tools. If many in a row have the same other spelling, the tenant has
+    /// changed its code, and that spelling replaces the old one.
+    pub fn count_conversation(&self, spelled: &SpelledTools, toolset: &Toolset) {
+        let mut streak = spelled.streak.lock();
+        if streak.spelling != toolset.spelling {
+            *streak = Streak { spelling: toolset.spelling, conversations: 0 };
         }
-        unsaved.iter().filter_map(|tool| Some((tool.identity, record(tool, Write::IfAbsent)?))).collect()
+        streak.conversations = streak.conversations.saturating_add(1);
+        if streak.conversations >= STREAK_TO_REPLACE && toolset.spelling != spelled.catalog.spelling {
+            streak.conversations = 0;
+            let records = toolset.tools.iter().filter_map(|tool| record(spelled.owner, tool, Write::Replace));
+            self.store.put_behind(records.collect());
+            self.sets.invalidate(&spelled.owner.then(toolset.id));
+        }
     }
 }
 
-fn seal(tenant: Digest, tool: &Tool) -> Seal {
-    Seal::new(tenant.then(tool.identity))
+fn seal(owner: Digest, tool: &Tool) -> Seal {
+    Seal::new(owner.then(tool.identity))
+}
+
+fn record(owner: Digest, tool: &Tool, write: Write) -> Option<Record> {
+    seal(owner, tool).close(&tool.json.encode(), write)
 }
 
 /// Until the store has answered with a spelling, another replica may have been first with a different one.
-const CONTESTED: Duration = Duration::from_secs(2);
-const SETTLED: Duration = Duration::from_secs(120);
-
-/// New conversations in a row after which the tenant has settled on another spelling.
-const SETTLING: u32 = 8;
+const RECHECK_UNSAVED: Duration = Duration::from_secs(2);
+const RECHECK_SAVED: Duration = Duration::from_secs(120);
+const STREAK_TO_REPLACE: u32 = 8;

@@ -1,4 +1,91 @@
-//! The formats in which state is stored. They are types of their own, so that a change to a live type is not a change
-//! of format.
+//! The formats in which the journal is stored.
+//!
+//! They are types of their own, so that a change to a live type is not a change of format. Each stored value begins
+//! with the number of its format. To change a format, add a module with the new record, write that from
+//! [`Versioned::encode`] under the next number, and keep an arm in [`Versioned::decode`] for every released number.
+//! `tests/suite/released` holds a state folder of each.
 
+mod journal_v1;
 pub mod statistics_v1;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::journal_v1::{EntryRecord, PlanRecord};
+use self::statistics_v1::StatisticsRecord;
+use crate::conversation::journal::JournalEntry;
+use crate::conversation::prompt::plan::Plan;
+use crate::planner::statistics::Statistics;
+
+/// A live type that can be stored.
+pub trait Versioned: Sized {
+    /// Writes the value in the newest format.
+    fn encode(&self) -> Bytes;
+
+    /// Reads a value in any released format. Returns `None` if it is damaged, or a later version wrote it.
+    fn decode(bytes: &[u8]) -> Option<Self>;
+}
+
+impl Versioned for JournalEntry {
+    fn encode(&self) -> Bytes {
+        write(1, &EntryRecord::from(self))
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        match bytes.split_first()? {
+            (1, record) => read::<EntryRecord>(record).map(Self::from),
+            _ => None,
+        }
+    }
+}
+
+impl Versioned for Plan {
+    fn encode(&self) -> Bytes {
+        write(1, &PlanRecord::from(self))
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        match bytes.split_first()? {
+            (1, record) => read::<PlanRecord>(record).map(Self::from),
+            _ => None,
+        }
+    }
+}
+
+impl Versioned for Statistics {
+    fn encode(&self) -> Bytes {
+        write(1, &StatisticsRecord::from(self))
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        match bytes.split_first()? {
+            (1, record) => read::<StatisticsRecord>(record).map(Self::from),
+            _ => None,
+        }
+    }
+}
+
+/// JSON that is stored as the client wrote it: one tool's definition, or an array of them.
+impl Versioned for Bytes {
+    fn encode(&self) -> Bytes {
+        write(1, self)
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        match bytes.split_first()? {
+            (1, record) => read(record),
+            _ => None,
+        }
+    }
+}
+
+fn write(format: u8, record: &impl Serialize) -> Bytes {
+    let mut bytes = Vec::with_capacity(512);
+    bytes.push(format);
+    postcard::to_extend(record, bytes).unwrap_or_default().into()
+}
+
+fn read<T: DeserializeOwned>(record: &[u8]) -> Option<T> {
+    postcard::from_bytes(record).ok()
+}

@@ -16,7 +16,7 @@ use super::write_buffer::{Batch, PendingWrite};
 use super::writer::{Backend, Continuity, FoundRecord};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
-use crate::config::Journal;
+use crate::config::JournalSection;
 
 /// Up to this many look-ups take less time than handing them to another thread.
 const INLINE_READS: usize = 32;
@@ -46,7 +46,7 @@ struct WriteState {
 impl Sqlite {
     /// Opens the file, or creates it. Trouble that may pass, such as a full disk, is not an error here: the store then
     /// starts as down.
-    pub fn open(folder: &Path, limits: &Journal) -> anyhow::Result<Self> {
+    pub fn open(folder: &Path, limits: &JournalSection) -> anyhow::Result<Self> {
         let path = folder.join("journal.db");
         let readers = Arc::new(ReadPool::new(path.clone()));
         let mut connection = WriteConnection::new(readers.clone());

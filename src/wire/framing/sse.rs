@@ -7,7 +7,7 @@ use std::mem::take;
 use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 
-pub use super::Frame;
+use super::Frame;
 use super::{FrameDecoder, Framing, TooLarge};
 use crate::base::json::Json;
 

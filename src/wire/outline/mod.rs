@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 pub(super) use self::part::lifetime_of;
 pub use self::part::{Marker, Part, prose_digest};
@@ -106,7 +105,7 @@ pub enum Role {
 /// What a block of content is.
 ///
 /// The journal stores the number of each variant, so a new kind goes last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockKind {
     Text,
     /// Reasoning that is signed or encrypted.
@@ -140,7 +139,7 @@ impl BlockKind {
 }
 
 /// A block of content with its own bytes, apart from any message.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ContentBlock {
     pub kind: BlockKind,
     pub json: Bytes,

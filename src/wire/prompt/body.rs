@@ -29,7 +29,7 @@ impl Prompt {
 
     fn changed_settings(&self, request: &Request) -> Vec<Change<'static>> {
         let mut fields = self.fields.clone();
-        for mark in &self.marks {
+        for mark in &self.marker_edits {
             if let MarkerEdit::Automatic(lifetime) = *mark {
                 self.api.dialect().adjust(request, &mut fields, Adjustment::AutomaticBreakpoint(lifetime));
             }
@@ -59,7 +59,7 @@ impl Prompt {
     fn tool_patches(&self, tools: &ToolList, request: &Request) -> Vec<Patch> {
         let toolset = &request.toolset;
         let mut patches = Vec::new();
-        for mark in &self.marks {
+        for mark in &self.marker_edits {
             if let MarkerEdit::Add(Place::Tool(at), lifetime) = *mark {
                 patches.extend(add_marker(tools.definition(&tools.ends[at].span), lifetime, self.api.fields()));
             }
@@ -141,14 +141,14 @@ impl Prompt {
 
     /// Whether we change a marker in the message with this index.
     fn is_marked(&self, index: usize) -> bool {
-        self.marks.iter().any(|mark| matches!(mark.place(), Some(Place::Message(at, _)) if at == index))
+        self.marker_edits.iter().any(|mark| matches!(mark.place(), Some(Place::Message(at, _)) if at == index))
     }
 
     /// The patches that change the markers of one message. `part_at` gives the index of the part that a place stands
     /// for, or `None` for a place outside the message.
     fn marker_patches(&self, message: &Message, part_at: impl Fn(Place) -> Option<usize>) -> Vec<Patch> {
         let mut patches = Vec::new();
-        for &mark in &self.marks {
+        for &mark in &self.marker_edits {
             if let Some(index) = mark.place().and_then(&part_at)
                 && let Some(part) = message.parts().get(index)
             {

@@ -6,8 +6,6 @@ mod fields;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::fields::Fields;
 use crate::model::tokens::Lifetime;
 use crate::wire::Api;
@@ -26,11 +24,11 @@ pub struct Prompt {
     pub messages: Vec<Message>,
     pub fields: Fields,
     /// Our changes to the cache markers, which are made only when the body is written.
-    pub marks: Vec<MarkerEdit>,
+    pub marker_edits: Vec<MarkerEdit>,
 }
 
 /// A place in a prompt that can carry a marker. Places sort in the order in which the provider caches them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     /// A tool, by its index among those that the model sees.
     Tool(usize),
@@ -41,7 +39,7 @@ pub enum Place {
 }
 
 /// A change to a prompt's cache markers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MarkerEdit {
     /// Adds a marker, which may name a lifetime.
     Add(Place, Option<Lifetime>),
@@ -63,7 +61,7 @@ impl MarkerEdit {
 }
 
 /// Where our list of the deferred tools' names stands in the system prompt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListPosition {
     First,
     Last,
@@ -83,7 +81,7 @@ impl Prompt {
             system: request.system.clone(),
             messages: Vec::new(),
             fields: Fields::default(),
-            marks: Vec::new(),
+            marker_edits: Vec::new(),
         }
     }
 
@@ -95,7 +93,7 @@ impl Prompt {
         if let Some(lifetime) = request.toolset.markers.iter().map(|(_, lifetime)| *lifetime).max()
             && let Some(last) = tools.ends.iter().rposition(|end| end.markable)
         {
-            self.marks.push(MarkerEdit::Add(Place::Tool(last), lifetime));
+            self.marker_edits.push(MarkerEdit::Add(Place::Tool(last), lifetime));
         }
         self.tools = Some(tools);
     }
@@ -117,21 +115,21 @@ impl Prompt {
         let may_be_marked = |part: &Part| part.markable.is_some() || !part.markers.is_empty();
         let Some((old_tail, part)) = last_part(&self.messages, 0..before, may_be_marked) else { return };
 
-        let Some(at) = self.marks.iter().rposition(|edit| edit.place() == Some(old_tail)) else {
+        let Some(at) = self.marker_edits.iter().rposition(|edit| edit.place() == Some(old_tail)) else {
             if let Some(marker) = part.markers.last() {
-                self.marks.push(MarkerEdit::Remove(old_tail, part.markers.len() - 1));
-                self.marks.push(MarkerEdit::Add(new_tail, marker.lifetime));
+                self.marker_edits.push(MarkerEdit::Remove(old_tail, part.markers.len() - 1));
+                self.marker_edits.push(MarkerEdit::Add(new_tail, marker.lifetime));
             }
             return;
         };
-        match self.marks.remove(at) {
-            MarkerEdit::Add(_, lifetime) => self.marks.push(MarkerEdit::Add(new_tail, lifetime)),
+        match self.marker_edits.remove(at) {
+            MarkerEdit::Add(_, lifetime) => self.marker_edits.push(MarkerEdit::Add(new_tail, lifetime)),
             MarkerEdit::Retime(_, marker, lifetime) => {
-                self.marks.push(MarkerEdit::Remove(old_tail, marker));
-                self.marks.push(MarkerEdit::Add(new_tail, Some(lifetime)));
+                self.marker_edits.push(MarkerEdit::Remove(old_tail, marker));
+                self.marker_edits.push(MarkerEdit::Add(new_tail, Some(lifetime)));
             }
             // A marker that we remove leaves nothing to move.
-            other => self.marks.push(other),
+            other => self.marker_edits.push(other),
         }
     }
 
@@ -139,11 +137,11 @@ impl Prompt {
     /// that add one to a remaining message are kept.
     pub fn keep_from(&mut self, first: usize) {
         self.messages.drain(..first);
-        for edit in std::mem::take(&mut self.marks) {
+        for edit in std::mem::take(&mut self.marker_edits) {
             if let MarkerEdit::Add(Place::Message(message, part), lifetime) = edit
                 && message >= first
             {
-                self.marks.push(MarkerEdit::Add(Place::Message(message - first, part), lifetime));
+                self.marker_edits.push(MarkerEdit::Add(Place::Message(message - first, part), lifetime));
             }
         }
     }

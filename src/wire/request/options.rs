@@ -23,7 +23,7 @@ pub struct Options {
     /// Whether a marker added here could make a later request invalid.
     pub markers_bind: bool,
     /// A token, such as a resumption token, that is valid only with the body of the request that it was issued for.
-    pub token: Option<IssuedId>,
+    pub retry_token: Option<IssuedId>,
     /// The breakpoint that the client has the provider set at the end of the prompt, and its lifetime.
     pub automatic: Option<Option<Lifetime>>,
     /// The lifetime that the client named for all its breakpoints.

@@ -6,7 +6,6 @@ mod set;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 pub use self::list::{ToolEnd, ToolList};
 pub use self::set::Toolset;
@@ -30,7 +29,7 @@ pub struct ToolFacts<'a> {
 /// What sort of tool a definition describes, which decides whether we may defer it.
 ///
 /// The journal stores the number of each variant, so a new class goes last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ToolClass {
     /// A plain function that the model calls and the client runs.
     Function,
@@ -43,7 +42,7 @@ pub enum ToolClass {
 }
 
 /// One tool's definition.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Tool {
     pub name: Arc<str>,
     /// The hash of what the definition means, however it is spelled.

@@ -141,10 +141,10 @@ async fn dependent_conversations_are_still_counted_after_a_rolling_restart() {
     let mut replica = Replica::new();
     let now = Time::now().0;
     for (conversation, age) in [("a", 30 * HOUR), ("b", 3 * HOUR), ("c", 2 * HOUR), ("c", MINUTE)] {
-        replica.telemetry.depends(Digest::of(conversation), Time(now - age));
+        replica.telemetry.note_dependent_conversation(Digest::of(conversation), Time(now - age));
     }
     let overlapping = Telemetry::open(&replica.config).unwrap();
-    overlapping.depends(Digest::of("d"), Time(now));
+    overlapping.note_dependent_conversation(Digest::of("d"), Time(now));
     replica.telemetry.flush();
     overlapping.flush();
     replica.telemetry = Telemetry::open(&replica.config).unwrap();

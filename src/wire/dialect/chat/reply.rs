@@ -35,7 +35,7 @@ impl ReplyReader for Chat {
     fn join_reply(&self, body: &Bytes, joined: &JoinedReply, _request: &Request) -> Rope {
         let [choices, usage] = Json::known(body).pick(["choices", "usage"]);
         let mut patches = USAGE.join(usage, joined);
-        if let Some(blocks) = joined.pieces
+        if let Some(blocks) = joined.blocks
             && let Some(message) = choices.elements().next().get("message")
         {
             patches.extend(join_message(message, blocks, joined.calls));

@@ -25,7 +25,7 @@ use crate::wire::request::Request;
 /// What every chunk but the last holds once usage has been asked for.
 static NULL_USAGE: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(br#","usage":null"#));
 
-/// A tool call's lane is its position among the calls. The blocks of the message's other fields take the last lanes.
+/// A tool call's upstream_index is its position among the calls. The blocks of the message's other fields take the last lanes.
 const FIRST_FIELD_LANE: UpstreamIndex = UpstreamIndex::MAX - PROSE_FIELDS.len() as UpstreamIndex;
 
 /// The streams of one request's model calls.
@@ -290,14 +290,14 @@ impl PartialCompletion {
     fn add_to_call(&mut self, frame: Frame, delta: Json, events: &mut Vec<Event>) {
         let [index, id, function] = delta.pick(["index", "id", "function"]);
         let at = PartialCall::find(&self.tool_calls, index, id).unwrap_or(self.tool_calls.len());
-        let lane = at as UpstreamIndex;
+        let upstream_index = at as UpstreamIndex;
         if at == self.tool_calls.len() {
             let call = PartialCall::new(delta);
-            events.push(Event::Open { lane, piece: call.opening() });
+            events.push(Event::Open { upstream_index, block: call.opening() });
             self.tool_calls.push(call);
         }
         self.tool_calls[at].add(delta, function);
-        events.push(Event::Part { lane, frame });
+        events.push(Event::Part { upstream_index, frame });
     }
 
     fn finish(&mut self, frame: Frame, finish_reason: Json) {
@@ -308,12 +308,16 @@ impl PartialCompletion {
 
     /// Ends the model call. No chunk marks the end of a block, so all blocks close here, in the order of a message.
     fn close_blocks(&mut self, events: &mut Vec<Event>) {
-        for (lane, block) in (FIRST_FIELD_LANE..=UpstreamIndex::MAX).zip(self.field_blocks()) {
-            events.push(Event::Open { lane, piece: block.clone() });
-            events.push(Event::Close { lane, piece: Some(block), frames: Vec::new() });
+        for (upstream_index, block) in (FIRST_FIELD_LANE..=UpstreamIndex::MAX).zip(self.field_blocks()) {
+            events.push(Event::Open { upstream_index, block: block.clone() });
+            events.push(Event::Close { upstream_index, block: Some(block), frames: Vec::new() });
         }
         for (at, call) in self.tool_calls.drain(..).enumerate() {
-            events.push(Event::Close { lane: at as UpstreamIndex, piece: Some(call.assemble()), frames: Vec::new() });
+            events.push(Event::Close {
+                upstream_index: at as UpstreamIndex,
+                block: Some(call.assemble()),
+                frames: Vec::new(),
+            });
         }
         events.push(Event::End);
     }

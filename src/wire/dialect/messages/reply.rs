@@ -71,6 +71,6 @@ pub fn summarise<'a>(summary: &mut CallSummary, message: Json<'a>) -> Option<Jso
     }
     summary.cut_short |= !matches!(&*stop_reason.word(), "" | "tool_use" | "end_turn" | "pause_turn");
     let tokens = [details.get("fallback_credit_token"), details.get("resumption").get("token")];
-    summary.tokens.extend(tokens.into_iter().filter_map(IssuedId::of));
+    summary.retry_tokens.extend(tokens.into_iter().filter_map(IssuedId::of));
     content
 }

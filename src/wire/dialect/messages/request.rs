@@ -30,7 +30,7 @@ impl RequestReader for Messages {
             own_turns_only: has_fixed_budget,
             stores: has_thread,
             markers_bind: has_thread,
-            token: IssuedId::of(request.at(&["resumption", "token"]).or(credit.get("token")).or(credit)),
+            retry_token: IssuedId::of(request.at(&["resumption", "token"]).or(credit.get("token")).or(credit)),
             automatic: request.field("cache_control").map(lifetime_of),
             chose_binding: request.at(&["thinking", "block_binding"]).is_some(),
             can_drop_reasoning: matches!(&*thinking.word(), "" | "adaptive" | "enabled"),

@@ -41,22 +41,24 @@ impl Stream for MessagesStream {
             && let Some(block) = self.open.last_mut()
         {
             block.appended.push(Some(text));
-            events.push(Event::Part { lane: block.lane, frame });
+            events.push(Event::Part { upstream_index: block.upstream_index, frame });
             return;
         }
         let [kind, index, delta, start] = frame.data().pick(["type", "index", "delta", "content_block"]);
-        let lane = index.count();
-        let open_at = self.open.iter().position(|block| Some(block.lane) == lane);
+        let upstream_index = index.count();
+        let open_at = self.open.iter().position(|block| Some(block.upstream_index) == upstream_index);
         match &*kind.word() {
-            "content_block_start" if let (Some(lane), Some(start), None) = (lane, start, open_at) => {
-                self.start_block(lane, copy(start), events);
-                events.push(Event::Part { lane, frame });
+            "content_block_start"
+                if let (Some(upstream_index), Some(start), None) = (upstream_index, start, open_at) =>
+            {
+                self.start_block(upstream_index, copy(start), events);
+                events.push(Event::Part { upstream_index, frame });
             }
             "content_block_delta" if let Some(at) = open_at => {
                 let route = self.read_delta(at, frame.data(), delta);
                 let block = &mut self.open[at];
                 match route {
-                    DeltaRoute::Relay => events.push(Event::Part { lane: block.lane, frame }),
+                    DeltaRoute::Relay => events.push(Event::Part { upstream_index: block.upstream_index, frame }),
                     DeltaRoute::Hold => block.held.push(frame),
                 }
             }
@@ -74,7 +76,7 @@ impl Stream for MessagesStream {
                 events.push(Event::End);
             }
             "error" => events.push(Event::Failed(frame)),
-            _ => self.read_other(lane, frame, events),
+            _ => self.read_other(upstream_index, frame, events),
         }
     }
 
@@ -150,11 +152,11 @@ impl MessagesStream {
         }
     }
 
-    fn start_block(&mut self, lane: UpstreamIndex, start: Bytes, events: &mut Vec<Event>) {
-        events.push(Event::Open { lane, piece: read_block(start.clone()) });
+    fn start_block(&mut self, upstream_index: UpstreamIndex, start: Bytes, events: &mut Vec<Event>) {
+        events.push(Event::Open { upstream_index, block: read_block(start.clone()) });
         // Blocks seldom overlap, so room for more than one would be wasted in every live stream.
         self.open.reserve_exact(1);
-        self.open.push(PartialBlock::new(lane, start));
+        self.open.push(PartialBlock::new(upstream_index, start));
     }
 
     /// Adds `delta`, which lies in `event`, to the open block at `at`.
@@ -178,19 +180,19 @@ impl MessagesStream {
         let is_taken_back = frame.data().get("incomplete").is_true();
         let whole = if is_taken_back { None } else { Some(block.assemble()) };
         block.held.push(frame);
-        events.push(Event::Close { lane: block.lane, piece: whole, frames: block.held });
+        events.push(Event::Close { upstream_index: block.upstream_index, block: whole, frames: block.held });
     }
 
     /// Takes a ping, or an event that we do not know. While frames are held back, it keeps its place among them.
-    fn read_other(&mut self, lane: Option<UpstreamIndex>, frame: Frame, events: &mut Vec<Event>) {
+    fn read_other(&mut self, upstream_index: Option<UpstreamIndex>, frame: Frame, events: &mut Vec<Event>) {
         if !self.ending.is_empty() {
             self.ending.push(frame);
         } else if let Some(block) = self.open.last_mut()
             && !block.held.is_empty()
         {
             block.held.push(frame);
-        } else if let Some(lane) = lane {
-            events.push(Event::Part { lane, frame });
+        } else if let Some(upstream_index) = upstream_index {
+            events.push(Event::Part { upstream_index, frame });
         } else {
             events.push(Event::Pass(frame));
         }
@@ -223,7 +225,7 @@ impl MessagesStream {
 
 /// A block that is being put together from its deltas.
 struct PartialBlock {
-    lane: UpstreamIndex,
+    upstream_index: UpstreamIndex,
     /// The block as `content_block_start` gave it.
     start: Bytes,
     /// The field in which its deltas have brought text.
@@ -237,12 +239,12 @@ struct PartialBlock {
 }
 
 impl PartialBlock {
-    fn new(lane: UpstreamIndex, start: Bytes) -> Self {
+    fn new(upstream_index: UpstreamIndex, start: Bytes) -> Self {
         let mut appended = StringParts::default();
         let [text, thinking] = Json::known(&start).pick(["text", "thinking"]);
         appended.push(text.or(thinking));
         Self {
-            lane,
+            upstream_index,
             start,
             appended_field: None,
             appended,

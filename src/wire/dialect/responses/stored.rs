@@ -55,7 +55,7 @@ impl Hidden<'_> {
             }
             blocks.extend(items.into_iter().filter_map(|item| self.show(item)));
         }
-        let joined = JoinedReply { pieces: Some(&blocks), calls: bodies.len() as u32, total };
+        let joined = JoinedReply { blocks: Some(&blocks), calls: bodies.len() as u32, total };
         let echo = Echo {
             id: Some(id.to_owned()),
             tools: Some(self.toolset.json()),

@@ -43,7 +43,7 @@ pub struct ResponsesStream {
 struct DeltaNumbers {
     /// The address of the frame's bytes, by which the frame is recognised.
     address: usize,
-    lane: UpstreamIndex,
+    upstream_index: UpstreamIndex,
     sequence: u64,
 }
 
@@ -51,25 +51,25 @@ impl Stream for ResponsesStream {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
         let [kind, index, item, response, sequence] =
             frame.data().pick(["type", "output_index", "item", "response", "sequence_number"]);
-        let lane = index.count();
-        self.last_delta = match (lane, sequence.count()) {
-            (Some(lane), Some(sequence)) if item.is_none() && response.is_none() => {
-                Some(DeltaNumbers { address: address_of(&frame), lane, sequence })
+        let upstream_index = index.count();
+        self.last_delta = match (upstream_index, sequence.count()) {
+            (Some(upstream_index), Some(sequence)) if item.is_none() && response.is_none() => {
+                Some(DeltaNumbers { address: address_of(&frame), upstream_index, sequence })
             }
             _ => None,
         };
         if let Some(response) = response {
             self.summary = summarise(response);
         }
-        match (&*kind.word(), lane, item) {
-            (ITEM_ADDED, Some(lane), Some(item)) => {
-                events.push(Event::Open { lane, piece: self.block(item) });
-                events.push(Event::Part { lane, frame });
+        match (&*kind.word(), upstream_index, item) {
+            (ITEM_ADDED, Some(upstream_index), Some(item)) => {
+                events.push(Event::Open { upstream_index, block: self.block(item) });
+                events.push(Event::Part { upstream_index, frame });
             }
-            (ITEM_DONE, Some(lane), Some(item)) => {
-                events.push(Event::Close { lane, piece: Some(self.block(item)), frames: vec![frame] });
+            (ITEM_DONE, Some(upstream_index), Some(item)) => {
+                events.push(Event::Close { upstream_index, block: Some(self.block(item)), frames: vec![frame] });
             }
-            (_, Some(lane), _) => events.push(Event::Part { lane, frame }),
+            (_, Some(upstream_index), _) => events.push(Event::Part { upstream_index, frame }),
             ("response.completed" | "response.incomplete", ..) => {
                 self.ending = Some(frame);
                 events.push(Event::End);
@@ -89,7 +89,7 @@ impl Stream for ResponsesStream {
         let client_index = index.map(|(_, client_index)| client_index);
         if let Some(delta) = self.last_delta.take()
             && delta.address == address_of(frame)
-            && client_index == Some(delta.lane)
+            && client_index == Some(delta.upstream_index)
             && self.sequence == Some(delta.sequence)
         {
             self.take_sequence_number(delta.sequence);
@@ -197,7 +197,7 @@ impl ResponsesStream {
         let echo = Echo { id: self.first_id.clone(), ..Echo::of(request) }.embeddable(self.framing);
         if joined.is_none() && response.get("status").is("failed") {
             // A failed response lists the items so far, and those may include hidden ones.
-            let so_far = JoinedReply { pieces: Some(&self.shown), calls: 1, total: Tokens::default() };
+            let so_far = JoinedReply { blocks: Some(&self.shown), calls: 1, total: Tokens::default() };
             return echo.patches(response, Some(&so_far));
         }
         echo.patches(response, joined)

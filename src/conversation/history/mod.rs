@@ -1,0 +1,302 @@
+//! Recognises a request's conversation, by finding the journal entries of the replies in its history.
+
+mod matching;
+pub(super) mod restore;
+pub(super) mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::journal::JournalEntry;
+use super::journal::keys::{JournalKey, KeyMaker, extend_history_hash, identifier, text_identifier};
+use crate::base::digest::Digest;
+use crate::wire::dialect::ServerHistory;
+use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
+use crate::wire::request::Request;
+
+/// What is known so far about one key of the journal.
+pub enum Lookup {
+    Found(Arc<JournalEntry>),
+    Absent,
+    /// The store has not been asked yet.
+    Unasked,
+}
+
+/// What the journal knows of a request's history.
+#[derive(Default)]
+pub struct History {
+    pub keys: KeyMaker,
+    pub replies: Vec<PastReply>,
+    /// The entry of the conversation's latest reply. `None` for a conversation that is new to us.
+    pub latest: Option<Arc<JournalEntry>>,
+    /// Whether the request names a reply that the provider holds, and goes on from there.
+    pub is_continuation: bool,
+    /// The entry of that reply.
+    pub continued: Option<Arc<JournalEntry>>,
+    /// The entry of an earlier request that this one must repeat exactly, because it brings that request's token.
+    pub resumed: Option<Arc<JournalEntry>>,
+    pub aliases: Vec<Alias>,
+    /// Whether a call in the history leads to the conversation's plan, whatever else the client changes.
+    pub is_anchored: bool,
+    /// The hash of the history up to the client's last message.
+    pub hash_before_reply: Digest,
+    /// The hash of the whole history, which may end in a part of the model's turn.
+    whole_hash: Digest,
+}
+
+/// A streamed reply with hidden turns reaches the client under the id of its first model call. When the client names
+/// that reply, the upstream must be given the id of the last call.
+pub struct Alias {
+    /// Where the id stands in the request.
+    pub path: &'static [&'static str],
+    pub upstream_id: String,
+}
+
+/// A run of assistant messages in the history. It holds several of our replies if a turn was paused, or if the client
+/// joined one attempt to another.
+pub struct PastReply {
+    pub messages: Range<usize>,
+    pub entries: Vec<FoundEntry>,
+    /// Whether the run holds reasoning that none of its entries accounts for.
+    pub has_unknown_reasoning: bool,
+    /// The hash of the history before the run.
+    hash_before: Digest,
+}
+
+/// The entry of one reply in a run of assistant messages.
+pub struct FoundEntry {
+    /// The index of the first of the run's parts that belongs to this reply.
+    pub first_part: usize,
+    pub entry: Arc<JournalEntry>,
+}
+
+impl History {
+    /// Looks up the request's history through `lookup`, which must not wait.
+    ///
+    /// Fails with the keys that the store has not been asked for. The caller fetches those and tries again.
+    pub fn find(
+        request: &Request,
+        keys: KeyMaker,
+        lookup: &dyn Fn(JournalKey) -> Lookup,
+    ) -> Result<Self, Vec<JournalKey>> {
+        let mut finder = Finder { lookup, unasked: Vec::new() };
+        let mut history = Self { keys, ..Self::default() };
+        history.find_named_replies(request, &mut finder);
+        history.split_into_replies(request);
+        history.find_by_unguessable_ids(request, &mut finder);
+        // The keys that are made from content cover the conversation's scope, which the entries so far may tell us.
+        finder.finish()?;
+        history.find_by_content(request, &mut finder);
+        finder.finish()?;
+        history.keep_latest_conversation(request);
+        Ok(history)
+    }
+
+    /// Treats every reply as unknown. This is for when the plan that they belong to is gone.
+    pub fn forget(&mut self, request: &Request) {
+        self.continued = None;
+        self.resumed = None;
+        self.is_anchored = false;
+        for reply in &mut self.replies {
+            reply.entries.clear();
+        }
+        self.keep_latest_conversation(request);
+    }
+
+    /// Whether the provider holds the conversation's tools too, as they were first sent.
+    pub fn is_in_thread(&self, request: &Request) -> bool {
+        self.is_continuation && request.api.rules().server_history == ServerHistory::Threads
+    }
+
+    pub fn has_unknown_reasoning(&self) -> bool {
+        self.replies.iter().any(|reply| reply.has_unknown_reasoning)
+    }
+
+    /// The entries of all the replies in the history, oldest first.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Arc<JournalEntry>> {
+        self.replies.iter().flat_map(|reply| &reply.entries).map(|found| &found.entry)
+    }
+
+    /// The hash of the history once `reply` is added to it. With this, a client that stops naming the provider's copy
+    /// and sends its whole history arrives at the same keys.
+    pub fn hash_after(&self, reply: &[Message]) -> Digest {
+        reply.iter().fold(self.whole_hash, extend_history_hash)
+    }
+
+    /// Finds the replies that the request names by their ids or by a token.
+    fn find_named_replies(&mut self, request: &Request, finder: &mut Finder) {
+        let continued_id = request.continues();
+        self.is_continuation = continued_id.is_some();
+        for (path, id) in request.references() {
+            let Some(entry) = finder.get(self.keys.without_history(IssuedId::new(&id))) else { continue };
+            let last_id = entry.server_state.as_ref().and_then(|state| state.reply_ids.last());
+            if let Some(last_id) = last_id.filter(|last_id| **last_id != id) {
+                self.aliases.push(Alias { path, upstream_id: last_id.clone() });
+            }
+            if continued_id.as_ref() == Some(&id) {
+                self.continued = Some(entry);
+            }
+        }
+        if let Some(token) = request.options.retry_token {
+            self.resumed = finder.get(self.keys.without_history(token));
+        }
+    }
+
+    /// Finds the runs of assistant messages, and hashes the history before each.
+    fn split_into_replies(&mut self, request: &Request) {
+        let mut hash = match self.continued.as_ref().and_then(|entry| entry.server_state.as_ref()) {
+            Some(state) => state.history_hash,
+            None => {
+                let start = Digest::default().tagged(request.continues().unwrap_or_default());
+                request.system.iter().fold(start, extend_history_hash)
+            }
+        };
+        let is_assistant = |message: &Message| message.role() == Role::Assistant;
+        let mut start = 0;
+        for run in request.messages.chunk_by(|one, next| is_assistant(one) == is_assistant(next)) {
+            let hash_before = hash;
+            hash = run.iter().fold(hash, extend_history_hash);
+            if is_assistant(&run[0]) {
+                let messages = start..start + run.len();
+                self.replies.push(PastReply {
+                    messages,
+                    entries: Vec::new(),
+                    has_unknown_reasoning: false,
+                    hash_before,
+                });
+            } else {
+                self.hash_before_reply = hash;
+            }
+            start += run.len();
+        }
+        self.whole_hash = hash;
+    }
+
+    fn find_by_unguessable_ids(&mut self, request: &Request, finder: &mut Finder) {
+        for reply in &mut self.replies {
+            let parts = reply.parts(request);
+            reply.find_entries(&parts, |id| finder.get(self.keys.unguessable(id)?));
+            let has_call = parts.iter().any(|part| part.kind.is_client_call());
+            if has_call && reply.entries.iter().any(|found| found.entry.is_durable) {
+                self.is_anchored = true;
+            }
+        }
+    }
+
+    /// Looks for the remaining replies by their guessable ids, and then by their text.
+    fn find_by_content(&mut self, request: &Request, finder: &mut Finder) {
+        let keys = self.keys;
+        let scope = self.newest().map_or(keys.scope(request), |entry| entry.state.scope);
+        for reply in self.replies.iter_mut().filter(|reply| reply.entries.is_empty()) {
+            let parts = reply.parts(request);
+            let hash_before = reply.hash_before;
+            reply.find_entries(&parts, |id| {
+                if keys.unguessable(id).is_some() {
+                    return None;
+                }
+                let key = keys.in_context(id.digest, scope, hash_before);
+                finder.get(key.finished()).or_else(|| finder.get(key))
+            });
+            if reply.entries.is_empty() && !parts.iter().any(|part| part.kind.is_client_call()) {
+                let texts = parts.iter().filter(|part| part.kind == BlockKind::Text).map(|part| part.digest);
+                if let Some(entry) = finder.get(keys.in_context(text_identifier(texts), scope, hash_before).finished())
+                {
+                    reply.entries.push(FoundEntry { first_part: 0, entry });
+                }
+            }
+        }
+    }
+
+    fn newest(&self) -> Option<&Arc<JournalEntry>> {
+        self.resumed.as_ref().or(self.entries().next_back()).or(self.continued.as_ref())
+    }
+
+    /// Keeps only the entries of the conversation that the latest entry belongs to. Others come from examples that the
+    /// client has pasted into its prompt.
+    fn keep_latest_conversation(&mut self, request: &Request) {
+        // A resumed request may end in the part of the reply that the client got, which need hold no id.
+        if let Some(entry) = &self.resumed
+            && let Some(last) = self.replies.last_mut()
+            && last.messages.end == request.messages.len()
+            && last.entries.is_empty()
+        {
+            last.entries.push(FoundEntry { first_part: 0, entry: entry.clone() });
+        }
+        self.latest = self.newest().cloned();
+        let conversation = self.latest.as_ref().map(|entry| entry.state.conversation);
+        let request_of = |entry: &JournalEntry| (entry.state.turn, entry.state.footprint.at.0);
+        let mut restored_requests = HashSet::default();
+        for reply in &mut self.replies {
+            reply.entries.retain(|found| Some(found.entry.state.conversation) == conversation);
+            reply.has_unknown_reasoning = reply.holds_unknown_reasoning(request);
+            // Some clients put each call of a reply in a message of its own. What we hid goes back with the first.
+            reply
+                .entries
+                .retain(|found| !found.entry.has_additions() || !restored_requests.contains(&request_of(&found.entry)));
+            for found in reply.entries.iter().filter(|found| found.entry.has_additions()) {
+                restored_requests.insert(request_of(&found.entry));
+            }
+        }
+    }
+}
+
+impl PastReply {
+    fn parts<'a>(&self, request: &'a Request) -> Vec<&'a Part> {
+        request.messages[self.messages.clone()].iter().flat_map(Message::parts).collect()
+    }
+
+    /// Finds the entries of the replies in this run. It works back from the end, because the entry under a reply's last
+    /// id is the fullest.
+    fn find_entries(&mut self, parts: &[&Part], mut get: impl FnMut(IssuedId) -> Option<Arc<JournalEntry>>) {
+        let mut end = parts.len();
+        while end > 0 {
+            end -= 1;
+            let part = parts[end];
+            if part.kind == BlockKind::ServerResult {
+                continue;
+            }
+            let Some(entry) = part.id.and_then(&mut get) else { continue };
+            // The reply begins at its earliest part with an id, or at the parts with none that come just before that.
+            let is_in_entry = |part: &&Part| entry.has_visible(part.kind, identifier(part));
+            let first_id = parts[..end].iter().position(|part| part.id.is_some() && is_in_entry(part)).unwrap_or(end);
+            end = first_id - parts[..first_id].iter().rev().take_while(|part| is_in_entry(part)).count();
+            self.entries.insert(0, FoundEntry { first_part: end, entry });
+        }
+        if let Some(first) = self.entries.first_mut() {
+            first.first_part = 0;
+        }
+    }
+
+    fn holds_unknown_reasoning(&self, request: &Request) -> bool {
+        let is_known =
+            |id: IssuedId| self.entries.iter().any(|found| found.entry.has_visible(BlockKind::Reasoning, id.digest));
+        let mut parts = request.messages[self.messages.clone()].iter().flat_map(Message::parts);
+        parts.any(|part| part.kind == BlockKind::Reasoning && !part.id.is_some_and(is_known))
+    }
+}
+
+/// Looks keys up, and collects those for which the store must be asked.
+struct Finder<'a> {
+    lookup: &'a dyn Fn(JournalKey) -> Lookup,
+    unasked: Vec<JournalKey>,
+}
+
+impl Finder<'_> {
+    fn get(&mut self, key: JournalKey) -> Option<Arc<JournalEntry>> {
+        match (self.lookup)(key) {
+            Lookup::Found(entry) => Some(entry),
+            Lookup::Absent => None,
+            Lookup::Unasked => {
+                self.unasked.push(key);
+                None
+            }
+        }
+    }
+
+    /// Fails if any key so far has still to be asked for.
+    fn finish(&mut self) -> Result<(), Vec<JournalKey>> {
+        if self.unasked.is_empty() { Ok(()) } else { Err(std::mem::take(&mut self.unasked)) }
+    }
+}

@@ -1,0 +1,248 @@
+//! Rebuilds the history that the upstream saw. Our own blocks go back in, and the client's stay as it sent them.
+
+use super::PastReply;
+use super::matching::{ClientBlock, PlacedBlock, place};
+use super::writer::{HistoryWriter, ResultForm};
+use crate::base::splice::apply;
+use crate::conversation::context::Context;
+use crate::conversation::journal::keys::identifier;
+use crate::conversation::journal::knowledge::ToolUpdate;
+use crate::conversation::journal::{ConversationState, HiddenResult, JournalEntry, Notice, Recovery, Slot, Turn};
+use crate::conversation::prompt::plan::Plan;
+use crate::model::Features;
+use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
+
+/// The plan that a history is restored under.
+#[derive(Clone, Copy)]
+pub enum Under<'a> {
+    /// We do not optimise the conversation. Its hidden turns are those in which the gate refused a call.
+    NoPlan,
+    OwnPlan(&'a Plan),
+    /// A plan that stands in for the conversation's own for one request. No earlier load or notice holds under it.
+    StandIn(&'a Plan),
+}
+
+/// Returns the messages to send, and the writer with which more can be added to them.
+pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (Vec<Message>, HistoryWriter) {
+    let clients = &context.request.messages;
+    let (plan, epoch) = match under {
+        Under::NoPlan => (None, Some(state.epoch)),
+        Under::OwnPlan(plan) => (Some(plan), Some(state.epoch)),
+        Under::StandIn(plan) => (Some(plan), None),
+    };
+    let mut restorer = Restorer {
+        context,
+        plan,
+        epoch,
+        writer: HistoryWriter::new(context.api()),
+        messages: Vec::with_capacity(clients.len() * 9 / 8 + 1),
+        open_turn: Vec::new(),
+    };
+    let mut next = restorer.continue_server_history();
+    for reply in &context.history.replies {
+        let start = reply.messages.start;
+        restorer.messages.extend_from_slice(&clients[next.min(start)..start]);
+        let strips_reasoning = reply.has_unknown_reasoning && state.recovery == Some(Recovery::StripUnknown);
+        next = reply.messages.end;
+        if strips_reasoning || reply.entries.iter().any(|found| found.entry.has_hidden_blocks()) {
+            next += restorer.rebuild_reply(reply);
+        } else {
+            restorer.keep_reply(reply);
+        }
+    }
+    restorer.messages.extend_from_slice(&clients[next..]);
+    (restorer.messages, restorer.writer)
+}
+
+struct Restorer<'a> {
+    context: &'a Context,
+    plan: Option<&'a Plan>,
+    /// Only the loads and notices of this epoch hold.
+    epoch: Option<u32>,
+    writer: HistoryWriter,
+    messages: Vec<Message>,
+    /// The blocks of the model's turn that is being put together. A turn that was paused goes on in the next reply.
+    open_turn: Vec<ContentBlock>,
+}
+
+impl Restorer<'_> {
+    /// Starts from what the provider holds, and writes the results that we still owe it. Returns how many of the
+    /// client's messages were written with them.
+    fn continue_server_history(&mut self) -> usize {
+        let Some(entry) = &self.context.history.continued else { return 0 };
+        let Some(state) = &entry.server_state else { return 0 };
+        let form = self.result_form(entry);
+        self.writer.features = state.features;
+        self.writer.knowledge = match form {
+            ResultForm::Full => state.knowledge.clone(),
+            ResultForm::Plain => state.knowledge.only_definitions(),
+        };
+        let following = &self.context.request.messages;
+        self.writer.write_results(&mut self.messages, state.pending_results.iter(), form, following)
+    }
+
+    /// Writes a reply that had no hidden block. Its messages keep their bytes, but for calls to deferred tools.
+    fn keep_reply(&mut self, reply: &PastReply) {
+        for found in &reply.entries {
+            self.write_notices(&found.entry);
+        }
+        for message in &self.context.request.messages[reply.messages.clone()] {
+            self.messages.push(self.with_upstream_calls(message));
+        }
+    }
+
+    /// Takes a reply apart, and writes it as the turns that the model took. Returns how many of the client's messages
+    /// after the reply were written too.
+    fn rebuild_reply(&mut self, reply: &PastReply) -> usize {
+        let (run, following) = self.context.request.messages[reply.messages.start..].split_at(reply.messages.len());
+        let mut blocks = Vec::new();
+        for message in run {
+            for (block, part) in self.context.api().dialect().blocks(message).into_iter().zip(message.parts()) {
+                blocks.push(ClientBlock { block, identifier: identifier(part), tool: part.tool.as_deref() });
+            }
+        }
+        let Some(first) = reply.entries.first() else {
+            // We rebuild a reply that we do not know only in order to leave its reasoning out.
+            for client in blocks.iter().filter(|client| client.block.kind != BlockKind::Reasoning) {
+                self.add_to_turn(client);
+            }
+            self.close_turn();
+            return 0;
+        };
+        // What stands before the first entry's blocks is the rest of an earlier reply.
+        for client in blocks.iter().take(first.first_part) {
+            self.add_to_turn(client);
+        }
+        let mut taken = 0;
+        for (index, found) in reply.entries.iter().enumerate() {
+            if self.open_turn.is_empty() {
+                self.write_notices(&found.entry);
+            }
+            let start = found.first_part.min(blocks.len());
+            taken = match reply.entries.get(index + 1) {
+                Some(next) => self.write_turns(&found.entry, &blocks[start..next.first_part.min(blocks.len())], None),
+                None => self.write_turns(&found.entry, &blocks[start..], Some(following)),
+            };
+        }
+        self.close_turn();
+        taken
+    }
+
+    /// Writes one entry's turns, with the client's `blocks` in their slots. `following` holds the client's later
+    /// messages if this entry is the last of its run. Returns how many of those were written too.
+    fn write_turns(&mut self, entry: &JournalEntry, blocks: &[ClientBlock], following: Option<&[Message]>) -> usize {
+        let placed = place(self.context.api(), entry, blocks);
+        // The client has not seen what lies past the last block that it kept, so those turns are left out. But a
+        // resumed request must be the same as the one that it resumes.
+        let is_resumed = self.context.history.resumed.is_some() && following.is_some_and(<[Message]>::is_empty);
+        let turn_count =
+            if is_resumed { entry.turns.len() } else { placed.last().map_or(0, |last| last.position.turn + 1) };
+        let mut taken = 0;
+        for (number, turn) in entry.turns.iter().enumerate().take(turn_count) {
+            let start = placed.partition_point(|block| block.position.turn < number);
+            let end = placed.partition_point(|block| block.position.turn <= number);
+            let visible = &placed[start..end];
+            let is_last = number + 1 == turn_count;
+            // Hidden blocks at the very end of a reply that has no call for the client were never answered.
+            let slots = if is_last && !visible.iter().any(|block| block.client.block.kind.is_client_call()) {
+                visible.last().map_or(0, |last| last.position.slot.saturating_add(1))
+            } else {
+                turn.slots.len()
+            };
+            let results = self.merge_turn(turn, slots, visible);
+            let following = if is_last { following } else { None };
+            if !results.is_empty() || following.is_some() {
+                self.close_turn();
+                let form = self.result_form(entry);
+                let following = following.unwrap_or_default();
+                taken = self.writer.write_results(&mut self.messages, results.into_iter(), form, following);
+            }
+        }
+        taken
+    }
+
+    /// Adds the hidden blocks among a turn's first `slots`, and the client's `visible` ones, to the open turn in the
+    /// model's order. Returns our results for the hidden ones.
+    fn merge_turn<'t>(&mut self, turn: &'t Turn, slots: usize, visible: &[PlacedBlock]) -> Vec<&'t HiddenResult> {
+        let mut visible = visible.iter().peekable();
+        let mut results = Vec::new();
+        for (index, slot) in turn.slots.iter().enumerate().take(slots) {
+            if let Slot::Hidden { block, result } = slot {
+                self.open_turn.push(block.clone());
+                results.extend(result);
+            }
+            while let Some(placed) = visible.next_if(|placed| placed.position.slot <= index) {
+                self.add_to_turn(&placed.client);
+            }
+        }
+        for placed in visible {
+            self.add_to_turn(&placed.client);
+        }
+        results
+    }
+
+    fn add_to_turn(&mut self, client: &ClientBlock) {
+        let mut block = client.block.clone();
+        if let Some((plan, tool)) = self.plan.zip(client.tool) {
+            let patches = plan.upstream_call(self.context.api(), client.block.value(), tool);
+            block.json = apply(&client.block.json, patches).into_bytes();
+        }
+        self.open_turn.push(block);
+    }
+
+    fn close_turn(&mut self) {
+        self.writer.write_turn(&mut self.messages, &self.open_turn);
+        self.open_turn.clear();
+    }
+
+    fn result_form(&self, entry: &JournalEntry) -> ResultForm {
+        if Some(entry.state.epoch) == self.epoch { ResultForm::Full } else { ResultForm::Plain }
+    }
+
+    /// Writes the notices that stood before an entry's reply, if they still hold.
+    fn write_notices(&mut self, entry: &JournalEntry) {
+        let follows_client = self.messages.last().is_some_and(|last| last.role() != Role::Assistant);
+        if !follows_client || Some(entry.state.epoch) != self.epoch {
+            return;
+        }
+        for notice in &entry.notices {
+            if self.context.model.features.has(notice.needs) && !self.names_undeclared_tool(notice) {
+                self.writer.write_notice(&mut self.messages, notice);
+            }
+        }
+    }
+
+    /// Whether a notice refers to a tool that `tools` does not hold, because its load was trimmed from the history. The
+    /// upstream would refuse that.
+    fn names_undeclared_tool(&self, notice: &Notice) -> bool {
+        let is_undeclared = |update: &ToolUpdate| match update {
+            ToolUpdate::Availability { name, .. } => {
+                !self.plan.is_some_and(|plan| plan.declares(name, &self.writer.knowledge))
+            }
+            _ => false,
+        };
+        notice.needs.has(Features::TOOL_CHANGES) && notice.updates.iter().any(is_undeclared)
+    }
+
+    /// A client's message, with its calls to deferred tools in the form in which the model made them.
+    fn with_upstream_calls(&self, message: &Message) -> Message {
+        let Some(plan) = self.plan else { return message.clone() };
+        let mut patches = Vec::new();
+        for part in message.parts() {
+            if let Some(tool) = &part.tool {
+                patches.extend(plan.upstream_call(self.context.api(), message.span(&part.span), tool));
+            }
+        }
+        if patches.is_empty() {
+            return message.clone();
+        }
+        let raw = apply(&message.raw, patches).into_bytes();
+        // Every request changes these calls in the same way, so the old outline's hashes still serve. Its spans are
+        // wrong, but only markers need those.
+        if message.parts().iter().any(|part| !part.markers.is_empty() || part.markable.is_some()) {
+            Message::new(self.context.api(), raw)
+        } else {
+            Message { raw, source: None, ..message.clone() }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Adds our own messages to a history, and keeps track of what they tell the model.
+
+use bytes::Bytes;
+
+use crate::conversation::journal::knowledge::ToolKnowledge;
+use crate::conversation::journal::{HiddenResult, Notice};
+use crate::model::Features;
+use crate::wire::Api;
+use crate::wire::outline::{ContentBlock, Message, Role};
+
+/// Writes messages to the end of a history, and holds what follows from those written so far.
+#[derive(Clone)]
+pub struct HistoryWriter {
+    api: Api,
+    pub knowledge: ToolKnowledge,
+    /// What our messages need the upstream to support.
+    pub features: Features,
+    /// The messages and results that we have added.
+    pub additions: Vec<Bytes>,
+}
+
+/// Which form of our results is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ResultForm {
+    /// The form that shows the tools' definitions.
+    Full,
+    /// The form that shows none, for a result that was given under an earlier plan.
+    Plain,
+}
+
+impl HistoryWriter {
+    pub fn new(api: Api) -> Self {
+        Self { api, knowledge: ToolKnowledge::default(), features: Features::NONE, additions: Vec::new() }
+    }
+
+    pub fn write_notice(&mut self, messages: &mut Vec<Message>, notice: &Notice) {
+        messages.push(Message::new(self.api, notice.message.clone()));
+        self.additions.push(notice.message.clone());
+        self.knowledge.apply(&notice.updates);
+        self.features = self.features.with(notice.needs);
+    }
+
+    /// Writes one turn of the model.
+    pub fn write_turn(&self, messages: &mut Vec<Message>, blocks: &[ContentBlock]) {
+        for raw in self.api.dialect().assistant(blocks) {
+            messages.push(Message::new(self.api, raw));
+        }
+    }
+
+    /// Writes our results for a turn. The client's results for the same turn, at the start of `following`, must stand
+    /// beside ours, so they are written too. Returns how many messages of `following` that took.
+    pub fn write_results<'a>(
+        &mut self,
+        messages: &mut Vec<Message>,
+        results: impl Iterator<Item = &'a HiddenResult>,
+        form: ResultForm,
+        following: &[Message],
+    ) -> usize {
+        let mut blocks = Vec::new();
+        let mut messages_after = Vec::new();
+        let mut expansion = 0;
+        for result in results {
+            match &result.disclosure {
+                Some(disclosure) if form == ResultForm::Full => {
+                    blocks.push(disclosure.result.as_ref().unwrap_or(&result.plain).clone());
+                    messages_after.extend(disclosure.message.clone());
+                    expansion += disclosure.expansion;
+                    self.knowledge.apply(&disclosure.updates);
+                }
+                _ => blocks.push(result.plain.clone()),
+            }
+        }
+        if blocks.is_empty() {
+            return 0;
+        }
+        self.additions.extend(blocks.iter().chain(&messages_after).cloned());
+
+        // Some APIs want all results in one message. The dialect then takes the client's message and adds ours to it.
+        let mut next = following.first().cloned();
+        for raw in self.api.dialect().results(blocks, &mut next) {
+            messages.push(Message { expansion: std::mem::take(&mut expansion), ..Message::new(self.api, raw) });
+        }
+        let merged = usize::from(next.is_none() && !following.is_empty());
+
+        // In the others each result is a message, and nothing may come between them.
+        let separate = following.iter().take_while(|message| message.role() == Role::Tool).count();
+        messages.extend_from_slice(&following[..separate]);
+        for raw in messages_after {
+            messages.push(Message::new(self.api, raw));
+        }
+        merged + separate
+    }
+}

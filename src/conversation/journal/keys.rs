@@ -1,0 +1,97 @@
+//! The keys by which a reply's journal entry is found.
+//!
+//! The best key is an id that the upstream issued and the client sends back, such as a call's id or the signature of a
+//! thinking block. A reply that has no such id, or only one that could be guessed, is known by what led to it instead.
+//! The hashes here are part of the stored format.
+
+use crate::base::digest::Digest;
+use crate::conversation::settings::UpstreamFacts;
+use crate::wire::Api;
+use crate::wire::outline::{BlockKind, IssuedId, Message, Part};
+use crate::wire::request::Request;
+use crate::wire::tools::Toolset;
+
+/// What a client must hold in order to find an entry and to decrypt it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct JournalKey {
+    pub material: Digest,
+    /// Whether the key was made from content. Two conversations can then arrive at it, and the first write wins.
+    pub is_from_content: bool,
+}
+
+/// Makes the keys for one tenant's requests to one API.
+#[derive(Clone, Copy, Default)]
+pub struct KeyMaker {
+    /// Whether the upstream's long ids can be trusted to be unguessable.
+    trusts_ids: bool,
+    api: Digest,
+    tenant: Digest,
+}
+
+impl JournalKey {
+    /// The key of the finished reply. Where the first write wins, that cannot replace what was stored of the reply
+    /// while it streamed, and so needs a key of its own.
+    #[must_use]
+    pub fn finished(self) -> Self {
+        if self.is_from_content { Self { material: self.material.tagged("finished"), ..self } } else { self }
+    }
+}
+
+impl KeyMaker {
+    pub fn new(api: Api, tenant: Digest, upstream: &dyn UpstreamFacts) -> Self {
+        Self { trusts_ids: upstream.is_vendor(), api: Digest::default().tagged(api.name()), tenant }
+    }
+
+    /// The key made from an id alone. Returns `None` for an id that could be guessed.
+    pub fn unguessable(&self, id: IssuedId) -> Option<JournalKey> {
+        if !self.trusts_ids || !id.long {
+            return None;
+        }
+        Some(JournalKey { material: self.api.then(id.digest), is_from_content: false })
+    }
+
+    /// The scope of a conversation that begins with this request. It keeps that scope for life, so that a new
+    /// credential or a change of tools does not lose its entries.
+    pub fn scope(&self, request: &Request) -> Digest {
+        self.api.then(self.tenant).then(request.toolset.id)
+    }
+
+    /// The key for a reply that is known by a guessable id or by its text, after the history with this hash.
+    pub fn in_context(&self, identifier: Digest, scope: Digest, history_hash: Digest) -> JournalKey {
+        JournalKey { material: scope.then(history_hash).then(identifier), is_from_content: true }
+    }
+
+    /// The key for a reply's own id or for a token, which a client sends with no history.
+    pub fn without_history(&self, id: IssuedId) -> JournalKey {
+        let for_tenant = JournalKey { material: self.api.then(self.tenant).then(id.digest), is_from_content: false };
+        self.unguessable(id).unwrap_or(for_tenant)
+    }
+}
+
+/// The id under which a client's tools are stored.
+pub fn toolset_id(toolset: &Toolset, api: Api) -> Digest {
+    toolset.content().tagged(api.name())
+}
+
+/// Extends the hash of a history by one message. Clients strip reasoning and respell arguments, so neither counts.
+pub fn extend_history_hash(mut hash: Digest, message: &Message) -> Digest {
+    for part in message.parts() {
+        match part.kind {
+            BlockKind::Call => hash = hash.then(identifier(part)),
+            BlockKind::Text | BlockKind::Result => hash = hash.then(part.digest),
+            _ => {}
+        }
+    }
+    hash
+}
+
+/// What matches a part of the client's history to a slot of an entry: its id, or else its content.
+pub fn identifier(part: &Part) -> Digest {
+    part.id.map_or(part.digest, |id| id.digest)
+}
+
+/// The identifier of a reply that is only text, from the hashes of its blocks. Clients drop blank blocks.
+pub fn text_identifier(texts: impl Iterator<Item = Digest>) -> Digest {
+    let blank = Digest::of("");
+    texts.filter(|text| *text != blank).reduce(Digest::then).unwrap_or(blank)
+}

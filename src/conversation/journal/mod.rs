@@ -1,0 +1,263 @@
+//! What we remember of each reply: the conversation's state, and what we hid or added on the way to the reply.
+//!
+//! A client sends its whole history with each request, but without our hidden turns. The ids in that history lead to
+//! these entries, and the entries say what to put back and where. What we added is kept exactly as it was sent, so that
+//! new wording in a later version does not change an old prompt.
+//!
+//! These are the live types. `store::records` has the types that are stored, and converts between the two.
+
+pub mod keys;
+pub mod knowledge;
+pub(super) mod recorder;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::keys::JournalKey;
+use self::knowledge::{ToolKnowledge, ToolUpdate};
+use crate::base::digest::Digest;
+use crate::ledger::account::Footprint;
+use crate::ledger::row::Treatment;
+use crate::model::Features;
+use crate::planner::likely::Guess;
+use crate::wire::outline::{BlockKind, ContentBlock};
+use crate::wire::prompt::MarkerEdit;
+use crate::wire::tools::Toolset;
+
+/// All that is remembered of one reply.
+#[derive(Clone, Debug, Default)]
+pub struct JournalEntry {
+    pub state: ConversationState,
+    /// Whether the entry was stored before the client had the reply, so that no crash can have lost it.
+    pub is_durable: bool,
+    /// What we put after the client's last message.
+    pub notices: Vec<Notice>,
+    /// The model's turns. All but the last are hidden.
+    pub turns: Vec<Turn>,
+    /// Set in the entry that is stored under the reply's own id.
+    pub server_state: Option<Arc<ServerState>>,
+    /// Set in the entry that is stored under a token with which the client can send the same request again.
+    pub replay: Option<Arc<Replay>>,
+}
+
+/// What a conversation carries from one request to the next.
+#[derive(Clone, Debug, Default)]
+pub struct ConversationState {
+    pub conversation: Digest,
+    /// This is decided at the first request, and holds for the conversation's life.
+    pub treatment: Treatment,
+    /// The id of its plan. A conversation that we only observe has the plan that it would have had.
+    pub plan: Option<Digest>,
+    /// How many plans came before this one. Loads and notices hold only under the plan that they were given in.
+    pub epoch: u32,
+    /// Whether the provider holds a call to a tool that was never loaded. It would refuse that history once the tool
+    /// is loaded, so from the next request on all tools are resident.
+    pub must_flatten: bool,
+    /// A hash of the tenant and of the first request's tools. Keys that could be guessed cover it.
+    pub scope: Digest,
+    /// The account at the provider, whose cache the conversation fills.
+    pub account: Digest,
+    pub agent: Digest,
+    /// How many requests came before this one.
+    pub turn: u32,
+    /// How many tool calls the client had before this reply.
+    pub calls: u32,
+    pub recovery: Option<Recovery>,
+    /// The tools that matched the user's latest words. We learn from whether they go on to be called.
+    pub guesses: Vec<Guess>,
+    /// What this request left in the provider's cache.
+    pub footprint: Footprint,
+}
+
+/// How a conversation goes on after the upstream has refused one of its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// The upstream is asked to drop the reasoning that no longer fits.
+    DropUnbound,
+    /// We leave out the reasoning of the replies that we do not know.
+    StripUnknown,
+    /// The upstream lacks something that we added, so we add nothing.
+    Untouched,
+    /// The upstream refuses to be asked for a stream's usage.
+    WithoutUsage,
+}
+
+/// A message of ours that tells the model of a change to its tools.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub message: Bytes,
+    /// What a model must support to be sent this message.
+    pub needs: Features,
+    pub updates: Vec<ToolUpdate>,
+}
+
+/// What the model wrote in one call.
+#[derive(Clone, Debug, Default)]
+pub struct Turn {
+    pub slots: Vec<Slot>,
+}
+
+/// The place of one block in a turn.
+#[derive(Clone, Debug)]
+pub enum Slot {
+    /// A block that the client has. The client may edit it on purpose, so we keep only what identifies it.
+    Visible {
+        kind: BlockKind,
+        /// The hashes of the block's ids and of its text.
+        identifiers: Vec<Digest>,
+        /// The length of its text. With that we can find it at the start of a text that the client has joined.
+        text_length: u32,
+    },
+    /// A block that the client never saw. If it is a call, it has our result.
+    Hidden { block: ContentBlock, result: Option<HiddenResult> },
+}
+
+/// Our result for a hidden call.
+#[derive(Clone, Debug)]
+pub struct HiddenResult {
+    /// A form of the result that shows no definition, and so holds under any plan.
+    pub plain: Bytes,
+    /// The form that is used under the plan that the call was made in, if that one shows definitions.
+    pub disclosure: Option<Disclosure>,
+}
+
+/// The form of a result that gives the model tools' definitions.
+#[derive(Clone, Debug)]
+pub struct Disclosure {
+    /// This stands in place of the plain result.
+    pub result: Option<Bytes>,
+    /// This follows the turn's results.
+    pub message: Option<Bytes>,
+    /// The size in bytes of the definitions that the provider puts in for our references.
+    pub expansion: u32,
+    pub updates: Vec<ToolUpdate>,
+}
+
+/// What the provider holds of a conversation after a reply. A request that names the reply, and does not repeat the
+/// history, needs this in place of the history.
+#[derive(Clone, Debug, Default)]
+pub struct ServerState {
+    /// The upstream's id for each of the request's model calls.
+    pub reply_ids: Vec<String>,
+    /// Whether the provider holds anything other than it would have without us.
+    pub is_rewritten: bool,
+    /// The id of the reply that the client's request continued.
+    pub previous: Option<String>,
+    /// The hash of the client's history, including this reply.
+    pub history_hash: Digest,
+    /// The id under which the client's own tools are stored.
+    pub toolset: Option<Digest>,
+    pub knowledge: ToolKnowledge,
+    /// Our results for the last turn, which must join the client's results in its next request.
+    pub pending_results: Vec<HiddenResult>,
+    /// Whether a server tool's call has still to be run. Only results may follow then.
+    pub awaits_server_tool: bool,
+    /// Whether the client has set any cache marker in the thread.
+    pub has_client_markers: bool,
+    /// Whether it was the client that turned off the provider's own breakpoint.
+    pub explicit_only: bool,
+    /// The features in use. A thread must keep the betas of its first request.
+    pub features: Features,
+    pub tools_called: Vec<Arc<str>>,
+    /// The fingerprints of the stored items that the client must not be shown.
+    pub hidden_items: Vec<Digest>,
+    pub dispatcher: Option<String>,
+}
+
+/// What we need in order to send a request again exactly as we sent it.
+#[derive(Clone, Debug)]
+pub struct Replay {
+    /// The hidden turns, with all of their blocks.
+    pub turns: Vec<Turn>,
+    pub markers: Vec<MarkerEdit>,
+}
+
+/// An entry to store under some keys.
+pub struct JournalWrite {
+    pub keys: Vec<JournalKey>,
+    pub entry: Arc<JournalEntry>,
+    /// Whether a later request depends on it, so that it must be stored before the client gets any more.
+    pub is_urgent: bool,
+}
+
+/// The writes that are due at one moment.
+#[derive(Default)]
+pub struct JournalBatch {
+    pub writes: Vec<JournalWrite>,
+    /// The client's tools with their id, if one of the entries points to them.
+    pub toolset: Option<(Digest, Arc<Toolset>)>,
+}
+
+impl JournalEntry {
+    /// Whether the upstream saw anything that the client's history does not hold.
+    pub fn has_additions(&self) -> bool {
+        !self.notices.is_empty() || self.has_hidden_blocks()
+    }
+
+    pub fn has_hidden_blocks(&self) -> bool {
+        self.slots().any(|slot| matches!(slot, Slot::Hidden { .. }))
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.turns.iter().flat_map(|turn| &turn.slots)
+    }
+
+    /// Whether the client was given a block of this kind with this id or text.
+    pub fn has_visible(&self, kind: BlockKind, identifier: Digest) -> bool {
+        self.slots().any(|slot| slot.is_visible(kind, identifier))
+    }
+
+    /// The names of the tools that were loaded on the way to this reply.
+    pub fn loaded_tools(&self) -> impl Iterator<Item = &Arc<str>> {
+        let results = self.turns.iter().flat_map(Turn::results);
+        let updates = results.filter_map(|result| result.disclosure.as_ref()).flat_map(|shown| &shown.updates);
+        updates.filter_map(|update| match update {
+            ToolUpdate::Loaded { name, .. } => Some(name),
+            _ => None,
+        })
+    }
+
+    /// How many tool calls the client has had in the conversation, including this reply's.
+    pub fn calls_so_far(&self) -> u32 {
+        let is_call = |slot: &&Slot| matches!(slot, Slot::Visible { kind, .. } if kind.is_client_call());
+        self.state.calls + self.slots().filter(is_call).count() as u32
+    }
+}
+
+impl Turn {
+    pub fn hidden_blocks(&self) -> impl Iterator<Item = &ContentBlock> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Hidden { block, .. } => Some(block),
+            Slot::Visible { .. } => None,
+        })
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = &HiddenResult> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Hidden { result, .. } => result.as_ref(),
+            Slot::Visible { .. } => None,
+        })
+    }
+}
+
+impl Slot {
+    /// Whether this is the slot of a visible block of this kind, with this id or text.
+    pub fn is_visible(&self, wanted: BlockKind, identifier: Digest) -> bool {
+        match self {
+            Self::Visible { kind, identifiers, .. } => *kind == wanted && identifiers.contains(&identifier),
+            Self::Hidden { .. } => false,
+        }
+    }
+}
+
+impl Recovery {
+    /// The value of `x-warmfront-recovered`. Only a recovery that loses reasoning has one.
+    pub fn code(self) -> Option<&'static str> {
+        match self {
+            Self::DropUnbound => Some("drop_block"),
+            Self::StripUnknown => Some("reasoning_removed"),
+            Self::Untouched | Self::WithoutUsage => None,
+        }
+    }
+}

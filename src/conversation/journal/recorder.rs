@@ -1,0 +1,262 @@
+//! Builds a reply's journal entry as its blocks arrive, and says when the entry must be stored.
+
+use std::sync::Arc;
+
+use super::keys::{JournalKey, text_identifier};
+use super::{ConversationState, HiddenResult, JournalEntry, JournalWrite, Replay, ServerState, Slot, Turn};
+use crate::base::digest::Digest;
+use crate::conversation::context::Context;
+use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, prose_digest};
+use crate::wire::prompt::MarkerEdit;
+
+/// A reply's entry while it is being built.
+pub struct Recorder {
+    pub entry: JournalEntry,
+    /// For each slot of each turn, the block that the client has. The entry itself keeps only its identifiers.
+    visible: Vec<Vec<Option<ContentBlock>>>,
+    /// The keys by which a later request could look for the entry.
+    keys: Vec<JournalKey>,
+    /// How many of `keys` have been handed out for storing.
+    keys_written: usize,
+    /// How many more keys this turn may add. Each key stores the whole entry, so a turn of many calls is known by its
+    /// first ones and its last.
+    keys_left: usize,
+    last_key: Option<JournalKey>,
+    need: Need,
+}
+
+/// Whether later requests depend on an entry even if it holds no addition of ours.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    No,
+    /// They do if the reply has an unguessable id. So far the conversation's plan can be found only by keys that a new
+    /// credential or a change of tools would lose.
+    IfUnguessable,
+    Yes,
+}
+
+impl Recorder {
+    /// Any turns that `entry` has already were written by us, and the client has no block of them.
+    pub fn new(entry: JournalEntry, need: Need) -> Self {
+        let visible = entry.turns.iter().map(|turn| vec![None; turn.slots.len()]).collect();
+        let mut recorder =
+            Self { entry, visible, keys: Vec::new(), keys_written: 0, keys_left: 0, last_key: None, need };
+        recorder.begin_turn();
+        recorder
+    }
+
+    pub fn begin_turn(&mut self) {
+        // Thousands of these may be open at once, and most replies have one turn of one block.
+        self.entry.turns.reserve_exact(1);
+        self.entry.turns.push(Turn { slots: Vec::with_capacity(1) });
+        self.visible.push(Vec::with_capacity(1));
+        self.keys_left = MAX_KEYS_PER_TURN;
+    }
+
+    /// Gives a block that has begun its slot in the current turn.
+    pub fn reserve(&mut self, kind: BlockKind) -> usize {
+        let turn = self.visible.len() - 1;
+        self.entry.turns[turn].slots.push(Slot::Visible { kind, identifiers: Vec::new(), text_length: 0 });
+        self.visible[turn].push(None);
+        self.visible[turn].len() - 1
+    }
+
+    /// Notes that the client is about to get a block, or the start of one.
+    pub fn show(&mut self, context: &Context, slot: usize, block: ContentBlock) {
+        let dialect = context.api().dialect();
+        let ids = dialect.ids(&block);
+        for id in ids_sent_back(context, block.kind, &ids) {
+            self.add_key_for(context, *id);
+        }
+        let text = dialect.text(&block);
+        let text_length = text.and_then(|text| text.text()).map_or(0, |text| text.trim().len() as u32);
+        let identifiers = ids.iter().map(|id| id.digest).chain(text.map(prose_digest)).collect();
+        self.set(slot, Slot::Visible { kind: block.kind, identifiers, text_length }, Some(block));
+    }
+
+    /// Notes a block that the client does not get.
+    pub fn hide(&mut self, slot: usize, block: &ContentBlock, result: Option<HiddenResult>) {
+        // The block is copied, because it is a slice of the reply and the entry would keep all of that in memory.
+        let block = ContentBlock { kind: block.kind, json: block.json.to_vec().into() };
+        self.set(slot, Slot::Hidden { block, result }, None);
+    }
+
+    /// Notes that a block will never be whole.
+    pub fn withdraw(&mut self, slot: usize) {
+        let turn = self.visible.len() - 1;
+        self.visible[turn][slot] = None;
+    }
+
+    /// Keeps the current turn's unknown fields in the entry. Once a client has merged several turns into one message,
+    /// we could not tell which turn each of them came from.
+    pub fn keep_unknown_fields(&mut self) {
+        let turn = self.visible.len() - 1;
+        for slot in 0..self.visible[turn].len() {
+            if let Some(block) = self.visible[turn][slot].take_if(|block| block.kind == BlockKind::Other) {
+                self.hide(slot, &block, None);
+            }
+        }
+    }
+
+    /// Has the conversation's next request make all tools resident.
+    pub fn flatten_next_request(&mut self) {
+        self.entry.state.must_flatten = true;
+        self.need = Need::Yes;
+    }
+
+    pub fn current_turn(&self) -> &Turn {
+        &self.entry.turns[self.entry.turns.len() - 1]
+    }
+
+    /// The blocks of the current turn that the client has.
+    pub fn visible_in_turn(&self) -> impl Iterator<Item = &ContentBlock> {
+        self.visible[self.visible.len() - 1].iter().flatten()
+    }
+
+    /// All the blocks that the client has.
+    pub fn visible(&self) -> impl Iterator<Item = &ContentBlock> {
+        self.visible.iter().flatten().flatten()
+    }
+
+    /// A turn as the model wrote it, with our result for each hidden call.
+    pub fn whole_turn(&self, turn: usize) -> impl Iterator<Item = (&ContentBlock, Option<&HiddenResult>)> {
+        let slots = self.entry.turns[turn].slots.iter().zip(&self.visible[turn]);
+        slots.filter_map(|(slot, visible)| match slot {
+            Slot::Hidden { block, result } => Some((block, result.as_ref())),
+            Slot::Visible { .. } => Some((visible.as_ref()?, None)),
+        })
+    }
+
+    /// Whether the client's next bytes hold a key under which nothing is stored yet, and a later request needs the entry.
+    pub fn has_write_due(&self) -> bool {
+        self.keys_written < self.keys.len() && self.is_needed()
+    }
+
+    /// The write that must come before the client gets the blocks so far, since it may keep half of a reply.
+    pub fn take_due_write(&mut self) -> Option<JournalWrite> {
+        if !self.has_write_due() {
+            return None;
+        }
+        let keys = self.keys[self.keys_written..].to_vec();
+        self.keys_written = self.keys.len();
+        Some(self.write(keys))
+    }
+
+    /// The write for the finished reply.
+    pub fn finish(&mut self, context: &Context) -> JournalWrite {
+        if let Some(key) = self.last_key {
+            self.add_key(key);
+        }
+        // A client may drop all of a reply but its text. It cannot drop a call that it has answered.
+        let has_call = self.visible().any(|block| block.kind.is_client_call());
+        if self.keys.is_empty() || (self.is_needed() && !has_call) {
+            for identifier in self.text_identifiers(context) {
+                self.add_key(self.key_in_context(context, identifier));
+            }
+        }
+        let keys = self.keys[self.first_key_to_finish(context)..].iter().map(|key| key.finished()).collect();
+        self.keys_written = self.keys.len();
+        self.write(keys)
+    }
+
+    /// The entry for the reply's own id.
+    pub fn server_state_entry(&self, server_state: ServerState) -> JournalEntry {
+        JournalEntry {
+            state: ConversationState { calls: self.entry.calls_so_far(), ..self.entry.state.clone() },
+            server_state: Some(Arc::new(server_state)),
+            ..JournalEntry::default()
+        }
+    }
+
+    /// The entry for a token with which the client can send the request again, with or without its part of the reply.
+    pub fn replay_entry(&self, markers: Vec<MarkerEdit>) -> JournalEntry {
+        let mut turns = Vec::new();
+        for turn in 0..self.entry.turns.len() - 1 {
+            let blocks = self.whole_turn(turn);
+            let slots = blocks.map(|(block, result)| Slot::Hidden { block: block.clone(), result: result.cloned() });
+            turns.push(Turn { slots: slots.collect() });
+        }
+        JournalEntry { replay: Some(Arc::new(Replay { turns, markers })), ..self.entry.clone() }
+    }
+
+    /// Whether a later request depends on the entry.
+    fn is_needed(&self) -> bool {
+        match self.need {
+            Need::Yes => true,
+            Need::IfUnguessable if self.keys.iter().any(|key| !key.is_from_content) => true,
+            Need::IfUnguessable | Need::No => self.entry.has_additions(),
+        }
+    }
+
+    /// The finished entry is stored under the keys from this index on. The others gain nothing from it.
+    fn first_key_to_finish(&self, context: &Context) -> usize {
+        if !self.is_needed() {
+            // A history is searched from its end, so the last key will do. But a stored item can come back alone.
+            return if context.request.options.stores { 0 } else { self.keys.len() - 1 };
+        }
+        if self.entry.has_hidden_blocks() || self.keys.iter().any(|key| key.is_from_content) {
+            return 0;
+        }
+        self.keys_written
+    }
+
+    fn write(&self, keys: Vec<JournalKey>) -> JournalWrite {
+        let is_urgent = self.is_needed();
+        JournalWrite { keys, entry: Arc::new(JournalEntry { is_durable: is_urgent, ..self.entry.clone() }), is_urgent }
+    }
+
+    /// The identifiers of the reply's texts: as they were sent, and in each way that a client may have joined them.
+    fn text_identifiers(&self, context: &Context) -> Vec<Digest> {
+        let dialect = context.api().dialect();
+        let blocks = self.visible().filter(|block| block.kind == BlockKind::Text);
+        let texts: Vec<_> = blocks.filter_map(|block| dialect.text(block)).collect();
+        let mut identifiers = vec![text_identifier(texts.iter().copied().map(prose_digest))];
+        if texts.len() > 1 {
+            let texts: Vec<String> = texts.iter().filter_map(|text| text.string()).collect();
+            let trimmed: Vec<&str> = texts.iter().map(|text| text.trim()).collect();
+            for joined in [texts.concat(), texts.join("\n\n"), trimmed.join("\n\n")] {
+                identifiers.push(Digest::of(joined.trim()));
+            }
+        }
+        identifiers
+    }
+
+    fn add_key_for(&mut self, context: &Context, id: IssuedId) {
+        let key = context.history.keys.unguessable(id).unwrap_or_else(|| self.key_in_context(context, id.digest));
+        self.last_key = Some(key);
+        if self.keys_left > 0 && !self.keys.contains(&key) {
+            self.keys.push(key);
+            self.keys_left -= 1;
+        }
+    }
+
+    fn key_in_context(&self, context: &Context, identifier: Digest) -> JournalKey {
+        context.history.keys.in_context(identifier, self.entry.state.scope, context.history.hash_before_reply)
+    }
+
+    fn add_key(&mut self, key: JournalKey) {
+        if !self.keys.contains(&key) {
+            self.keys.push(key);
+        }
+    }
+
+    fn set(&mut self, index: usize, slot: Slot, visible: Option<ContentBlock>) {
+        let turn = self.visible.len() - 1;
+        self.entry.turns[turn].slots[index] = slot;
+        self.visible[turn][index] = visible;
+    }
+}
+
+/// Those of a block's ids by which a later request may look for the entry.
+fn ids_sent_back<'a>(context: &Context, kind: BlockKind, ids: &'a [IssuedId]) -> &'a [IssuedId] {
+    match kind {
+        // A server tool's result has the id of its call.
+        BlockKind::ServerResult => &[],
+        // An item that the provider stores can come back as a bare reference to any of its ids.
+        _ if context.request.options.stores => ids,
+        BlockKind::Text => &[],
+        _ => &ids[ids.len().saturating_sub(1)..],
+    }
+}
+
+const MAX_KEYS_PER_TURN: usize = 48;

@@ -1,0 +1,95 @@
+//! Works out a conversation's state at the start of a request, and how a new conversation is treated.
+
+use crate::base::digest::Digest;
+use crate::conversation::context::Context;
+use crate::conversation::journal::{ConversationState, Recovery};
+use crate::ledger::row::Treatment;
+use crate::planner::statistics::Statistics;
+use crate::wire::dialect::Loading;
+
+/// How many bytes of a system prompt or of a user's message are read for their words.
+pub const OPENING_BYTES: usize = 2000;
+
+pub fn conversation_state(context: &Context, statistics: &Statistics, recovery: Option<Recovery>) -> ConversationState {
+    // Only a policy's budget needs the count to be right for a history that we do not know.
+    let calls = if context.caller.policy.is_some() { calls_in_history(context) } else { 0 };
+    if let Some(latest) = &context.history.latest {
+        return ConversationState {
+            turn: latest.state.turn + 1,
+            calls: calls.max(latest.calls_so_far()),
+            recovery: recovery.or(latest.state.recovery),
+            ..latest.state.clone()
+        };
+    }
+    let agent = guess_agent(context);
+    ConversationState {
+        conversation: context.caller.random,
+        treatment: choose_treatment(context, statistics, agent, recovery),
+        scope: context.history.keys.scope(&context.request),
+        account: context.caller.account,
+        agent,
+        calls,
+        recovery,
+        ..ConversationState::default()
+    }
+}
+
+fn choose_treatment(
+    context: &Context,
+    statistics: &Statistics,
+    agent: Digest,
+    recovery: Option<Recovery>,
+) -> Treatment {
+    let caller = &context.caller;
+    let request = &context.request;
+    let was_refused = recovery.is_some_and(|recovery| recovery != Recovery::WithoutUsage);
+    let must_repeat_unknown_request = request.options.retry_token.is_some();
+    if caller.body_is_fixed
+        || caller.is_subscription
+        || request.toolset.repeats_a_name
+        || was_refused
+        || must_repeat_unknown_request
+    {
+        return Treatment::Passed;
+    }
+    if caller.only_observes() {
+        return Treatment::Observed;
+    }
+    // Its reasoning, or the provider's copy of it, is bound to a prefix that we must not change.
+    let began_without_us = context.history.has_unknown_reasoning() || context.is_continuation();
+    // A client that loads tools by their definitions, as Codex does, has already put each tool where it wants it.
+    let has_own_layout = request.api.rules().loading == Loading::ByDefinition && request.manages_tools();
+    if began_without_us || has_own_layout || request.messages.is_empty() {
+        return Treatment::Passed;
+    }
+    // More tools than the API takes cannot go as they are, whatever deferring them costs.
+    if context.catalog.tools.len() > request.api.rules().max_tools {
+        return Treatment::Optimized;
+    }
+    if as_fraction(caller.random) < context.settings().holdout {
+        return Treatment::Holdout;
+    }
+    if statistics.workload(agent).left_alone {
+        return Treatment::LeftAlone;
+    }
+    Treatment::Optimized
+}
+
+/// An agent is known by the start of its system prompt. Words with digits or slashes are left out, because they are
+/// usually dates, ids and paths that differ from one conversation to the next.
+fn guess_agent(context: &Context) -> Digest {
+    let text: String = context.request.instructions().take(2).map(|message| message.opening(OPENING_BYTES)).collect();
+    let is_steady = |word: &&str| !word.bytes().any(|byte| byte.is_ascii_digit() || byte == b'/');
+    let steady: String = text.split_whitespace().filter(is_steady).collect();
+    context.caller.tenant.then(Digest::of(steady))
+}
+
+fn calls_in_history(context: &Context) -> u32 {
+    let parts = context.request.messages.iter().flat_map(|message| message.parts());
+    parts.filter(|part| part.kind.is_client_call()).count() as u32
+}
+
+/// A random digest as a number from 0 to 1.
+fn as_fraction(random: Digest) -> f64 {
+    f64::from(u128::from_le_bytes(random.0) as u32) / f64::from(u32::MAX)
+}

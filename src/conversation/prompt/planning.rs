@@ -1,0 +1,87 @@
+//! Asks the planner which tools to defer, within what the request, the model and the operator allow.
+
+use std::sync::Arc;
+
+use super::plan::LoadMethod;
+use crate::catalog::can_be_listed;
+use crate::conversation::context::Context;
+use crate::conversation::journal::ConversationState;
+use crate::model::Features;
+use crate::planner::Planner;
+use crate::planner::layout::{Constraints, Layout};
+use crate::wire::tools::Tool;
+
+/// How a new plan for this request would load its deferred tools.
+pub fn load_method(context: &Context) -> LoadMethod {
+    if context.api().dialect().native_loading().is_some() && context.model.features.has(Features::DEFERRAL) {
+        LoadMethod::Native
+    } else {
+        LoadMethod::Dispatcher
+    }
+}
+
+/// Whether a new plan for this request may defer any tool.
+pub fn may_defer(context: &Context, state: &ConversationState) -> bool {
+    let upstream = &context.caller.upstream;
+    if !upstream.allows_deferral() || !context.can_hide() || context.request.manages_tools() {
+        return false;
+    }
+    // A hidden turn that cannot be stored could not be restored.
+    if !context.store_is_up {
+        return false;
+    }
+    // The provider's copy of a conversation holds its list of names too, and no other list can go before that.
+    if context.is_continuation() || state.must_flatten {
+        return false;
+    }
+    if context.plan.as_ref().is_some_and(|plan| plan.follows_client) {
+        return false;
+    }
+    // Where a vendor's API can load tools, a model that lacks the feature is too old to trust with the dispatcher.
+    let api_loads = context.api().dialect().native_loading().is_some();
+    load_method(context) == LoadMethod::Native || !api_loads || !upstream.is_vendor()
+}
+
+pub fn choose_layout(context: &Context, planner: &Planner) -> Layout {
+    let system_parts = context.request.instructions().flat_map(|message| message.parts());
+    let system_bytes: f64 = system_parts.map(|part| f64::from(part.weight)).sum();
+    let constraints = Constraints {
+        pinned: &pins(context),
+        forced: &tools_in_use(context),
+        system_tokens: system_bytes * planner.estimator.text,
+    };
+    planner.choose(&constraints, context.caller.now)
+}
+
+/// The tools that this conversation has called or loaded, or that the request forces. They must be resident, because a
+/// load holds only under its own plan and the model would go on counting on it.
+fn tools_in_use(context: &Context) -> Vec<usize> {
+    let mut names: Vec<Arc<str>> = context.tools_called();
+    names.extend(context.history.entries().flat_map(|entry| entry.loaded_tools()).cloned());
+    names.extend(context.request.options.forced.iter().map(|name| name.as_str().into()));
+    names.iter().filter_map(|name| context.catalog.position(name)).collect()
+}
+
+/// For each tool, its place if that is not the planner's to choose. `Some(true)` is resident.
+fn pins(context: &Context) -> Vec<Option<bool>> {
+    let settings = &context.settings().deferral;
+    let catalog = &context.catalog;
+    // A harness is taken to be in use if the request offers most of its tools.
+    let is_in_use =
+        |harness: &&Vec<String>| harness.iter().filter(|name| catalog.get(name).is_some()).count() * 2 > harness.len();
+    let always_on: Vec<&str> = settings.always_on.iter().filter(is_in_use).flatten().map(String::as_str).collect();
+    let uses_dispatcher = load_method(context) == LoadMethod::Dispatcher;
+    let pin = |tool: &Tool| {
+        // The provider cannot enforce a strict tool's schema on a call that goes through the dispatcher.
+        if !can_be_listed(tool) || (tool.strict && uses_dispatcher) || settings.resident.is_match(&*tool.name) {
+            Some(true)
+        } else if settings.deferred.is_match(&*tool.name) {
+            Some(false)
+        } else if always_on.contains(&&*tool.name) {
+            Some(true)
+        } else {
+            None
+        }
+    };
+    catalog.tools.iter().map(pin).collect()
+}

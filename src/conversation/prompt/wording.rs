@@ -1,0 +1,120 @@
+//! Every word that we say to the model, in one place. Each of them costs tokens on every request, so they are terse.
+
+use crate::base::json::Json;
+use crate::base::label;
+use crate::catalog::check::Problem;
+use crate::wire::Api;
+use crate::wire::tools::Tool;
+
+pub const LOAD_SCHEMA: &str =
+    r#"{"type":"object","properties":{"names":{"type":"array","items":{"type":"string"}}},"required":["names"]}"#;
+pub const SEARCH_SCHEMA: &str = r#"{"type":"object","properties":{"query":{"type":"string"}},"required":["query"]}"#;
+pub const CALL_SCHEMA: &str = r#"{"type":"object","properties":{"name":{"type":"string"},"arguments":{"type":"object"}},"required":["name","arguments"]}"#;
+
+pub const SEARCH: &str =
+    "Finds and loads tools by keywords or by name. Search before you say that no tool can do something.";
+pub const PLACEHOLDER: &str = "Not for use.";
+pub const LOADED: &str = "Loaded.";
+pub const NO_MATCH: &str = "No tool matches. Try other words.";
+pub const NO_LOADER: &str = "Loading is not available. Call the tool that you need by its name.";
+pub const OVER_BUDGET: &str = r#"{"error":"call_budget_used_up","hint":"No more tool calls are allowed in this conversation. Answer with what you have."}"#;
+
+/// The loader's description, with the names that stand in it.
+pub fn load(list: &str) -> String {
+    let instruction = "Loads listed tools by exact name, unless you have their definitions. If one would help, load it \
+        rather than guess or give up, with all others that you will need. In a list, `x__: a b` means x__a and x__b.";
+    if list.is_empty() { instruction.to_owned() } else { format!("{instruction}\n{list}") }
+}
+
+/// The dispatcher's description.
+pub fn call(load: &str) -> String {
+    format!("Calls a tool whose definition {load} has given you.")
+}
+
+/// The names that stand in the system prompt.
+pub fn preface(load: &str, list: &str) -> String {
+    format!("More tools, to get with {load}:\n{list}")
+}
+
+/// What stands there instead when there are too many names.
+pub fn servers(search: &str, count: usize, servers: &str) -> String {
+    format!("{count} more tools can be found with {search}. Their servers include: {servers}")
+}
+
+pub fn added(load: &str, list: &str) -> String {
+    format!("[Tools added, to get with {load}:\n{list}\n]")
+}
+
+pub fn added_many(search: &str, count: usize) -> String {
+    format!("[{count} tools were added. Find them with {search}.]")
+}
+
+pub fn returned(list: &str) -> String {
+    format!("[These tools are available again:\n{list}\n]")
+}
+
+pub fn withdrawn(list: &str) -> String {
+    format!("[These tools are no longer available:\n{list}\n]")
+}
+
+/// The shorter way to say that most tools are gone.
+pub fn only(list: &str) -> String {
+    if list.is_empty() {
+        "[No tools are available now. Answer in text.]".to_owned()
+    } else {
+        format!("[Only these tools are available now:\n{list}\n]")
+    }
+}
+
+pub fn redefined(definitions: &str) -> String {
+    format!("[These definitions replace the earlier ones:\n{definitions}\n]")
+}
+
+pub fn call_now(names: &str) -> String {
+    format!("[Call {names} now.]")
+}
+
+/// The answer to a load, where tools are called through the dispatcher.
+pub fn definitions(call: &str, definitions: &str) -> String {
+    format!("Call with {call}:\n{definitions}")
+}
+
+pub fn call_directly(names: &str) -> String {
+    format!("You already have the definition of {names}. Call it directly.")
+}
+
+/// The words are the same for a tool that does not exist, was withdrawn or is hidden by a policy, so that they give
+/// nothing away.
+pub fn no_such_tool(name: &str, nearest: &[&str]) -> String {
+    let name = label(name);
+    let hint =
+        if nearest.is_empty() { String::new() } else { format!(" The nearest names are: {}.", nearest.join(", ")) };
+    format!("No tool named {name} is available.{hint}")
+}
+
+pub fn nothing_loaded(reasons: &str) -> String {
+    format!("{reasons} Nothing was loaded: ask again with exact names.")
+}
+
+pub fn malformed(schema: &str) -> String {
+    format!("The arguments must fit {schema}")
+}
+
+/// The error for arguments that do not fit, with the tool's definition if the model has not seen that.
+pub fn invalid(problems: &[Problem], definition: Option<&str>) -> String {
+    let error = serde_json::json!({"error": "invalid_arguments", "problems": problems, "hint": "The call was not run. Try again."});
+    match definition {
+        Some(definition) => format!("{error}\n{definition}"),
+        None => error.to_string(),
+    }
+}
+
+/// Tools' names, descriptions and schemas, one tool after another.
+pub fn definitions_as_text(api: Api, tools: &[&Tool]) -> String {
+    let mut texts = Vec::new();
+    for tool in tools {
+        let schema = String::from_utf8_lossy(tool.schema(api).map_or(b"{}", Json::bytes));
+        texts.push(format!("{}: {}\n{schema}", tool.name, tool.description(api).trim()));
+    }
+    texts.join("\n\n")
+}

@@ -1,0 +1,282 @@
+//! Joins the streams of a request's model calls into one live stream.
+//!
+//! The client must see one reply whose blocks are numbered without a gap. So each block that it gets is given the next
+//! free index, and a block that the gate must judge is held back until it is whole.
+
+use bytes::Bytes;
+
+use super::{Delivery, OpenBlock, ReplyBuilder, Shown};
+use crate::base::splice::Rope;
+use crate::wire::framing::{Frame, FrameDecoder, Framing};
+use crate::wire::outline::ContentBlock;
+use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, UpstreamIndex};
+
+/// The client's stream, and the upstream's current one.
+pub struct StreamJoiner {
+    /// Reads and writes the dialect's events.
+    stream: Box<dyn Stream>,
+    framing: Framing,
+    decoder: Box<dyn FrameDecoder>,
+    mode: Mode,
+    open_blocks: Vec<StreamBlock>,
+    next_index: u64,
+    /// How many bytes of the current call's frames have been held back.
+    held_bytes: usize,
+    /// This is kept between frames only to spare an allocation for each.
+    events: Vec<Event>,
+    /// The bytes that the client has still to be given.
+    output: Rope,
+    /// How many of the first bytes of `output` hold nothing that the journal must have first.
+    independent_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// We write each event that the client gets.
+    Rewriting,
+    /// The client gets the upstream's bytes, and we read along.
+    Transparent,
+    /// The client gets the upstream's bytes, and we have stopped reading because an event was too large.
+    Unread,
+}
+
+/// A block that has begun and not ended.
+struct StreamBlock {
+    upstream_index: UpstreamIndex,
+    open: OpenBlock,
+    /// Whether blocks of its kind are numbered at all.
+    is_numbered: bool,
+    /// The index under which the client has it. `None` while it is held.
+    client_index: Option<u64>,
+    held_frames: Vec<Frame>,
+}
+
+/// Where the upstream's current stream stands.
+pub enum Progress {
+    /// The call goes on.
+    Open,
+    Ended,
+    /// The upstream sent an error of its own, which is in the output.
+    UpstreamError,
+    /// An event or a held call is past our limits.
+    TooLarge,
+}
+
+impl StreamJoiner {
+    pub fn new(reply: &ReplyBuilder, framing: Framing) -> Self {
+        let context = &reply.context;
+        Self {
+            stream: context.api().dialect().stream(&context.request, framing),
+            framing,
+            decoder: framing.decoder(context.settings().max_event),
+            mode: if reply.is_transparent() { Mode::Transparent } else { Mode::Rewriting },
+            open_blocks: Vec::with_capacity(1),
+            next_index: 0,
+            held_bytes: 0,
+            events: Vec::new(),
+            output: Rope::default(),
+            independent_bytes: 0,
+        }
+    }
+
+    /// Takes the next chunk of the upstream's stream.
+    pub fn feed(&mut self, reply: &mut ReplyBuilder, chunk: Bytes) -> Progress {
+        if self.mode != Mode::Rewriting {
+            self.output.share(&chunk, &chunk);
+        }
+        if self.mode == Mode::Unread {
+            return Progress::Open;
+        }
+        self.decoder.feed(chunk);
+        let max_held = reply.context.settings().max_held;
+        loop {
+            match self.decoder.next_frame() {
+                Ok(None) => return Progress::Open,
+                Ok(Some(frame)) if self.held_bytes <= max_held => self.stream.read(frame, &mut self.events),
+                _ if self.mode == Mode::Rewriting => return Progress::TooLarge,
+                _ => {
+                    self.mode = Mode::Unread;
+                    return Progress::Open;
+                }
+            }
+            match self.handle_events(reply) {
+                Progress::Open => {}
+                progress => return progress,
+            }
+        }
+    }
+
+    /// The upstream has closed its stream in good order. `Open` then means that the reply was not whole.
+    pub fn close(&mut self, reply: &mut ReplyBuilder) -> Progress {
+        if let Some(frame) = self.decoder.finish() {
+            self.stream.read(frame, &mut self.events);
+        }
+        self.stream.closed(&mut self.events);
+        self.handle_events(reply)
+    }
+
+    /// What is known so far of the current model call.
+    pub fn summary(&self) -> &CallSummary {
+        self.stream.summary()
+    }
+
+    /// Gets ready for the stream of the next model call.
+    pub fn next_call(&mut self, reply: &ReplyBuilder) {
+        self.stream.next_call();
+        self.decoder = self.framing.decoder(reply.context.settings().max_event);
+        self.held_bytes = 0;
+    }
+
+    /// Writes the events that end the reply.
+    pub fn finish(&mut self, reply: &ReplyBuilder, joined: &JoinedReply) {
+        if self.mode == Mode::Rewriting {
+            self.stream.finish(joined, &reply.context.request, &mut self.output);
+        }
+    }
+
+    /// Writes an error event, from the JSON of an error.
+    pub fn fail(&mut self, error: &Bytes) {
+        if self.mode == Mode::Rewriting {
+            self.stream.fail(error, &mut self.output);
+        }
+    }
+
+    /// Writes bytes that mean nothing, so that the client does not take a silent stream for a dead one.
+    pub fn keep_alive(&mut self) {
+        if self.mode == Mode::Rewriting {
+            self.stream.ping(&mut self.output);
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    /// Takes the start of the output, as far as it does not depend on the journal.
+    pub fn take_independent_output(&mut self) -> Vec<Bytes> {
+        self.output.split_to(std::mem::take(&mut self.independent_bytes))
+    }
+
+    pub fn take_output(&mut self) -> Vec<Bytes> {
+        self.independent_bytes = 0;
+        std::mem::take(&mut self.output).into_spans()
+    }
+
+    fn handle_events(&mut self, reply: &mut ReplyBuilder) -> Progress {
+        let mut events = std::mem::take(&mut self.events);
+        let mut progress = Progress::Open;
+        for event in events.drain(..) {
+            progress = self.handle(reply, event);
+            if !matches!(progress, Progress::Open) {
+                break;
+            }
+        }
+        self.events = events;
+        progress
+    }
+
+    fn handle(&mut self, reply: &mut ReplyBuilder, event: Event) -> Progress {
+        // Only these events can give the client an id. Text that came in the same burst need not wait for the journal.
+        let may_issue_id = matches!(event, Event::Open { .. } | Event::Close { .. } | Event::End);
+        if may_issue_id && self.mode == Mode::Rewriting && !reply.recorder.has_write_due() {
+            self.independent_bytes = self.output.len();
+        }
+        match event {
+            Event::Pass(frame) => self.write(reply, &frame, None),
+            Event::Open { upstream_index, block } => self.open_block(reply, upstream_index, &block),
+            Event::Part { upstream_index, frame } => self.continue_block(reply, upstream_index, frame),
+            Event::Close { upstream_index, block, frames } => self.close_block(reply, upstream_index, block, &frames),
+            Event::End => {
+                while let Some(unfinished) = self.open_blocks.first() {
+                    self.close_block(reply, unfinished.upstream_index, None, &[]);
+                }
+                return Progress::Ended;
+            }
+            Event::Failed(frame) => {
+                self.write(reply, &frame, None);
+                return Progress::UpstreamError;
+            }
+        }
+        Progress::Open
+    }
+
+    fn open_block(&mut self, reply: &mut ReplyBuilder, upstream_index: UpstreamIndex, start: &ContentBlock) {
+        let any_held = self.open_blocks.iter().any(|block| block.client_index.is_none());
+        let open = reply.open_block(start, if any_held { Delivery::Held } else { Delivery::Live });
+        let is_numbered = self.stream.is_indexed(start);
+        let mut block = StreamBlock { upstream_index, open, is_numbered, client_index: None, held_frames: Vec::new() };
+        if open.delivery == Delivery::Live {
+            block.client_index = Some(self.take_index(&block));
+        }
+        self.open_blocks.push(block);
+    }
+
+    fn continue_block(&mut self, reply: &ReplyBuilder, upstream_index: UpstreamIndex, frame: Frame) {
+        let Some(position) = self.position(upstream_index) else {
+            self.write(reply, &frame, None);
+            return;
+        };
+        match self.open_blocks[position].client_index {
+            Some(client_index) => self.write(reply, &frame, Some((upstream_index, client_index))),
+            None => {
+                self.held_bytes += frame.raw.len();
+                self.open_blocks[position].held_frames.push(frame);
+            }
+        }
+    }
+
+    /// `whole` is `None` for a block that the upstream took back or never finished.
+    fn close_block(
+        &mut self,
+        reply: &mut ReplyBuilder,
+        upstream_index: UpstreamIndex,
+        whole: Option<ContentBlock>,
+        last_frames: &[Frame],
+    ) {
+        // Some servers send a block's end with no start before it.
+        if let Some(whole) = &whole
+            && self.position(upstream_index).is_none()
+        {
+            self.open_block(reply, upstream_index, whole);
+        }
+        let Some(position) = self.position(upstream_index) else { return };
+        let block = self.open_blocks.remove(position);
+        let was_taken_back = whole.is_none();
+        match reply.close_block(block.open, whole) {
+            Shown::AsItCame => {
+                let client_index = block.client_index.unwrap_or_else(|| self.take_index(&block));
+                for frame in block.held_frames.iter().chain(last_frames) {
+                    self.write(reply, frame, Some((upstream_index, client_index)));
+                }
+                // The upstream gives the next block the index of one that it took back, and so must we.
+                if was_taken_back && client_index + 1 == self.next_index {
+                    self.next_index = client_index;
+                }
+            }
+            Shown::Instead(call) => {
+                let client_index = self.take_index(&block);
+                self.stream.write_call(&call, client_index, &reply.context.request, &mut self.output);
+            }
+            Shown::Nothing => {}
+        }
+    }
+
+    fn position(&self, upstream_index: UpstreamIndex) -> Option<usize> {
+        self.open_blocks.iter().position(|block| block.upstream_index == upstream_index)
+    }
+
+    fn take_index(&mut self, block: &StreamBlock) -> u64 {
+        let index = self.next_index;
+        if block.is_numbered {
+            self.next_index += 1;
+        }
+        index
+    }
+
+    /// `indexes` holds the upstream's index and the client's for the frame's block, if it belongs to one.
+    fn write(&mut self, reply: &ReplyBuilder, frame: &Frame, indexes: Option<(UpstreamIndex, u64)>) {
+        if self.mode == Mode::Rewriting {
+            self.stream.write(frame, indexes, &reply.context.request, &mut self.output);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Takes the blocks of the model's turns one by one, and decides which of them the client gets.
+
+mod gate;
+pub(super) mod joiner;
+pub(super) mod loader;
+mod writes;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::gate::{Gate, GateContext, Verdict};
+use super::Caches;
+use super::context::{Context, Purpose};
+use super::history::writer::ResultForm;
+use super::journal::recorder::{Need, Recorder};
+use super::journal::{ConversationState, JournalBatch, JournalEntry};
+use super::prompt::Draft;
+use crate::base::splice::{Rope, apply};
+use crate::ledger::row::Treatment;
+use crate::wire::call::Call;
+use crate::wire::dialect::{Adjustment, ServerHistory, TurnLayout};
+use crate::wire::outline::{BlockKind, ContentBlock};
+use crate::wire::reply::{CallSummary, JoinedReply};
+use crate::wire::stored;
+
+/// The reply to one request, as it is built from one or more model calls.
+pub struct ReplyBuilder {
+    context: Arc<Context>,
+    caches: Arc<Caches>,
+    /// The prompt of the current model call.
+    pub draft: Draft,
+    pub recorder: Recorder,
+    pub gate: Gate,
+    /// The upstream's id for each model call that has ended.
+    reply_ids: Vec<String>,
+}
+
+/// A block that has begun to arrive.
+#[derive(Clone, Copy)]
+pub struct OpenBlock {
+    slot: usize,
+    pub delivery: Delivery,
+}
+
+/// When the client gets a block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// As it arrives. The gate can then only count it.
+    Live,
+    /// Not before it is whole and the gate has passed it.
+    Held,
+}
+
+/// What the client gets of a block that has ended.
+pub enum Shown {
+    AsItCame,
+    Instead(ContentBlock),
+    Nothing,
+}
+
+/// What follows a model call that has ended.
+#[derive(Clone, Copy)]
+pub enum AfterCall {
+    /// The turn was ours to answer, and the model must be called again.
+    CallAgain,
+    ReplyIsWhole,
+    Fail(&'static str),
+}
+
+/// How much of the reply the client will have, and under which id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// A stream, between two model calls. The client has the id of the first.
+    StreamSoFar,
+    WholeStream,
+    /// A reply that is not streamed. It has the id of the last model call.
+    WholeBody,
+}
+
+impl ReplyBuilder {
+    pub fn new(context: Arc<Context>, caches: Arc<Caches>, draft: Draft, entry: JournalEntry) -> Self {
+        let need = need_for_entry(&context, &draft, &entry.state);
+        let gate = Gate::new(entry.state.calls);
+        Self { recorder: Recorder::new(entry, need), gate, reply_ids: Vec::new(), context, caches, draft }
+    }
+
+    pub fn state(&self) -> &ConversationState {
+        &self.recorder.entry.state
+    }
+
+    /// Whether the client gets the upstream's reply byte for byte, so that we only read along.
+    pub fn is_transparent(&self) -> bool {
+        let context = &self.context;
+        // Several choices in one message cannot be taken apart.
+        let has_choices =
+            context.request.options.single_call && context.api().rules().turn_layout == TurnLayout::Fields;
+        if has_choices || context.caller.body_is_fixed {
+            return true;
+        }
+        // A thread that we do not know may have had our loader, and the model may still call it.
+        let may_have_loader = context.toolset.is_none() && !context.caller.only_observes();
+        self.draft.plan.is_none() && !context.gate_enforces() && !may_have_loader && context.history.aliases.is_empty()
+    }
+
+    /// Whether the conversation would break, or lose its reasoning, if its next request did not come through us.
+    pub fn depends_on_us(&self) -> bool {
+        self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some()) || !self.draft.writer.additions.is_empty()
+    }
+
+    /// A block of a stream has begun. `before` is `Held` if an earlier call is still held, since calls keep their order.
+    pub fn open_block(&mut self, start: &ContentBlock, before: Delivery) -> OpenBlock {
+        let open = self.reserve(start, before);
+        // The client gets a live call's id at once, and may send it back even if the stream then breaks.
+        let is_call = start.kind.is_client_call() || start.kind == BlockKind::ServerCall;
+        if is_call && open.delivery == Delivery::Live {
+            self.recorder.show(&self.context, open.slot, start.clone());
+        }
+        open
+    }
+
+    /// A block has ended. `block` is `None` if the upstream took it back, or never finished it.
+    pub fn close_block(&mut self, open: OpenBlock, block: Option<ContentBlock>) -> Shown {
+        let Some(block) = block else {
+            self.recorder.withdraw(open.slot);
+            return if open.delivery == Delivery::Held { Shown::Nothing } else { Shown::AsItCame };
+        };
+        if open.delivery == Delivery::Held && self.stores_call_to_unloaded_tool(&block) {
+            self.recorder.flatten_next_request();
+        }
+        let gate_context = GateContext::new(&self.context, &self.caches, &self.draft, self.recorder.entry.state.agent);
+        match self.gate.judge(gate_context, &block, open.delivery) {
+            Verdict::Pass => {
+                self.recorder.show(&self.context, open.slot, block);
+                Shown::AsItCame
+            }
+            Verdict::Unwrap(call) => {
+                self.recorder.show(&self.context, open.slot, call.clone());
+                Shown::Instead(call)
+            }
+            Verdict::Answer(result) => {
+                self.recorder.hide(open.slot, &self.as_upstream_wants_it_back(block), Some(result));
+                Shown::Nothing
+            }
+            Verdict::Fail => Shown::Nothing,
+        }
+    }
+
+    /// Takes a block of a reply that was not streamed.
+    pub fn add_block(&mut self, block: ContentBlock) {
+        let open = self.reserve(&block, Delivery::Live);
+        self.close_block(open, Some(block));
+    }
+
+    /// Whether a server tool ran in the current call, so that its usage covers several passes over the prompt.
+    pub fn ran_server_tool(&self) -> bool {
+        self.recorder
+            .visible_in_turn()
+            .any(|block| matches!(block.kind, BlockKind::ServerCall | BlockKind::ServerResult))
+    }
+
+    /// Ends the current model call. If another must follow, this makes the prompt that of the next.
+    pub fn end_call(&mut self, summary: &CallSummary) -> AfterCall {
+        self.context.panic_if_model_is("panic-in-reply");
+        self.reply_ids.push(summary.id.clone());
+        self.gate.end_turn();
+        let has_client_call = self.recorder.visible_in_turn().any(|block| block.kind.is_client_call());
+        let has_our_result = self.recorder.current_turn().results().next().is_some();
+        // Beside a call for the client, our results wait for the client's, and go with its next request.
+        let is_last = has_client_call || summary.cut_short || !has_our_result;
+        let is_only = is_last && self.reply_ids.len() == 1;
+        if !is_only && self.context.api().rules().turn_layout == TurnLayout::Fields {
+            self.recorder.keep_unknown_fields();
+        }
+        if self.gate.has_failed() {
+            return AfterCall::Fail(BREAKS_POLICY);
+        }
+        if is_last {
+            return AfterCall::ReplyIsWhole;
+        }
+        let settings = self.context.settings();
+        if self.context.repairs_calls() && settings.repairs.is_some_and(|max| self.gate.repairs() > max) {
+            return AfterCall::Fail(TOO_MANY_REPAIRS);
+        }
+        if self.reply_ids.len() > settings.max_hidden_calls {
+            return AfterCall::Fail(TOO_MANY_HIDDEN_CALLS);
+        }
+        self.append_hidden_turn(summary);
+        AfterCall::CallAgain
+    }
+
+    /// The blocks that the client gets. `None` if they are those of the only call, unchanged.
+    pub fn joined_blocks(&self) -> Option<Vec<ContentBlock>> {
+        let differs = self.reply_ids.len() > 1
+            || self.gate.has_unwrapped()
+            || self.recorder.entry.has_hidden_blocks()
+            || self.depends_on_us()
+            || self.context.is_continuation();
+        differs.then(|| self.recorder.visible().cloned().collect())
+    }
+
+    /// Turns the body of the last model call into the client's reply.
+    pub fn join_body(&self, body: Bytes, joined: &JoinedReply) -> Rope {
+        let request = &self.context.request;
+        if self.is_transparent() {
+            return body.into();
+        }
+        if self.context.purpose == Purpose::Generate {
+            return request.api.dialect().join_reply(&body, joined, request);
+        }
+        // A compacted history is a list of items, and ours are among them.
+        let hidden = stored::Hidden {
+            toolset: &request.toolset,
+            ours: &writes::hidden_items(self),
+            marked: request.has_markers(),
+            dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()),
+        };
+        hidden.filter(&body)
+    }
+
+    /// What must be stored now that a model call has ended.
+    pub fn journal_writes(&mut self, stage: Stage, last_call: &CallSummary) -> JournalBatch {
+        writes::after_call(self, stage, last_call)
+    }
+
+    fn reserve(&mut self, block: &ContentBlock, before: Delivery) -> OpenBlock {
+        let slot = self.recorder.reserve(block.kind);
+        let is_held = block.kind.is_client_call()
+            && !self.is_transparent()
+            && (before == Delivery::Held || self.gate_context().must_hold(block));
+        OpenBlock { slot, delivery: if is_held { Delivery::Held } else { Delivery::Live } }
+    }
+
+    fn gate_context(&self) -> GateContext<'_> {
+        GateContext::new(&self.context, &self.caches, &self.draft, self.state().agent)
+    }
+
+    /// Whether the provider is storing a call to a deferred tool that was never loaded. We cannot correct its copy.
+    fn stores_call_to_unloaded_tool(&self, block: &ContentBlock) -> bool {
+        block.kind == BlockKind::Call
+            && self.context.will_be_stored_as(ServerHistory::StoredResponses)
+            && self.draft.plan.as_ref().is_some_and(|plan| plan.loads_natively())
+            && self.gate_context().is_unseen(&Call::read(self.context.api(), block.value()).name)
+    }
+
+    /// A hidden call as it must stand in the history. One that went through the dispatcher is in that form already.
+    fn as_upstream_wants_it_back(&self, block: ContentBlock) -> ContentBlock {
+        let Some(plan) = self.draft.plan.as_ref().filter(|plan| plan.dispatcher().is_none()) else { return block };
+        let api = self.context.api();
+        let patches = plan.upstream_call(api, block.value(), &Call::read(api, block.value()).name);
+        ContentBlock { kind: block.kind, json: apply(&block.json, patches).into_bytes() }
+    }
+
+    /// Adds the turn that has ended, and our results for it, to the prompt.
+    fn append_hidden_turn(&mut self, summary: &CallSummary) {
+        let Draft { prompt, writer, .. } = &mut self.draft;
+        let before = prompt.messages.len();
+        prompt.adjust(&self.context.request, Adjustment::ContinueFrom(summary));
+        // A thread holds the model's turn already, so the next call brings only our results.
+        let is_thread = self.context.will_be_stored_as(ServerHistory::Threads);
+        if !is_thread {
+            let turn = self.recorder.whole_turn(self.recorder.entry.turns.len() - 1);
+            writer.write_turn(&mut prompt.messages, &turn.map(|(block, _)| block.clone()).collect::<Vec<_>>());
+        }
+        writer.write_results(&mut prompt.messages, self.recorder.current_turn().results(), ResultForm::Full, &[]);
+        self.draft.move_last_marker(&self.context, before);
+        if is_thread {
+            self.draft.prompt.keep_from(before);
+        }
+        self.recorder.begin_turn();
+    }
+}
+
+/// Whether later requests will depend on this reply's entry even if we add nothing to the reply.
+fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -> Need {
+    // Later requests must find these treatments again, since they would not arrive at them by themselves.
+    let treatment_matters = state.treatment == Treatment::Optimized || context.caller.asks_to_observe;
+    let opens = context.history.latest.is_none();
+    if (treatment_matters && opens) || draft.decisions.replanned || context.caller.call_budget().is_some() {
+        return Need::Yes;
+    }
+    if treatment_matters && !context.history.is_anchored && !context.is_continuation() {
+        return Need::IfUnguessable;
+    }
+    Need::No
+}
+
+const BREAKS_POLICY: &str = "the model made a call that the tenant's policy or its budget of calls does not allow";
+const TOO_MANY_REPAIRS: &str =
+    "the model's tool call still does not fit the tool's schema after the tries that gate.repairs allows";
+const TOO_MANY_HIDDEN_CALLS: &str = "the model kept asking for tools and gave no reply within tools.max_hidden_calls";

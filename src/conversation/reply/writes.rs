@@ -1,0 +1,128 @@
+//! What a reply leaves in the journal when one of its model calls ends.
+
+use std::sync::Arc;
+
+use super::{ReplyBuilder, Stage};
+use crate::base::digest::Digest;
+use crate::conversation::context::{Context, Purpose};
+use crate::conversation::journal::keys::toolset_id;
+use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState};
+use crate::wire::dialect::{ServerHistory, TurnLayout};
+use crate::wire::outline::{BlockKind, IssuedId};
+use crate::wire::reply::CallSummary;
+use crate::wire::stored;
+use crate::wire::tools::Toolset;
+
+pub fn after_call(reply: &mut ReplyBuilder, stage: Stage, last_call: &CallSummary) -> JournalBatch {
+    let mut batch = JournalBatch::default();
+    if reply.context.purpose != Purpose::Generate {
+        return batch;
+    }
+    if stage != Stage::StreamSoFar {
+        batch.writes.push(reply.recorder.finish(&reply.context));
+    }
+    let context = &reply.context;
+    batch.toolset = toolset_to_store(context).map(|toolset| (toolset_id(&toolset, context.api()), toolset));
+    let toolset_id = batch.toolset.as_ref().map(|(id, _)| *id);
+    batch.writes.extend(under_reply_id(reply, stage, toolset_id));
+    if !last_call.retry_tokens.is_empty() {
+        batch.writes.push(JournalWrite {
+            keys: last_call.retry_tokens.iter().map(|token| context.history.keys.without_history(*token)).collect(),
+            entry: Arc::new(reply.recorder.replay_entry(reply.draft.prompt.marker_edits.clone())),
+            is_urgent: true,
+        });
+    }
+    batch
+}
+
+/// The fingerprints of the items that are ours in the provider's copy of the conversation.
+pub fn hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
+    let pending = reply.recorder.current_turn().results().map(|result| &result.plain);
+    let mut items: Vec<Digest> = reply.draft.writer.additions.iter().chain(pending).map(stored::fingerprint).collect();
+    if let Some(earlier) = reply.context.server_state() {
+        items.extend(&earlier.hidden_items);
+    }
+    items.sort_unstable();
+    items.dedup();
+    items
+}
+
+/// The write under the id that the client knows the reply by, if a later request can name that id.
+fn under_reply_id(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> Option<JournalWrite> {
+    let context = &reply.context;
+    let id = match stage {
+        Stage::StreamSoFar | Stage::WholeStream => reply.reply_ids.first()?,
+        Stage::WholeBody => reply.reply_ids.last()?,
+    };
+    if id.is_empty() {
+        return None;
+    }
+    // Even if the provider stores nothing, a request can name an earlier reply to have its cache miss explained.
+    let needs_alias = stage == Stage::WholeStream
+        && reply.reply_ids.len() > 1
+        && context.api().rules().turn_layout == TurnLayout::Blocks;
+    let state = if context.request.options.stores {
+        server_state(reply, stage, toolset)
+    } else if needs_alias {
+        ServerState { reply_ids: reply.reply_ids.clone(), ..ServerState::default() }
+    } else {
+        return None;
+    };
+    Some(JournalWrite {
+        keys: vec![context.history.keys.without_history(IssuedId::new(id))],
+        entry: Arc::new(reply.recorder.server_state_entry(state)),
+        is_urgent: !reply.is_transparent(),
+    })
+}
+
+fn server_state(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> ServerState {
+    let ReplyBuilder { context, draft, recorder, .. } = reply;
+    let request = &context.request;
+    // Between two model calls the next turn has been begun already. A client would continue from the one before it.
+    let turns = &recorder.entry.turns;
+    let ended_turn = &turns[turns.len() - if stage == Stage::StreamSoFar { 2 } else { 1 }];
+    let mut as_client_has_it = Vec::new();
+    draft.writer.write_turn(&mut as_client_has_it, &recorder.visible().cloned().collect::<Vec<_>>());
+    // Of a thread that we do not know, we must assume that the client has set markers.
+    let had_markers = context.server_state().map_or(context.is_continuation(), |earlier| earlier.has_client_markers);
+    let can_be_fetched = context.will_be_stored_as(ServerHistory::StoredResponses);
+    ServerState {
+        reply_ids: reply.reply_ids.clone(),
+        is_rewritten: !reply.is_transparent(),
+        previous: request.continues(),
+        history_hash: context.history.hash_after(&as_client_has_it),
+        toolset,
+        knowledge: draft.writer.knowledge.clone(),
+        pending_results: ended_turn.results().cloned().collect(),
+        awaits_server_tool: awaits_server_tool(reply),
+        has_client_markers: had_markers || request.has_markers(),
+        explicit_only: request.options.explicit_only,
+        features: draft.writer.features,
+        tools_called: reply.gate.tools_called().map_or_else(|| context.tools_called(), |called| called.all.clone()),
+        hidden_items: if can_be_fetched { hidden_items(reply) } else { Vec::new() },
+        dispatcher: draft.plan.as_ref().and_then(|plan| plan.dispatcher()).map(str::to_owned),
+    }
+}
+
+/// The client's tools, if the provider will hold the reply. A continuation or a fetch then needs them again.
+fn toolset_to_store(context: &Context) -> Option<Arc<Toolset>> {
+    if !context.request.options.stores {
+        return None;
+    }
+    let toolset = context.toolset.as_ref()?;
+    // A thread holds its tools as we sent them, which may be in another spelling than this client's.
+    if context.will_be_stored_as(ServerHistory::Threads) && toolset.spelling != context.catalog.spelling {
+        return Some(Arc::new(toolset.respelled(|name| context.catalog.get(name))));
+    }
+    Some(toolset.clone())
+}
+
+/// Whether the current turn has a server tool's call with no result.
+fn awaits_server_tool(reply: &ReplyBuilder) -> bool {
+    let dialect = reply.context.api().dialect();
+    let ids_of = |kind: BlockKind| {
+        reply.recorder.visible_in_turn().filter(move |block| block.kind == kind).map(|block| dialect.ids(block))
+    };
+    let answered: Vec<_> = ids_of(BlockKind::ServerResult).collect();
+    ids_of(BlockKind::ServerCall).any(|call| !answered.contains(&call))
+}

@@ -1,0 +1,66 @@
+//! The few settings that a conversation needs. `config/warmfront.toml` says what each one means.
+
+use std::sync::Arc;
+
+use globset::GlobSet;
+
+use crate::model::Model;
+
+/// The operator's choices that bear on a conversation.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Whether new conversations are only measured.
+    pub observe: bool,
+    /// The share of new conversations that are sent as they came, for comparison.
+    pub holdout: f64,
+    pub deferral: DeferralSettings,
+    pub add_breakpoints: bool,
+    pub choose_lifetimes: bool,
+    /// How often a call with invalid arguments is sent back to the model. `None` passes such calls to the client.
+    pub repairs: Option<usize>,
+    pub max_hidden_calls: usize,
+    /// The largest event of a stream that we read, in bytes.
+    pub max_event: usize,
+    /// The most bytes of a streamed call that we hold back.
+    pub max_held: usize,
+}
+
+/// The operator's say in which tools are deferred.
+#[derive(Clone, Debug)]
+pub struct DeferralSettings {
+    pub resident: GlobSet,
+    pub deferred: GlobSet,
+    /// For each known harness, the tools that its prompt takes for granted.
+    pub always_on: Vec<Vec<String>>,
+    /// What it is worth, in dollars, to spare the user the wait for one more model call.
+    pub wait_price: f64,
+    pub preload: bool,
+}
+
+/// Which tools a tenant's conversations may use, and how often.
+#[derive(Clone, Debug)]
+pub struct ToolPolicy {
+    pub allow: GlobSet,
+    pub deny: GlobSet,
+    pub max_calls: Option<u32>,
+}
+
+impl ToolPolicy {
+    pub fn allows(&self, tool: &str) -> bool {
+        self.allow.is_match(tool) && !self.deny.is_match(tool)
+    }
+}
+
+/// What a conversation needs to know of the upstream that serves it.
+pub trait UpstreamFacts: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// The model of this name. One that is not known has no price and no features.
+    fn model(&self, name: &str) -> Arc<Model>;
+
+    /// Whether the operator lets us defer tools here.
+    fn allows_deferral(&self) -> bool;
+
+    /// Whether this is the maker's own API, and not a server that imitates it.
+    fn is_vendor(&self) -> bool;
+}

@@ -1,0 +1,43 @@
+//! OpenAI's own API, which Azure serves too.
+
+use http::HeaderMap;
+use http::request::Parts;
+
+use super::credentials::{Credentials, KeyHeader};
+use super::{Affinity, Provider, Traits};
+use crate::model::tokens::Lifetime;
+use crate::model::{CacheStyle, Caching};
+use crate::wire::Api;
+
+/// The provider of the kind `openai`.
+pub struct OpenAi;
+
+static TRAITS: Traits = Traits {
+    name: "openai",
+    default_url: Some("https://api.openai.com"),
+    main_api: Api::Chat,
+    is_vendor: true,
+    limits_count_reads: true,
+    default_caching: Caching { style: CacheStyle::Automatic, minimum: 1024, short: Lifetime::FiveMinutes, long: None },
+    default_tool_preamble: 0,
+    base_url_variable: "OPENAI_BASE_URL",
+    base_url_suffix: "/v1",
+};
+
+impl Provider for OpenAi {
+    fn traits(&self) -> &'static Traits {
+        &TRAITS
+    }
+
+    fn affinity(&self, request: &Parts) -> Affinity {
+        match self.endpoint(request).api() {
+            Some(Api::Responses | Api::Chat) => Affinity::Certain,
+            Some(_) => Affinity::Foreign,
+            None => Affinity::Possible,
+        }
+    }
+
+    fn credentials<'a>(&self, headers: &'a HeaderMap) -> Credentials<'a> {
+        Credentials::read(headers, [KeyHeader::Authorization, KeyHeader::ApiKey, KeyHeader::XApiKey, KeyHeader::Google])
+    }
+}

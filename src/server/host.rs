@@ -1,0 +1,299 @@
+//! Carries out an exchange's actions with real sockets, the store and the ledger.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
+use http::Response;
+use http::header::CONTENT_TYPE;
+use tokio::time::timeout;
+
+use super::cold::PrefixWriteGuard;
+use super::compression::{Chunks, Encoding};
+use super::context::Sources;
+use super::failure::Failure;
+use super::tracker::{self, Tracker};
+use super::upstream::{Download, Outbound, broke_off, collect, silence};
+use super::warm::RenewalJob;
+use super::{headers, off_worker_if_large, retry};
+use crate::base::time::Time;
+use crate::config::Config;
+use crate::conversation::context::Context;
+use crate::conversation::exchange::driver::Host;
+use crate::conversation::exchange::{Aftermath, CallKind, Input, ModelCall, ReplyHead, Settlement};
+use crate::conversation::journal::JournalBatch;
+use crate::conversation::prompt::plan::Plan;
+use crate::ledger::account::Account;
+use crate::ledger::row::Row;
+use crate::store::front::journal::Prerequisite;
+use crate::wire::framing::Framing;
+
+/// The outside world, for one exchange.
+pub struct SocketHost {
+    tracker: Tracker,
+    config: Arc<Config>,
+    context: Arc<Context>,
+    outbound: Outbound,
+    /// The body as it came, which is sent if the exchange changes nothing.
+    original_body: Bytes,
+    pub origin: Origin,
+    call: CallState,
+    /// The head of the last reply whose body we have begun to read, until the client gets it.
+    head: Option<Response<()>>,
+    /// Whether the client has the head of its response, so that later replies' heads are not its status.
+    has_responded: bool,
+    /// This is held while the request is the one that writes a cold prefix.
+    cold_lead: Option<PrefixWriteGuard>,
+    /// What must be stored with the request's first entry.
+    prerequisites: Vec<Prerequisite>,
+}
+
+/// Whose request it is.
+pub enum Origin {
+    Client(Sources),
+    /// The job is taken back out when the exchange is over.
+    KeepWarm(Option<Box<RenewalJob>>),
+}
+
+/// Where the current model call stands.
+enum CallState {
+    /// There is none, or its reply has been read to the end.
+    Idle,
+    Sending(BoxFuture<'static, Result<Response<Download>, Failure>>),
+    /// Its head has come, and the exchange has still to say how the body is read.
+    Answered(Box<Response<Download>>),
+    Streaming(Chunks),
+}
+
+impl SocketHost {
+    pub fn new(
+        tracker: Tracker,
+        config: Arc<Config>,
+        context: Arc<Context>,
+        outbound: Outbound,
+        original_body: Bytes,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            tracker,
+            config,
+            context,
+            outbound,
+            original_body,
+            origin,
+            call: CallState::Idle,
+            head: None,
+            has_responded: false,
+            cold_lead: None,
+            prerequisites: Vec::new(),
+        }
+    }
+
+    /// Waits, for at most `patience`, while another request writes a prefix that this one needs.
+    pub async fn wait_for_cold_prefix(&mut self, account: &mut Account, patience: Duration) {
+        let began = Instant::now();
+        let proxy = &self.tracker.proxy;
+        self.cold_lead = proxy.cold_starts.wait(account, &proxy.caches.provider, patience).await;
+        self.tracker.waited_for_cold_prefix(began.elapsed());
+    }
+
+    /// The status and the headers for the client's response.
+    pub fn take_head(&mut self) -> Response<()> {
+        self.begin_streaming();
+        self.has_responded = true;
+        self.head.take().unwrap_or_default()
+    }
+
+    /// Begins to decode the reply whose head has just come, if there is one.
+    fn begin_streaming(&mut self) {
+        self.call = match std::mem::replace(&mut self.call, CallState::Idle) {
+            CallState::Answered(response) => {
+                let (mut head, download) = response.into_parts();
+                let chunks = download.decoded(Encoding::of(&head.headers));
+                if !self.has_responded {
+                    headers::forget_body(&mut head.headers);
+                    self.head = Some(Response::from_parts(head, ()));
+                }
+                CallState::Streaming(chunks)
+            }
+            other => other,
+        };
+    }
+
+    fn chunk_as_input(&mut self, chunk: Option<std::io::Result<Bytes>>) -> Input {
+        match chunk {
+            Some(Ok(chunk)) => Input::Chunk(chunk),
+            Some(Err(error)) => Input::Failed(broke_off(&error)),
+            None => {
+                self.call = CallState::Idle;
+                Input::EndOfStream
+            }
+        }
+    }
+
+    /// Passes on what a client's request has taught us, and hands its prefix to keep-warm.
+    fn learn(&self, sources: &Sources, row: &Row, aftermath: Aftermath) {
+        let proxy = &self.tracker.proxy;
+        if let Some(observation) = aftermath.observation {
+            proxy.learning.observe(&sources.statistics, observation);
+        }
+        if aftermath.depends_on_us {
+            proxy.telemetry.note_dependent_conversation(row.conversation, row.at);
+        }
+        if self.config.keep_warm.enabled {
+            let job =
+                aftermath.renewal.map(|renewal| RenewalJob::new(&self.context, sources, row, renewal, &self.outbound));
+            proxy.warmer.replace(proxy, row, job);
+        }
+    }
+}
+
+impl Host for SocketHost {
+    fn now(&self) -> Time {
+        Time::now()
+    }
+
+    fn send(&mut self, call: ModelCall) {
+        let ModelCall { kind, betas, body } = call;
+        let mut outbound = self.outbound.clone();
+        outbound.provider().enable_betas(&mut outbound.headers, &betas);
+        let began = Instant::now();
+        let mut writing = off_worker_if_large(self.context.request.body.len(), || body.write()).boxed().fuse();
+        // A body that is not large is written here and now, which is time that the request spends in our own code.
+        let written = (&mut writing).now_or_never();
+        self.tracker.add_overhead(began.elapsed());
+        let original_body = self.original_body.clone();
+        self.call = CallState::Sending(Box::pin(async move {
+            let rewritten = match written {
+                Some(written) => written?,
+                None => writing.await?,
+            };
+            if rewritten.is_some() {
+                headers::forget_body(&mut outbound.headers);
+            }
+            let body = rewritten.unwrap_or_else(|| original_body.into());
+            match kind {
+                CallKind::First | CallKind::Retry => outbound.send(body.into()).await,
+                CallKind::Hidden => Box::pin(retry::send_hidden_call(&outbound, body)).await,
+            }
+        }));
+    }
+
+    async fn await_head(&mut self, patience: Option<Duration>) -> Input {
+        let CallState::Sending(sending) = &mut self.call else { return Input::Failed(Failure::bug()) };
+        let sent = match patience {
+            None => sending.await,
+            Some(patience) => match timeout(patience, sending).await {
+                Ok(sent) => sent,
+                Err(_) => return Input::StillWaiting,
+            },
+        };
+        self.call = CallState::Idle;
+        let response = match sent {
+            Ok(response) => response,
+            Err(failure) => return Input::Failed(failure),
+        };
+        if !self.has_responded {
+            self.tracker.got_head(self.outbound.provider(), &response);
+        }
+        let framing = match Encoding::of(response.headers()) {
+            Encoding::Unknown => None,
+            _ => Framing::of_content_type(headers::text(response.headers(), CONTENT_TYPE)),
+        };
+        let head = ReplyHead { status: response.status(), framing };
+        self.call = CallState::Answered(Box::new(response));
+        Input::Head(head)
+    }
+
+    async fn read_body(&mut self) -> Input {
+        let CallState::Answered(response) = std::mem::replace(&mut self.call, CallState::Idle) else {
+            return Input::Failed(Failure::bug());
+        };
+        // This is boxed, as is the write to the journal, so that each open stream does not carry the room for its state.
+        match Box::pin(collect(*response, &self.config.limits, &mut self.tracker.buffered)).await {
+            Ok(response) => {
+                let (head, body) = response.into_parts();
+                self.head = Some(Response::from_parts(head, ()));
+                Input::Body(body)
+            }
+            Err(failure) => Input::Failed(failure),
+        }
+    }
+
+    async fn read_chunk(&mut self) -> Input {
+        self.begin_streaming();
+        let CallState::Streaming(chunks) = &mut self.call else { return Input::EndOfStream };
+        match timeout(self.config.limits.idle_timeout, chunks.next()).await {
+            Ok(chunk) => self.chunk_as_input(chunk),
+            Err(_) => Input::Failed(silence()),
+        }
+    }
+
+    async fn read_arrived_chunk(&mut self) -> Option<Input> {
+        let CallState::Streaming(chunks) = &mut self.call else { return None };
+        match poll_once(chunks).await {
+            Poll::Ready(chunk) => Some(self.chunk_as_input(chunk)),
+            Poll::Pending => None,
+        }
+    }
+
+    /// A connection goes back to the pool only once its reply has been read to the very end. That end has usually
+    /// arrived with the last event. If not, a task waits for it, so that the client does not.
+    async fn release_connection(&mut self) {
+        let CallState::Streaming(mut chunks) = std::mem::replace(&mut self.call, CallState::Idle) else { return };
+        if !matches!(poll_once(&mut chunks).await, Poll::Ready(None)) {
+            tokio::spawn(timeout(DRAIN_TIME, async move { while let Some(Ok(_)) = chunks.next().await {} }));
+        }
+    }
+
+    fn accepted(&mut self, plan: Option<Arc<Plan>>) {
+        self.cold_lead = None;
+        self.tracker.got_first_token();
+        let Origin::Client(sources) = &self.origin else { return };
+        let proxy = &self.tracker.proxy;
+        let context = &self.context;
+        if let Some(toolset) = context.allowed.as_ref().or(context.toolset.as_ref()) {
+            self.prerequisites.extend(proxy.spellings.accept(&sources.spelled, toolset));
+            if context.history.latest.is_none() {
+                proxy.spellings.count_conversation(&sources.spelled, toolset);
+            }
+        }
+        if let Some(plan) = plan {
+            self.prerequisites.extend(proxy.journal.keep_plan(&plan, context.caller.now));
+        }
+    }
+
+    async fn persist(&mut self, batch: JournalBatch) {
+        let prerequisites = std::mem::take(&mut self.prerequisites);
+        Box::pin(self.tracker.proxy.journal.write(batch, prerequisites, Time::now())).await;
+    }
+
+    fn settle(&mut self, settlement: Settlement) {
+        self.cold_lead = None;
+        match &settlement.failure {
+            Some(failure) if self.has_responded => self.tracker.failed(failure),
+            Some(failure) => self.tracker.answers_with(failure),
+            None => {}
+        }
+        let Some(mut row) = self.tracker.complete(settlement.row) else { return };
+        if let Origin::KeepWarm(Some(job)) = &mut self.origin {
+            row = job.book(row);
+        }
+        if let Origin::Client(sources) = &self.origin
+            && let Some(aftermath) = settlement.accepted
+        {
+            self.learn(sources, &row, aftermath);
+        }
+        tracker::record(&self.tracker.proxy, row);
+    }
+}
+
+/// The stream's next item, if it has arrived already.
+async fn poll_once(chunks: &mut Chunks) -> Poll<Option<std::io::Result<Bytes>>> {
+    std::future::poll_fn(|context| Poll::Ready(chunks.poll_next_unpin(context))).await
+}
+
+const DRAIN_TIME: Duration = Duration::from_secs(5);

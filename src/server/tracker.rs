@@ -1,0 +1,188 @@
+//! Follows a request from its arrival, and records its row exactly once, however it ends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderValue, Response};
+
+use super::Proxy;
+use super::failure::Failure;
+use super::intake::Claim;
+use crate::base::digest::Digest;
+use crate::base::label;
+use crate::base::time::Time;
+use crate::config::Upstream;
+use crate::ledger::row::{Outcome, Row};
+use crate::provider::Provider;
+use crate::telemetry::InFlight;
+use crate::wire::Api;
+
+/// A request in progress. It holds the request's share of the limits, and what the server knows for its row.
+pub struct Tracker {
+    pub proxy: Arc<Proxy>,
+    /// The request's part of `limits.buffered`.
+    pub buffered: Claim,
+    /// `None` once it is recorded.
+    row: Option<Row>,
+    started: Instant,
+    /// The request's part of `limits.requests`.
+    slot: Option<Claim>,
+    _in_flight: InFlight,
+}
+
+impl Tracker {
+    pub fn new(proxy: Arc<Proxy>) -> Self {
+        let at = Time::now();
+        // A client that leaves is the only end that nobody reports, so the row says that until it is told otherwise.
+        let row = Row {
+            id: format!("{:012x}{}", at.0, Digest(rand::random()).short()),
+            at,
+            upstream: "none".into(),
+            api: "other",
+            status: CLIENT_LEFT,
+            outcome: Outcome::Cancelled,
+            ..Row::default()
+        };
+        Self {
+            row: Some(row),
+            started: Instant::now(),
+            buffered: proxy.buffered.empty_claim(),
+            slot: None,
+            _in_flight: proxy.telemetry.in_flight(),
+            proxy,
+        }
+    }
+
+    /// The value of `x-warmfront-request-id`.
+    pub fn id(&self) -> Option<HeaderValue> {
+        self.row.as_ref()?.id.as_str().try_into().ok()
+    }
+
+    pub fn arrived_at(&self) -> Time {
+        self.row.as_ref().map_or_else(Time::now, |row| row.at)
+    }
+
+    pub fn take_slot(&mut self) -> Result<(), Failure> {
+        self.slot = Some(self.proxy.requests.claim(1).ok_or_else(|| Failure::busy("limits.requests"))?);
+        Ok(())
+    }
+
+    pub fn routed_to(&mut self, upstream: &Upstream) {
+        self.update(|row| {
+            row.upstream = upstream.name.clone();
+            row.limits_count_reads = upstream.kind.provider().traits().limits_count_reads;
+        });
+    }
+
+    /// Notes that the request is a model call to this API.
+    pub fn speaks(&mut self, api: Api) {
+        self.update(|row| row.api = api.name());
+    }
+
+    /// Notes a model that our table knows. Any other name counts only once the upstream has accepted it.
+    pub fn names_known_model(&mut self, model: &str) {
+        self.update(|row| row.model = label(model).into());
+    }
+
+    pub fn add_overhead(&mut self, time: Duration) {
+        self.update(|row| row.overhead += time);
+    }
+
+    pub fn waited_for_cold_prefix(&mut self, time: Duration) {
+        // Anything shorter is the time that it took to find out that there was nothing to wait for.
+        if time >= Duration::from_millis(1) {
+            self.update(|row| row.cold_wait = time);
+        }
+    }
+
+    pub fn got_first_token(&mut self) {
+        let time = self.started.elapsed();
+        self.update(|row| row.first_token = Some(time));
+    }
+
+    /// Notes the head of the upstream's reply that the client gets.
+    pub fn got_head<B>(&mut self, provider: &dyn Provider, response: &Response<B>) {
+        self.update(|row| {
+            row.status = response.status().as_u16();
+            row.limits = provider.rate_limits(response.headers());
+        });
+    }
+
+    /// Notes that the client gets an error response of our own.
+    pub fn answers_with(&mut self, failure: &Failure) {
+        self.update(|row| row.status = failure.status.as_u16());
+        self.failed(failure);
+    }
+
+    /// Notes an error of our own, which may come after the client has had the head of its response.
+    pub fn failed(&mut self, failure: &Failure) {
+        self.update(|row| {
+            row.outcome = failure.outcome;
+            if matches!(failure.outcome, Outcome::UpstreamError | Outcome::Failed) {
+                tracing::warn!(id = row.id, "{failure}");
+            }
+        });
+    }
+
+    pub fn finish(&mut self, outcome: Outcome) {
+        self.update(|row| row.outcome = outcome);
+        self.record();
+    }
+
+    /// Completes the row that an exchange has made with what the server knows. The caller must then record it.
+    pub fn complete(&mut self, from_exchange: Row) -> Option<Row> {
+        let ours = self.row.take()?;
+        Some(Row {
+            id: ours.id,
+            at: ours.at,
+            upstream: ours.upstream,
+            limits_count_reads: ours.limits_count_reads,
+            api: ours.api,
+            model: if from_exchange.model.is_empty() { ours.model } else { from_exchange.model },
+            status: ours.status,
+            limits: ours.limits,
+            first_token: ours.first_token,
+            duration: self.started.elapsed(),
+            overhead: ours.overhead,
+            cold_wait: ours.cold_wait,
+            ..from_exchange
+        })
+    }
+
+    fn record(&mut self) {
+        if let Some(row) = self.row.take() {
+            record(&self.proxy, Row { duration: self.started.elapsed(), ..row });
+        }
+    }
+
+    fn update(&mut self, change: impl FnOnce(&mut Row)) {
+        if let Some(row) = &mut self.row {
+            change(row);
+        }
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.finish(Outcome::Failed);
+        }
+        self.record();
+    }
+}
+
+/// Hands a finished row to the log, the metrics and the ledger.
+pub fn record(proxy: &Proxy, row: Row) {
+    tracing::debug!(
+        id = row.id,
+        upstream = &*row.upstream,
+        api = row.api,
+        status = row.status,
+        outcome = row.outcome.code(),
+        "served"
+    );
+    proxy.telemetry.record(row);
+}
+
+/// The status that nginx logs when a client leaves before its response.
+const CLIENT_LEFT: u16 = 499;
