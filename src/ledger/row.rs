@@ -65,6 +65,16 @@ pub struct Row {
     pub cold_wait: Duration,
     /// Whether reasoning was dropped because the journal had lost part of the conversation.
     pub recovered: bool,
+    /// How many blocks of earlier reasoning the provider says that it kept from the model.
+    pub reasoning_dropped: u32,
+    /// The feature that we do not know, if that is why this new conversation has no loader.
+    pub unknown_feature: Option<Arc<str>>,
+    /// Set if the upstream refused this request as we first sent it, and then accepted it with less of our doing.
+    pub fallback: Option<Fallback>,
+    /// What we are leaving out for this tenant, upstream and model because the upstream keeps refusing it, and until when.
+    pub suspension: Option<(Fallback, Time)>,
+    /// The tools that this new conversation's plan keeps resident because they are called less often when deferred.
+    pub underused_when_deferred: Vec<Arc<str>>,
     pub limits: RateLimits,
     /// The tools that were offered. Set when a conversation opens and when its tools change.
     pub offer: Option<Arc<Offer>>,
@@ -88,6 +98,17 @@ codes! {
         Passed = "passed",
         /// Our own request, to renew an idle prefix.
         KeepWarm = "keep_warm",
+    }
+}
+
+codes! {
+    /// How much of our doing is left out of a request, after the upstream has refused it.
+    Fallback {
+        /// Our cache markers, and our other additions that no signature covers, are left out.
+        #[default]
+        WithoutAdditions = "without_additions",
+        /// The client's own request is sent, with all of its tools.
+        ClientsRequest = "clients_request",
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Layout {
     pub learned: Vec<bool>,
     /// Whether `learned` replaces the set that was in use.
     pub changed: bool,
+    /// The tools that are resident because conversations call them clearly less often when they are deferred.
+    pub underused_when_deferred: Vec<usize>,
     /// For each group of the catalog, whether its names stand in the prefix that all agents share.
     pub common: Vec<bool>,
     /// Whether the other names go before or after the client's system prompt.
@@ -72,6 +74,7 @@ pub(super) fn choose(planner: &Planner, constraints: &Constraints, now: Time) ->
         resident,
         learned,
         changed,
+        underused_when_deferred: Vec::new(),
         common: choice.common,
         list_position: planner.statistics.own_or_all(planner.agent).list_position(),
     }

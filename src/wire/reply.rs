@@ -81,6 +81,8 @@ pub struct CallSummary {
     pub container: Option<String>,
     /// The tokens, such as a resumption token, that let the client send this request again.
     pub retry_tokens: Vec<IssuedId>,
+    /// How many blocks of earlier reasoning the provider says that it kept from the model.
+    pub reasoning_dropped: u32,
 }
 
 impl CallSummary {

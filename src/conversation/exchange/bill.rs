@@ -15,6 +15,8 @@ pub struct Bill {
     charges: Vec<Option<Charge>>,
     /// The model that the last reply names.
     pub served_by: String,
+    /// The most blocks of earlier reasoning that the provider kept from the model in any one call.
+    pub reasoning_dropped: u32,
 }
 
 impl Bill {
@@ -34,6 +36,7 @@ impl Bill {
             Charge::of(usage, &summary.model, &context.model, |name| context.caller.upstream.model(name))
         });
         self.charges.push(charge);
+        self.reasoning_dropped = self.reasoning_dropped.max(summary.reasoning_dropped);
         self.served_by.clone_from(&summary.model);
     }
 

@@ -14,6 +14,7 @@ mod account;
 mod action;
 mod bill;
 pub mod driver;
+mod observation;
 mod recovery;
 pub mod scripted;
 mod settlement;

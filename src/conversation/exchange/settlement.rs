@@ -1,26 +1,21 @@
 //! What a finished request leaves behind: its row, what it taught us, and the means to keep its prefix warm.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
 use super::Exchange;
-use crate::base::digest::Digest;
+use super::observation::observe;
 use crate::base::label;
 use crate::cache::forecast::CacheEntry;
 use crate::conversation::context::Purpose;
 use crate::conversation::failure::Failure;
 use crate::conversation::journal::Recovery;
-use crate::conversation::prompt::markers::shared_prefix_keys;
 use crate::ledger::account::tail_lifetime;
 use crate::ledger::row::{Outcome, Row, Treatment};
 use crate::model::charge::Charge;
 use crate::model::tokens::TokenKind;
-use crate::planner::observation::{FirstUse, Observation, Opening};
+use crate::planner::observation::Observation;
 use crate::planner::rates::WritePrice;
-use crate::planner::reuse::Tail;
 use crate::wire::dialect::Adjustment;
-use crate::wire::outline::Message;
 
 /// How a request ended.
 pub struct Settlement {
@@ -89,6 +84,8 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
         conversation: state.conversation,
         treatment: state.treatment,
         recovered: state.recovery.and_then(Recovery::code).is_some(),
+        reasoning_dropped: bill.reasoning_dropped,
+        unknown_feature: reply.draft.decisions.unknown_feature.clone(),
         tools_resident: resident as u32,
         tools_deferred: context.catalog.tools.len().saturating_sub(resident) as u32,
         ..Row::default()
@@ -141,6 +138,10 @@ fn add_tool_use(exchange: &Exchange, row: &mut Row) {
     if (row.opens || reply.draft.decisions.tools_changed) && !context.catalog.tools.is_empty() {
         row.offer = Some(caches.plans.offer(reply.draft.plan.as_deref(), &context.catalog));
     }
+    if let Some(layout) = &reply.draft.decisions.layout {
+        let names = layout.underused_when_deferred.iter().map(|tool| context.catalog.tools[*tool].name.clone());
+        row.underused_when_deferred = names.collect();
+    }
     if reply.draft.plan.is_none() {
         row.optimized_dollars = bill.first().and_then(|first| shadow_dollars(exchange, first));
     }
@@ -156,67 +157,6 @@ fn shadow_dollars(exchange: &Exchange, first: &Charge) -> Option<f64> {
         dollars += context.planner(&context.statistics.read(), reply.state().agent).call_price();
     }
     Some(dollars)
-}
-
-/// What the planner learns from the request.
-fn observe(exchange: &Exchange, row: &Row) -> Observation {
-    let Exchange { context, account, reply, bill, .. } = exchange;
-    let state = reply.state();
-    let decisions = &reply.draft.decisions;
-    // We learn about the prompt that we send, or would send if we did more than observe.
-    let chain = &account.shadow.as_ref().unwrap_or(&account.sent).chain;
-    let opening = row.opens.then(|| Opening {
-        catalog: context.catalog.clone(),
-        system: context.request.instructions().map(Message::digest).fold(Digest::default(), Digest::then),
-        layout: decisions.layout.clone(),
-    });
-    // Only the usage of one pass over a prompt that we saw whole says how many tokens a byte makes.
-    let plain_call = bill.first().filter(|first| !account.provider_holds_history && !first.usage.looped);
-    Observation {
-        agent: state.agent,
-        at: context.caller.now,
-        opening,
-        added: decisions.added.clone(),
-        shared: if account.provider_holds_history { Default::default() } else { shared_prefix_keys(chain, state.turn) },
-        tail: observe_tail(exchange),
-        context: state.footprint.tokens.into(),
-        hidden: (row.hidden_calls, bill.hidden_output()),
-        uses: first_uses(exchange),
-        guesses: decisions.guesses.clone(),
-        spent: row.optimized_dollars.or(row.dollars).zip(row.direct_dollars),
-        sample: plain_call.and_then(|call| account.estimator.sample(&account.sent.chain, call.usage.tokens.prompt())),
-    }
-}
-
-/// How much of the conversation's last prompt this request sent again, and after what pause.
-fn observe_tail(exchange: &Exchange) -> Tail {
-    let account = &exchange.account;
-    let state = exchange.reply.state();
-    let chain = &account.shadow.as_ref().unwrap_or(&account.sent).chain;
-    let extended = account
-        .previous
-        .as_ref()
-        .filter(|previous| account.provider_holds_history || previous.extent_in(chain).is_some());
-    let shared_tokens = account.estimator.first(chain, chain.head);
-    let repeated = extended.map_or(0, |previous| u64::from(previous.tokens).saturating_sub(shared_tokens));
-    Tail {
-        turn: state.turn,
-        pause: extended.map(|previous| account.at.since(previous.at)),
-        repeated,
-        new: u64::from(state.footprint.tokens).saturating_sub(shared_tokens + repeated),
-    }
-}
-
-/// The tools that the conversation called for the first time in this request.
-fn first_uses(exchange: &Exchange) -> Vec<FirstUse> {
-    let Some(called) = exchange.reply.gate.tools_called() else { return Vec::new() };
-    let guesses = &exchange.reply.state().guesses;
-    let first_use = |tool: &Arc<str>| FirstUse {
-        tool: tool.clone(),
-        after: called.all.iter().filter(|other| *other != tool).rev().take(MAX_EARLIER_TOOLS).cloned().collect(),
-        rank: guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
-    };
-    called.all[called.before..].iter().map(first_use).collect()
 }
 
 /// Returns `None` if the API has no request that only renews the cache, or the provider holds nothing to renew.
@@ -242,6 +182,3 @@ fn renewal(exchange: &Exchange) -> Option<Renewal> {
         tokens,
     })
 }
-
-/// How many of the tools that were called before it a first use is related to.
-const MAX_EARLIER_TOOLS: usize = 12;

@@ -25,9 +25,10 @@ use crate::model::{CacheStyle, Features};
 use crate::planner::Planner;
 use crate::planner::layout::Layout;
 use crate::planner::statistics::Statistics;
-use crate::wire::dialect::{Adjustment, Loading};
-use crate::wire::outline::{BlockKind, Role};
+use crate::wire::dialect::{Adjustment, Loading, ServerHistory};
+use crate::wire::outline::{BlockKind, ContentBlock, Role};
 use crate::wire::prompt::Prompt;
+use crate::wire::reply::CallSummary;
 
 /// A prompt as we are about to send it, but for our cache markers.
 pub struct Draft {
@@ -45,6 +46,8 @@ pub struct Draft {
 pub struct Decisions {
     /// The planner's choice of resident tools, if this request made one.
     pub layout: Option<Arc<Layout>>,
+    /// The feature that we do not know, if that is why the new plan has no loader.
+    pub unknown_feature: Option<Arc<str>>,
     /// Whether the conversation had to give up its plan for a new one.
     pub replanned: bool,
     pub tools_changed: bool,
@@ -82,8 +85,30 @@ impl Draft {
         (drafter.draft, drafter.entry)
     }
 
+    /// Adds a turn of the model that we have answered, so that this is the prompt of the next model call.
+    pub fn append_hidden_turn(
+        &mut self,
+        context: &Context,
+        summary: &CallSummary,
+        blocks: &[ContentBlock],
+        turn: &Turn,
+    ) {
+        let before = self.prompt.messages.len();
+        self.prompt.adjust(&context.request, Adjustment::ContinueFrom(summary));
+        // A thread holds the model's turn already, so the next call brings only our results.
+        let is_thread = context.will_be_stored_as(ServerHistory::Threads);
+        if !is_thread {
+            self.writer.write_turn(&mut self.prompt.messages, blocks);
+        }
+        self.writer.write_results(&mut self.prompt.messages, turn.results(), ResultForm::Full, &[]);
+        self.move_last_marker(context, before);
+        if is_thread {
+            self.prompt.keep_from(before);
+        }
+    }
+
     /// Moves the breakpoint at the end of the first `before` messages onto those that we have put after them.
-    pub fn move_last_marker(&mut self, context: &Context, before: usize) {
+    fn move_last_marker(&mut self, context: &Context, before: usize) {
         if context.model.caching.style == CacheStyle::Explicit && context.caller.allows_markers {
             self.prompt.follow_tail(before);
         }
@@ -224,7 +249,11 @@ impl Drafter<'_> {
 
     fn choose_plan(&mut self) -> Arc<Plan> {
         let context = self.context;
-        let plan = if planning::may_defer(context, &self.entry.state) {
+        let may_defer = planning::may_defer(context, &self.entry.state);
+        if may_defer {
+            self.draft.decisions.unknown_feature = planning::unknown_feature(context);
+        }
+        let plan = if may_defer && self.draft.decisions.unknown_feature.is_none() {
             let layout = Arc::new(planning::choose_layout(context, &self.planner));
             let plan = self.plans.plan(&context.catalog, &layout, planning::load_method(context));
             self.draft.decisions.layout = Some(layout);

@@ -42,6 +42,11 @@ pub fn may_defer(context: &Context, state: &ConversationState) -> bool {
     load_method(context) == LoadMethod::Native || !api_loads || !upstream.is_vendor()
 }
 
+/// The first feature of the request beside which a hidden turn is not known to be safe.
+pub fn unknown_feature(_context: &Context) -> Option<Arc<str>> {
+    None
+}
+
 pub fn choose_layout(context: &Context, planner: &Planner) -> Layout {
     let system_parts = context.request.instructions().flat_map(|message| message.parts());
     let system_bytes: f64 = system_parts.map(|part| f64::from(part.weight)).sum();

@@ -12,14 +12,13 @@ use bytes::Bytes;
 use self::gate::{Gate, GateContext, Verdict};
 use super::Caches;
 use super::context::{Context, Purpose};
-use super::history::writer::ResultForm;
 use super::journal::recorder::{Need, Recorder};
 use super::journal::{ConversationState, JournalBatch, JournalEntry};
 use super::prompt::Draft;
 use crate::base::splice::{Rope, apply};
 use crate::ledger::row::Treatment;
 use crate::wire::call::Call;
-use crate::wire::dialect::{Adjustment, ServerHistory, TurnLayout};
+use crate::wire::dialect::{ServerHistory, TurnLayout};
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, JoinedReply};
 use crate::wire::stored;
@@ -83,6 +82,17 @@ impl ReplyBuilder {
         let need = need_for_entry(&context, &draft, &entry.state);
         let gate = Gate::new(entry.state.calls);
         Self { recorder: Recorder::new(entry, need), gate, reply_ids: Vec::new(), context, caches, draft }
+    }
+
+    /// Takes another draft of the same request in place of a refused one. The model's turns so far are forgotten.
+    pub fn start_again(&mut self, draft: Draft, entry: JournalEntry) {
+        // A stream goes on under the id of its first call, and the provider may have stored our items in that.
+        let reply_ids = std::mem::take(&mut self.reply_ids);
+        let additions = std::mem::take(&mut self.draft.writer.additions);
+        *self = Self { reply_ids, ..Self::new(self.context.clone(), self.caches.clone(), draft, entry) };
+        if !self.reply_ids.is_empty() {
+            self.draft.writer.additions.extend(additions);
+        }
     }
 
     pub fn state(&self) -> &ConversationState {
@@ -253,20 +263,9 @@ impl ReplyBuilder {
 
     /// Adds the turn that has ended, and our results for it, to the prompt.
     fn append_hidden_turn(&mut self, summary: &CallSummary) {
-        let Draft { prompt, writer, .. } = &mut self.draft;
-        let before = prompt.messages.len();
-        prompt.adjust(&self.context.request, Adjustment::ContinueFrom(summary));
-        // A thread holds the model's turn already, so the next call brings only our results.
-        let is_thread = self.context.will_be_stored_as(ServerHistory::Threads);
-        if !is_thread {
-            let turn = self.recorder.whole_turn(self.recorder.entry.turns.len() - 1);
-            writer.write_turn(&mut prompt.messages, &turn.map(|(block, _)| block.clone()).collect::<Vec<_>>());
-        }
-        writer.write_results(&mut prompt.messages, self.recorder.current_turn().results(), ResultForm::Full, &[]);
-        self.draft.move_last_marker(&self.context, before);
-        if is_thread {
-            self.draft.prompt.keep_from(before);
-        }
+        let turn = self.recorder.whole_turn(self.recorder.entry.turns.len() - 1);
+        let blocks: Vec<ContentBlock> = turn.map(|(block, _)| block.clone()).collect();
+        self.draft.append_hidden_turn(&self.context, summary, &blocks, self.recorder.current_turn());
         self.recorder.begin_turn();
     }
 }

@@ -95,6 +95,16 @@ pub trait RequestReader {
     /// Every id that the upstream issued for a block. The one that clients are surest to send back comes last.
     fn ids(&self, block: &ContentBlock) -> Vec<IssuedId>;
 
+    /// Whether a block, of the kind `Other`, makes some of what stands before it void.
+    fn boundary(&self, _block: Json) -> Option<Boundary> {
+        None
+    }
+
+    /// Whether the provider takes this message out of the model's sight as soon as any user message follows it.
+    fn is_passing_reminder(&self, _message: &Message) -> bool {
+        false
+    }
+
     /// The JSON string inside a block of text, or of reasoning that is plain text.
     fn text<'a>(&self, block: &'a ContentBlock) -> Option<Json<'a>>;
 }
@@ -208,6 +218,15 @@ impl ToolChange<'_> {
             Self::Define(_) => ToolChangeKind::ByDefinition,
         }
     }
+}
+
+/// A block that makes some of what stands before it void.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// A summary, which the model reads in place of all the messages before it.
+    Compaction,
+    /// Another model took over here. The reasoning and the calls before it in the same turn must not be sent back.
+    Fallback,
 }
 
 /// Where the answer to a load goes.

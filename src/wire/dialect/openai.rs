@@ -29,6 +29,11 @@ pub fn options(request: &Request) -> Options {
     }
 }
 
+/// Whether a request's output format is any but plain text.
+pub fn is_json_format(format: Option<Json>) -> bool {
+    format.get("type").is_some_and(|kind| !kind.is("text"))
+}
+
 /// The names in a `tool_choice`, which may force one tool or list those that are allowed.
 fn chosen_tools(choice: Json) -> Vec<String> {
     let allowed = choice.get("allowed_tools").unwrap_or(choice).get("tools").elements();

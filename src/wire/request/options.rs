@@ -38,4 +38,10 @@ pub struct Options {
     pub can_prewarm: bool,
     /// Whether the reply is a stream that reports no usage unless we ask for it.
     pub lacks_usage: bool,
+    /// Whether the reply's text must be one JSON document.
+    pub structured_output: bool,
+    /// Whether the provider may hand the request to another model, for which it must be valid too.
+    pub has_fallbacks: bool,
+    /// Whether it asks for a summary that will replace the history, and not for a reply.
+    pub compacts: bool,
 }

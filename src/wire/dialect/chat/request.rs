@@ -14,6 +14,7 @@ impl RequestReader for Chat {
         Options {
             single_call: has_several_choices || has_legacy_functions,
             unseen_tools: has_legacy_functions || request.field("web_search_options").is_some(),
+            structured_output: openai::is_json_format(request.field("response_format")),
             lacks_usage: request.stream && !asks_for_usage(request),
             ..openai::options(request)
         }

@@ -4,7 +4,7 @@ use super::block::{classify, text_block};
 use super::{Messages, RULES};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
-use crate::wire::dialect::RequestReader;
+use crate::wire::dialect::{Boundary, RequestReader};
 use crate::wire::outline::{
     BlockKind, ContentBlock, IssuedId, MAX_PARTS, Message, Outline, Part, Role, is_blank, lifetime_of,
 };
@@ -22,7 +22,11 @@ impl RequestReader for Messages {
         let has_fixed_budget = thinking.is("enabled");
         let forces_a_call = matches!(&*request.at(&["tool_choice", "type"]).word(), "any" | "tool");
         let has_format = request.at(&["output_config", "format"]).is_some();
+        let compacts = request.field("compaction").is_some();
         Options {
+            structured_output: has_format || request.field("output_format").is_some(),
+            has_fallbacks: request.field("fallbacks").is_some(),
+            compacts,
             forced: request.at(&["tool_choice", "name"]).string().map_or_else(Vec::new, |name| vec![name]),
             unseen_tools: request.field("mcp_servers").elements().any(|server| !has_toolset(request, server)),
             only_warms: request.field("max_tokens").count() == Some(0),
@@ -34,7 +38,7 @@ impl RequestReader for Messages {
             automatic: request.field("cache_control").map(lifetime_of),
             chose_binding: request.at(&["thinking", "block_binding"]).is_some(),
             can_drop_reasoning: matches!(&*thinking.word(), "" | "adaptive" | "enabled"),
-            can_prewarm: !(forces_a_call || has_fixed_budget || has_thread || has_format),
+            can_prewarm: !(forces_a_call || has_fixed_budget || has_thread || has_format || compacts),
             ..Options::default()
         }
     }
@@ -111,6 +115,19 @@ impl RequestReader for Messages {
     fn ids(&self, block: &ContentBlock) -> Vec<IssuedId> {
         let (_, id) = classify(block.value());
         IssuedId::of(id).map_or_else(Vec::new, |id| vec![id])
+    }
+
+    fn boundary(&self, block: Json) -> Option<Boundary> {
+        match &*block.get("type").word() {
+            // A compaction that failed has no content, and replaces nothing.
+            "compaction" if block.pick(["content", "encrypted_content"]) != [None, None] => Some(Boundary::Compaction),
+            "fallback" => Some(Boundary::Fallback),
+            _ => None,
+        }
+    }
+
+    fn is_passing_reminder(&self, message: &Message) -> bool {
+        message.role() == Role::System && message.json().get("clear_at").is("next_user_message")
     }
 
     fn text<'a>(&self, block: &'a ContentBlock) -> Option<Json<'a>> {

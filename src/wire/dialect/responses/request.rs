@@ -6,7 +6,7 @@ use super::item::classify;
 use super::{RULES, Responses};
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::concat;
-use crate::wire::dialect::{RequestReader, openai};
+use crate::wire::dialect::{Boundary, RequestReader, openai};
 use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, MAX_PARTS, Message, Outline, Part, Role};
 use crate::wire::request::{Options, Request};
 use crate::wire::tools::{ToolClass, ToolFacts};
@@ -19,6 +19,7 @@ impl RequestReader for Responses {
         let single_call = unseen_history || request.field("background").is_true();
         Options {
             single_call,
+            structured_output: openai::is_json_format(request.at(&["text", "format"])),
             can_prewarm: !single_call,
             unseen_history,
             unseen_tools: has_stored_prompt,
@@ -99,6 +100,10 @@ impl RequestReader for Responses {
 
     fn ids(&self, block: &ContentBlock) -> Vec<IssuedId> {
         block.value().pick(["id", "call_id", "encrypted_content"]).into_iter().filter_map(IssuedId::of).collect()
+    }
+
+    fn boundary(&self, item: Json) -> Option<Boundary> {
+        item.get("type").is("compaction").then_some(Boundary::Compaction)
     }
 
     fn text<'a>(&self, block: &'a ContentBlock) -> Option<Json<'a>> {

@@ -1,0 +1,74 @@
+//! What the planner learns from a request that the upstream has accepted.
+
+use std::sync::Arc;
+
+use super::Exchange;
+use crate::base::digest::Digest;
+use crate::conversation::prompt::markers::shared_prefix_keys;
+use crate::ledger::row::Row;
+use crate::planner::observation::{FirstUse, Observation, Opening};
+use crate::planner::reuse::Tail;
+use crate::wire::outline::Message;
+
+pub fn observe(exchange: &Exchange, row: &Row) -> Observation {
+    let Exchange { context, account, reply, bill, .. } = exchange;
+    let state = reply.state();
+    let decisions = &reply.draft.decisions;
+    // We learn about the prompt that we send, or would send if we did more than observe.
+    let chain = &account.shadow.as_ref().unwrap_or(&account.sent).chain;
+    let opening = row.opens.then(|| Opening {
+        catalog: context.catalog.clone(),
+        system: context.request.instructions().map(Message::digest).fold(Digest::default(), Digest::then),
+        layout: decisions.layout.clone(),
+    });
+    // Only the usage of one pass over a prompt that we saw whole says how many tokens a byte makes.
+    let plain_call = bill.first().filter(|first| !account.provider_holds_history && !first.usage.looped);
+    Observation {
+        agent: state.agent,
+        at: context.caller.now,
+        opening,
+        added: decisions.added.clone(),
+        shared: if account.provider_holds_history { Default::default() } else { shared_prefix_keys(chain, state.turn) },
+        tail: observe_tail(exchange),
+        context: state.footprint.tokens.into(),
+        hidden: (row.hidden_calls, bill.hidden_output()),
+        uses: first_uses(exchange),
+        guesses: decisions.guesses.clone(),
+        spent: row.optimized_dollars.or(row.dollars).zip(row.direct_dollars),
+        sample: plain_call.and_then(|call| account.estimator.sample(&account.sent.chain, call.usage.tokens.prompt())),
+    }
+}
+
+/// How much of the conversation's last prompt this request sent again, and after what pause.
+fn observe_tail(exchange: &Exchange) -> Tail {
+    let account = &exchange.account;
+    let state = exchange.reply.state();
+    let chain = &account.shadow.as_ref().unwrap_or(&account.sent).chain;
+    let extended = account
+        .previous
+        .as_ref()
+        .filter(|previous| account.provider_holds_history || previous.extent_in(chain).is_some());
+    let shared_tokens = account.estimator.first(chain, chain.head);
+    let repeated = extended.map_or(0, |previous| u64::from(previous.tokens).saturating_sub(shared_tokens));
+    Tail {
+        turn: state.turn,
+        pause: extended.map(|previous| account.at.since(previous.at)),
+        repeated,
+        new: u64::from(state.footprint.tokens).saturating_sub(shared_tokens + repeated),
+    }
+}
+
+/// The tools that the conversation called for the first time in this request.
+fn first_uses(exchange: &Exchange) -> Vec<FirstUse> {
+    let Some(called) = exchange.reply.gate.tools_called() else { return Vec::new() };
+    let guesses = &exchange.reply.state().guesses;
+    let first_use = |tool: &Arc<str>| FirstUse {
+        tool: tool.clone(),
+        after: called.all.iter().filter(|other| *other != tool).rev().take(MAX_EARLIER_TOOLS).cloned().collect(),
+        rank: guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
+    };
+    called.all[called.before..].iter().map(first_use).collect()
+}
+
+/// How many of the tools that were called before it a first use is related to.
+const MAX_EARLIER_TOOLS: usize = 12;
