@@ -22,6 +22,8 @@ pub fn classify(item: Json<'_>) -> (BlockKind, Option<Json<'_>>) {
         "function_call" if namespace.is_none() || namespace == name => (BlockKind::Call, call_id),
         "item_reference" | "" => (kind_by_id(&id.word()), id),
         "mcp_approval_request" => (BlockKind::TypedCall, id),
+        // An output in a reply is the server's own answer to a call, whatever the call's type.
+        kind if kind.ends_with("_output") && call_id.is_some() => (BlockKind::ServerResult, call_id),
         _ if call_id.is_some() => (BlockKind::TypedCall, call_id),
         _ => (BlockKind::Other, id),
     }
