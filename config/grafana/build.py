@@ -101,6 +101,7 @@ def cache_and_cost() -> list[Panel]:
 
 def tools_and_latency() -> list[Panel]:
     requests = "treated_requests_total"
+    unknown_features = 'warmfront_unknown_feature_requests_total{upstream=~"$upstream"}'
 
     def each_request(title: str, about: str, name: str, match: str = "") -> Panel:
         return figure(title, about, COUNT, over(total(name, match), total(requests)))
@@ -157,6 +158,34 @@ def tools_and_latency() -> list[Panel]:
         ),
         ranking("Tool calls by decision", "What became of each proposal.", COUNT, "tool_calls_total", "decision"),
         each_conversation("Tool calls in a conversation", COUNT, "treated_tool_calls_total"),
+        graph(
+            "Refusals and suspensions",
+            "Requests a minute that went with fewer of our changes, because the upstream refuses them.",
+            COUNT,
+            {
+                "sent again": "60 * " + rate("fallback_requests_total"),
+                "additions suspended": "60 * " + rate("suspended_requests_total", 'fallback="without_additions"'),
+                "deferral suspended": "60 * " + rate("suspended_requests_total", 'fallback="clients_request"'),
+            },
+        ),
+        graph(
+            "Unknown features",
+            "Requests a minute that got no loader because of one. Only the upstream filter applies.",
+            COUNT,
+            {"{{feature}}": "60 * " + summed(f"rate({unknown_features}[$__rate_interval])", "feature")},
+        ),
+        graph(
+            "Tools called less when deferred",
+            "They are kept resident. This is for the average new conversation, and the status page names them.",
+            COUNT,
+            {"tools": over(rate("underused_tools_total"), rate("conversations_total"))},
+        ),
+        graph(
+            "Dropped reasoning",
+            "Blocks a minute that the provider kept from the model, because the prompt before them had changed.",
+            COUNT,
+            {"blocks": "60 * " + rate("dropped_reasoning_blocks_total")},
+        ),
     ]
 
 

@@ -45,6 +45,14 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.upstream }} fail or are rate limited"
           description: "Check the provider's status, and warmfront's log for connection and certificate errors."
 
+      - alert: WarmfrontChangesSuspended
+        expr: sum by (upstream, model, tenant, fallback) (increase(warmfront_suspended_requests_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.upstream }} keeps refusing our changes to {{ $labels.tenant }}'s requests for {{ $labels.model }}"
+          description: "Requests succeed but save less. The status page says what is suspended, and until when."
+
       - alert: WarmfrontStoreDown
         expr: warmfront_store_up == 0
         for: 2m

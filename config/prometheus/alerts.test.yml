@@ -87,6 +87,22 @@ tests:
               summary: 10% of requests to a fail or are rate limited
               description: Check the provider's status, and warmfront's log for connection and certificate errors.
 
+  - name: a suspension holds for one tenant, and is over for another
+    interval: 1m
+    input_series:
+      - series: warmfront_suspended_requests_total{upstream="a", model="m", tenant="now", fallback="clients_request"}
+        values: 0+1x40
+      - series: warmfront_suspended_requests_total{upstream="a", model="m", tenant="over", fallback="clients_request"}
+        values: 0+1x10 10+0x29
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: WarmfrontChangesSuspended
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: m, tenant: now, fallback: clients_request }
+            exp_annotations:
+              summary: a keeps refusing our changes to now's requests for m
+              description: Requests succeed but save less. The status page says what is suspended, and until when.
+
   - name: one replica is in trouble, and another had a blip
     interval: 1m
     input_series:

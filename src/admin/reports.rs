@@ -86,7 +86,14 @@ pub fn respond(
     // Someone who has just had a reply expects to find that request.
     telemetry.write_queued_rows();
     let ledgers = Ledgers::open(&[state_folder])?;
-    let page = Page { since: &since, until: until.as_deref(), growth, now, troubles: troubles(&telemetry.health()) };
+    let page = Page {
+        since: &since,
+        until: until.as_deref(),
+        growth,
+        now,
+        troubles: troubles(&telemetry.health()),
+        cautions: telemetry.cautions(now),
+    };
     let response = match route {
         ReportRoute::StatusPage => {
             let report = ledgers.report(range.clone())?;

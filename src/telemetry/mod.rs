@@ -1,6 +1,7 @@
 //! Records what the proxy does. Each request's row is counted in the metrics at once, and a thread of its own writes
 //! it to the ledger and the audit log a moment later.
 
+mod cautions;
 mod metrics;
 mod queue;
 mod recent;
@@ -13,6 +14,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::cautions::CautionLog;
+pub use self::cautions::{Cautions, Scope, Sighting};
 pub use self::metrics::{Audience, CONTENT_TYPE as METRICS_CONTENT_TYPE, InFlight};
 use self::metrics::{Metrics, WriteResult};
 use self::queue::RowQueue;
@@ -38,6 +41,7 @@ pub struct Telemetry {
     /// The conversations that would break if the proxy were removed.
     dependent_conversations: RecentIds,
     workloads_left_alone: RecentIds,
+    cautions: CautionLog,
     /// Who owns which tools, as the latest config says.
     tool_owners: Mutex<Arc<Owners>>,
     has_audit_log: bool,
@@ -62,6 +66,7 @@ impl Telemetry {
             writer: Mutex::new(RowWriter::new(config)?),
             dependent_conversations: RecentIds::new(),
             workloads_left_alone: RecentIds::new(),
+            cautions: CautionLog::default(),
             tool_owners: Mutex::new(Arc::new([])),
             has_audit_log: config.gate.audit_log.is_some(),
         });
@@ -77,6 +82,7 @@ impl Telemetry {
     /// Records a finished request. The metrics hold it when this returns, and the ledger a moment later.
     pub fn record(&self, row: Row) {
         self.metrics.record(&row);
+        self.cautions.record(&row);
         if row.treatment == Treatment::LeftAlone {
             let workload = ShortId::of(&row.tenant).and(ShortId::of(&row.model)).and(row.agent.into());
             self.workloads_left_alone.touch(workload, row.at);
@@ -140,6 +146,11 @@ impl Telemetry {
             ledger_lost_rows: self.metrics.lost_ledger_rows() > 0,
             reload_was_refused: self.metrics.config_ok.get() == 0,
         }
+    }
+
+    /// Where this process has lately held back, and why.
+    pub fn cautions(&self, now: Time) -> Cautions {
+        self.cautions.current(now)
     }
 
     /// Writes all metrics in Prometheus's text format. It can take milliseconds.

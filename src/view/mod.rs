@@ -5,6 +5,7 @@
 //! escapes all of it.
 
 mod capacity;
+mod cautions;
 mod chart;
 mod explain;
 mod findings;
@@ -23,7 +24,7 @@ use crate::ledger::report::{Explanation, Report};
 
 /// What `warmfront report` prints.
 pub fn report_text(report: &Report) -> String {
-    terminal::draw(&words::period("Report", report.period), &report::sections(report, None, &[]))
+    terminal::draw(&words::period("Report", report.period), &report::sections(report, None, Vec::new()))
 }
 
 /// What `warmfront plan` prints.

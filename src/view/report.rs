@@ -9,8 +9,7 @@ use crate::ledger::report::Report;
 use crate::ledger::report::totals::Totals;
 
 /// The status page also passes a capacity plan, and the `troubles` of the running process. The command passes neither.
-pub fn sections(report: &Report, plan: Option<&CapacityPlan>, troubles: &[&str]) -> Vec<Section> {
-    let troubles: Vec<Item> = troubles.iter().map(|trouble| Item::new(Tone::Bad, *trouble, "")).collect();
+pub fn sections(report: &Report, plan: Option<&CapacityPlan>, troubles: Vec<Item>) -> Vec<Section> {
     if report.period.is_none() {
         return vec![no_requests(troubles)];
     }

@@ -3,7 +3,7 @@
 use self::MetricKind::{Counter, Gauge, Histogram};
 use crate::cache::miss::Reason;
 use crate::ledger::report::entry::RESOURCES;
-use crate::ledger::row::{Decision, Outcome, Treatment};
+use crate::ledger::row::{Decision, Fallback, Outcome, Treatment};
 use crate::model::tokens::TokenKind;
 
 /// What Prometheus is told about a family.
@@ -71,6 +71,10 @@ families! {
     HiddenCalls = Counter, "hidden_calls_total", None, "Model calls beyond a request's first.";
     ToolCalls = Counter, "tool_calls_total", DECISION, "Tool calls that the model proposed, by what became of them.";
     Recovered = Counter, "recovered_requests_total", None, "Requests that dropped reasoning because state was lost.";
+    Fallbacks = Counter, "fallback_requests_total", FALLBACK, "Refused requests that passed with less of our doing.";
+    Suspended = Counter, "suspended_requests_total", FALLBACK, "Requests sent while some of our changes were suspended.";
+    ReasoningDropped = Counter, "dropped_reasoning_blocks_total", None, "Blocks that the provider kept from the model.";
+    Underused = Counter, "underused_tools_total", None, "Tools kept resident as they were called less when deferred.";
     LimitUse = Counter, "rate_limit_used_total", RESOURCE, "Use of each rate limit, as the provider counts it.";
     Limit = Gauge, "rate_limit", RESOURCE, "The limit for one minute, from the last reply that named it.";
     Remaining = Gauge, "rate_limit_remaining", RESOURCE, "What was left of the limit at the last reply that named it.";
@@ -93,6 +97,7 @@ const OUTCOME: Option<ExtraLabel> = label("outcome", || Outcome::ALL.iter().map(
 const REASON: Option<ExtraLabel> = label("reason", || Reason::ALL.iter().map(|each| each.code()).collect());
 const TREATMENT: Option<ExtraLabel> = label("treatment", || Treatment::ALL.iter().map(|each| each.code()).collect());
 const DECISION: Option<ExtraLabel> = label("decision", || Decision::ALL.iter().map(|each| each.code()).collect());
+const FALLBACK: Option<ExtraLabel> = label("fallback", || Fallback::ALL.iter().map(|each| each.code()).collect());
 const KIND: Option<ExtraLabel> = label("kind", || TokenKind::ALL.map(TokenKind::name).into());
 const RESOURCE: Option<ExtraLabel> = label("resource", || RESOURCES.into());
 const STATE: Option<ExtraLabel> = label("state", || vec!["resident", "deferred", "loaded"]);

@@ -36,6 +36,7 @@ pub fn measure(row: &Row, sink: &mut impl SampleSink) {
     measure_tokens(&record, &totals, sink);
     measure_waits_and_calls(row, &record, &totals, sink);
     measure_miss(row, &totals, sink);
+    measure_cautions(row, sink);
     if record.reached_model() {
         measure_treatment(row, &totals, sink);
         measure_latency(row, &record, sink);
@@ -86,6 +87,17 @@ fn measure_miss(row: &Row, totals: &Totals, sink: &mut impl SampleSink) {
     if miss.volatile {
         sink.count(Family::VolatileMisses, NO_LABEL);
     }
+}
+
+fn measure_cautions(row: &Row, sink: &mut impl SampleSink) {
+    if let Some(fallback) = row.fallback {
+        sink.count(Family::Fallbacks, fallback.code());
+    }
+    if let Some((fallback, _)) = row.suspension {
+        sink.count(Family::Suspended, fallback.code());
+    }
+    sink.add(Family::ReasoningDropped, NO_LABEL, row.reasoning_dropped.into());
+    sink.add(Family::Underused, NO_LABEL, row.underused_when_deferred.len() as f64);
 }
 
 fn measure_treatment(row: &Row, totals: &Totals, sink: &mut impl SampleSink) {

@@ -4,6 +4,7 @@
 //! and kept within a budget by `series`.
 
 mod families;
+mod features;
 mod measure;
 mod series;
 
@@ -15,6 +16,7 @@ use prometheus::core::Collector;
 use prometheus::proto::{self, MetricFamily, MetricType};
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
+use self::features::UnknownFeatures;
 use self::series::RequestSeries;
 use crate::ledger::report::catalog::ToolInventory;
 use crate::ledger::row::Row;
@@ -26,6 +28,7 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub struct Metrics {
     registry: Registry,
     requests: Mutex<RequestSeries>,
+    unknown_features: UnknownFeatures,
     /// Hashes of the series that a scraper has been shown.
     scraped_series: Mutex<HashSet<u64>>,
     in_flight: IntGauge,
@@ -74,6 +77,7 @@ impl Metrics {
         let write_results = [WriteResult::Written.label(), WriteResult::Lost.label()];
         Ok(Self {
             requests: Mutex::new(RequestSeries::register(&add)?),
+            unknown_features: UnknownFeatures::register(&add)?,
             scraped_series: Mutex::default(),
             in_flight: add.gauge("in_flight_requests", "Open requests. A stream counts until it ends.")?,
             ready: add.gauge("ready", "1 while /readyz answers 200.")?,
@@ -105,10 +109,12 @@ impl Metrics {
     /// Creates an upstream's series at zero, so that every query has an answer before the first request.
     pub fn declare_upstream(&self, name: &str) {
         self.requests.lock().declare_upstream(name);
+        self.unknown_features.declare_upstream(name);
     }
 
     pub fn record(&self, row: &Row) {
         self.requests.lock().record(row);
+        self.unknown_features.record(row);
     }
 
     pub fn in_flight(&self) -> InFlight {

@@ -14,7 +14,7 @@ use super::measure::{NO_LABEL, SampleSink, measure};
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::row::Row;
 
-const OTHER: &str = "other";
+pub(super) const OTHER: &str = "other";
 const MAX_LABEL_BYTES: usize = 80;
 const MAX_MODELS: usize = 48;
 /// What a line of output takes besides its name and its labels' values: the namespace, the labels' names, punctuation
@@ -252,7 +252,7 @@ fn output_size(family: Family, label_values: &[&str]) -> usize {
 }
 
 /// Makes a name fit for a label. A long one is cut and ends in its hash, so that names that begin alike stay apart.
-fn label_value(name: &str) -> String {
+pub(super) fn label_value(name: &str) -> String {
     const HASH_SUFFIX_BYTES: usize = 13;
     let fitted = match name.len() {
         0 => "none".to_owned(),

@@ -8,12 +8,13 @@ mod elements;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::layout::{Element, Section};
-use super::{explain, report, words};
+use super::layout::{Element, Item, Section, Tone};
+use super::{cautions, explain, report, words};
 use crate::base::time::Time;
 use crate::ledger::capacity::{CapacityPlan, Growth};
 use crate::ledger::report::period::timestamp;
 use crate::ledger::report::{Explanation, Report};
+use crate::telemetry::Cautions;
 
 /// The time ranges that the header offers: the value of `since`, and its label.
 const RANGES: [(&str, &str); 4] = [("1h", "Hour"), ("24h", "Day"), ("7d", "Week"), ("all", "All")];
@@ -30,6 +31,8 @@ pub struct Page<'a> {
     pub now: Time,
     /// What is wrong with this process, which no ledger shows.
     pub troubles: Vec<&'static str>,
+    /// Where this process has lately held back, which no ledger shows either.
+    pub cautions: Cautions,
 }
 
 impl Page<'_> {
@@ -44,7 +47,9 @@ impl Page<'_> {
                 }
             }
         };
-        self.document(&subject, navigation, &report::sections(report, Some(plan), &self.troubles))
+        let mut troubles: Vec<Item> = self.troubles.iter().map(|trouble| Item::new(Tone::Bad, *trouble, "")).collect();
+        troubles.extend(cautions::findings(&self.cautions));
+        self.document(&subject, navigation, &report::sections(report, Some(plan), troubles))
     }
 
     /// The page about one request.

@@ -5,6 +5,7 @@
 
 mod admin;
 mod capacity;
+mod cautions;
 mod ledger;
 mod traffic;
 
