@@ -77,8 +77,13 @@ impl ModelTable {
         let mut table = self.clone();
         for entry in table.entries.values_mut() {
             if !kind.provider().traits().is_vendor || entry.kind.is_some_and(|vendor| vendor != kind) {
-                *entry =
-                    Arc::new(ModelKeys { caching: None, minimum: None, features: None, ..ModelKeys::clone(entry) });
+                *entry = Arc::new(ModelKeys {
+                    caching: None,
+                    minimum: None,
+                    features: None,
+                    prewarm: None,
+                    ..ModelKeys::clone(entry)
+                });
             }
         }
         table
@@ -88,7 +93,8 @@ impl ModelTable {
     pub fn finish(self, kind: UpstreamKind) -> Models {
         let variants = |entry: &ModelKeys| {
             // No platform is known to pass the features on, and one that drops a deferred tool does so in silence.
-            let resold = |scale| Arc::new(Model { features: Features::NONE, ..entry.model(kind, scale) });
+            let resold =
+                |scale| Arc::new(Model { features: Features::NONE, can_prewarm: false, ..entry.model(kind, scale) });
             Variants {
                 own: Arc::new(entry.model(kind, self.scale)),
                 resold: resold(self.scale),
@@ -143,6 +149,8 @@ struct ModelKeys {
     caching: Option<CachingKeys>,
     minimum: Option<u32>,
     features: Option<Vec<Feature>>,
+    /// It is not one of `features`, because an entry that lists those would then turn keep-warm off unawares.
+    prewarm: Option<bool>,
     tool_preamble: Option<u32>,
 }
 
@@ -158,6 +166,7 @@ impl ModelKeys {
             caching: self.caching.or(base.caching),
             minimum: self.minimum.or(base.minimum),
             features: self.features.or_else(|| base.features.clone()),
+            prewarm: self.prewarm.or(base.prewarm),
             tool_preamble: self.tool_preamble.or(base.tool_preamble),
             ..self
         }
@@ -177,7 +186,9 @@ impl ModelKeys {
             }
         }
         let tool_preamble = self.tool_preamble.unwrap_or(provider.default_tool_preamble);
-        Model { pricing: self.pricing(scale), caching, features, tool_preamble }
+        // At both vendors, the models that take breakpoints are the ones that take such a request.
+        let can_prewarm = provider.is_vendor && self.prewarm.unwrap_or(caching.style != CacheStyle::Automatic);
+        Model { pricing: self.pricing(scale), caching, features, can_prewarm, tool_preamble }
     }
 
     fn pricing(&self, scale: f64) -> Option<Pricing> {

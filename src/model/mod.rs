@@ -15,6 +15,8 @@ pub struct Model {
     pub pricing: Option<Pricing>,
     pub caching: Caching,
     pub features: Features,
+    /// Whether it takes a request that renews its cache and generates nothing.
+    pub can_prewarm: bool,
     /// Tokens that the provider adds to any prompt with tools.
     pub tool_preamble: u32,
 }

@@ -79,9 +79,13 @@ pub trait Provider: Sync {
         rate_limits::read(headers)
     }
 
-    /// Whether a hidden call that got this reply should be sent again.
+    /// Whether a hidden call that got this reply should be sent again. These are the official SDKs' rules.
     fn should_retry(&self, status: StatusCode, headers: &HeaderMap) -> bool {
-        matches!(status.as_u16(), 429 | 529) && headers::text(headers, "x-should-retry") != "false"
+        match headers::text(headers, "x-should-retry") {
+            "true" => !status.is_success(),
+            "false" => false,
+            _ => matches!(status.as_u16(), 408 | 409 | 429 | 500..),
+        }
     }
 
     /// How long the reply asks us to wait before that.

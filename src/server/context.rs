@@ -73,6 +73,9 @@ pub async fn gather(
         proxy.spellings.spell(caller.tenant, request.api, offered, caller.now).await
     };
     let model = caller.upstream.model(&request.model);
+    if caller.can_keep_warm {
+        caller.can_keep_warm = model.can_prewarm && proxy.warmer.renews(caller.upstream.name(), &request.model);
+    }
     if model.pricing.is_some() {
         tracker.names_known_model(&request.model);
     }

@@ -8,17 +8,17 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use http::Response;
-use http::header::CONTENT_TYPE;
 use tokio::time::timeout;
 
 use super::cold::PrefixWriteGuard;
-use super::compression::{Chunks, Encoding};
+use super::compression::Chunks;
 use super::context::Sources;
 use super::failure::Failure;
+use super::reply::{FirstBytes, Reply};
 use super::tracker::{self, Tracker};
-use super::upstream::{Download, Outbound, broke_off, collect, silence};
+use super::upstream::{Outbound, broke_off, silence};
 use super::warm::RenewalJob;
-use super::{headers, off_worker_if_large, retry};
+use super::{headers, idempotency, off_worker_if_large, retry};
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::conversation::context::Context;
@@ -29,7 +29,6 @@ use crate::conversation::prompt::plan::Plan;
 use crate::ledger::account::Account;
 use crate::ledger::row::Row;
 use crate::store::front::journal::Prerequisite;
-use crate::wire::framing::Framing;
 
 /// The outside world, for one exchange.
 pub struct SocketHost {
@@ -41,6 +40,10 @@ pub struct SocketHost {
     original_body: Bytes,
     pub origin: Origin,
     call: CallState,
+    /// How many model calls have been begun, not counting the retries of one.
+    calls_sent: u64,
+    /// Whether there has been a hidden turn. The client's SDK knows of no call after that, whatever its kind.
+    has_hidden_turn: bool,
     /// The head of the last reply whose body we have begun to read, until the client gets it.
     head: Option<Response<()>>,
     /// Whether the client has the head of its response, so that later replies' heads are not its status.
@@ -62,9 +65,9 @@ pub enum Origin {
 enum CallState {
     /// There is none, or its reply has been read to the end.
     Idle,
-    Sending(BoxFuture<'static, Result<Response<Download>, Failure>>),
+    Sending(BoxFuture<'static, Result<Reply, Failure>>),
     /// Its head has come, and the exchange has still to say how the body is read.
-    Answered(Box<Response<Download>>),
+    Answered(Box<Reply>),
     Streaming(Chunks),
 }
 
@@ -85,6 +88,8 @@ impl SocketHost {
             original_body,
             origin,
             call: CallState::Idle,
+            calls_sent: 0,
+            has_hidden_turn: false,
             head: None,
             has_responded: false,
             cold_lead: None,
@@ -107,20 +112,29 @@ impl SocketHost {
         self.head.take().unwrap_or_default()
     }
 
-    /// Begins to decode the reply whose head has just come, if there is one.
+    /// Begins to read the reply whose head has just come, if there is one.
     fn begin_streaming(&mut self) {
         self.call = match std::mem::replace(&mut self.call, CallState::Idle) {
-            CallState::Answered(response) => {
-                let (mut head, download) = response.into_parts();
-                let chunks = download.decoded(Encoding::of(&head.headers));
+            CallState::Answered(reply) => {
+                let Reply { head, chunks, .. } = *reply;
                 if !self.has_responded {
-                    headers::forget_body(&mut head.headers);
-                    self.head = Some(Response::from_parts(head, ()));
+                    self.head = Some(head);
                 }
                 CallState::Streaming(chunks)
             }
             other => other,
         };
+    }
+
+    /// What sets a call's idempotency key apart from the others that are derived from the same key of the client's.
+    /// Returns `None` for the one call that keeps the client's own.
+    fn key_serial(&self, kind: CallKind) -> Option<u64> {
+        match self.origin {
+            // Every renewal of a prefix has the same body, and each is the first call of its exchange.
+            Origin::KeepWarm(_) => Some(self.context.caller.now.0),
+            Origin::Client(_) if kind == CallKind::First => None,
+            Origin::Client(_) => Some(self.calls_sent),
+        }
     }
 
     fn chunk_as_input(&mut self, chunk: Option<std::io::Result<Bytes>>) -> Input {
@@ -160,25 +174,39 @@ impl Host for SocketHost {
         let ModelCall { kind, betas, body } = call;
         let mut outbound = self.outbound.clone();
         outbound.provider().enable_betas(&mut outbound.headers, &betas);
-        let began = Instant::now();
-        let mut writing = off_worker_if_large(self.context.request.body.len(), || body.write()).boxed().fuse();
-        // A body that is not large is written here and now, which is time that the request spends in our own code.
-        let written = (&mut writing).now_or_never();
-        self.tracker.add_overhead(began.elapsed());
+        let key_serial = self.key_serial(kind);
+        self.calls_sent += 1;
+        self.has_hidden_turn |= kind == CallKind::Hidden;
         let original_body = self.original_body.clone();
-        self.call = CallState::Sending(Box::pin(async move {
-            let rewritten = match written {
-                Some(written) => written?,
-                None => writing.await?,
-            };
+        let size = self.context.request.body.len().max(original_body.len());
+        let write = move || {
+            let rewritten = body.write();
             if rewritten.is_some() {
                 headers::forget_body(&mut outbound.headers);
             }
             let body = rewritten.unwrap_or_else(|| original_body.into());
-            match kind {
-                CallKind::First | CallKind::Retry => outbound.send(body.into()).await,
-                CallKind::Hidden => Box::pin(retry::send_hidden_call(&outbound, body)).await,
+            if let Some(serial) = key_serial {
+                idempotency::give_own_key(&mut outbound.headers, serial, &body);
             }
+            (outbound, body)
+        };
+        let began = Instant::now();
+        let mut writing = off_worker_if_large(size, write).boxed().fuse();
+        // A body that is not large is written here and now, which is time that the request spends in our own code.
+        let written = (&mut writing).now_or_never();
+        self.tracker.add_overhead(began.elapsed());
+        let is_hidden = self.has_hidden_turn;
+        let asks_for_stream = self.context.request.stream;
+        self.call = CallState::Sending(Box::pin(async move {
+            let (outbound, body) = match written {
+                Some(written) => written?,
+                None => writing.await?,
+            };
+            if is_hidden {
+                return Box::pin(retry::send_hidden_call(&outbound, body, asks_for_stream)).await;
+            }
+            let response = outbound.send(body.into()).await?;
+            Reply::open(response, asks_for_stream, FirstBytes::Optional).await
         }));
     }
 
@@ -192,28 +220,24 @@ impl Host for SocketHost {
             },
         };
         self.call = CallState::Idle;
-        let response = match sent {
-            Ok(response) => response,
+        let reply = match sent {
+            Ok(reply) => reply,
             Err(failure) => return Input::Failed(failure),
         };
         if !self.has_responded {
-            self.tracker.got_head(self.outbound.provider(), &response);
+            self.tracker.got_head(self.outbound.provider(), &reply.head);
         }
-        let framing = match Encoding::of(response.headers()) {
-            Encoding::Unknown => None,
-            _ => Framing::of_content_type(headers::text(response.headers(), CONTENT_TYPE)),
-        };
-        let head = ReplyHead { status: response.status(), framing };
-        self.call = CallState::Answered(Box::new(response));
+        let head = ReplyHead { status: reply.head.status(), framing: reply.framing };
+        self.call = CallState::Answered(Box::new(reply));
         Input::Head(head)
     }
 
     async fn read_body(&mut self) -> Input {
-        let CallState::Answered(response) = std::mem::replace(&mut self.call, CallState::Idle) else {
+        let CallState::Answered(reply) = std::mem::replace(&mut self.call, CallState::Idle) else {
             return Input::Failed(Failure::bug());
         };
         // This is boxed, as is the write to the journal, so that each open stream does not carry the room for its state.
-        match Box::pin(collect(*response, &self.config.limits, &mut self.tracker.buffered)).await {
+        match Box::pin(reply.collect(&self.config.limits, &mut self.tracker.buffered)).await {
             Ok(response) => {
                 let (head, body) = response.into_parts();
                 self.head = Some(Response::from_parts(head, ()));
@@ -280,7 +304,7 @@ impl Host for SocketHost {
         }
         let Some(mut row) = self.tracker.complete(settlement.row) else { return };
         if let Origin::KeepWarm(Some(job)) = &mut self.origin {
-            row = job.book(row);
+            row = job.book(row, settlement.failure.as_ref());
         }
         if let Origin::Client(sources) = &self.origin
             && let Some(aftermath) = settlement.accepted

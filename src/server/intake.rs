@@ -1,7 +1,7 @@
 //! Reads a request's body, within the limits on size, speed and memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicIsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,7 +24,8 @@ const LINGER_TIME: Duration = Duration::from_secs(5);
 /// once, and never queued.
 #[derive(Clone)]
 pub struct Quota {
-    available: Arc<AtomicUsize>,
+    /// It is negative while the quota is overdrawn.
+    available: Arc<AtomicIsize>,
 }
 
 /// A part of a quota, which is given back when this is dropped.
@@ -35,7 +36,7 @@ pub struct Claim {
 
 impl Quota {
     pub fn new(amount: usize) -> Self {
-        Self { available: Arc::new(AtomicUsize::new(amount)) }
+        Self { available: Arc::new(AtomicIsize::new(isize::try_from(amount).unwrap_or(isize::MAX))) }
     }
 
     /// Returns `None` if less than `amount` is left.
@@ -53,19 +54,24 @@ impl Quota {
 impl Claim {
     /// Takes `more` from the quota, and says whether there was that much left.
     pub fn grow(&mut self, more: usize) -> bool {
-        let available = &self.quota.available;
-        let granted =
-            available.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(more)).is_ok();
+        let take = |left: isize| left.checked_sub_unsigned(more).filter(|left| *left >= 0);
+        let granted = self.quota.available.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok();
         if granted {
             self.amount += more;
         }
         granted
     }
+
+    /// Takes `more` whether or not that much is left. No claim can grow until the quota has been paid back.
+    pub fn overdraw(&mut self, more: usize) {
+        self.quota.available.fetch_sub(more.cast_signed(), Ordering::Relaxed);
+        self.amount += more;
+    }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.quota.available.fetch_add(self.amount, Ordering::Relaxed);
+        self.quota.available.fetch_add(self.amount.cast_signed(), Ordering::Relaxed);
     }
 }
 
@@ -88,11 +94,7 @@ impl Buffer {
         self.only_chunk.len() + self.joined.len()
     }
 
-    /// Adds a chunk, and charges its size to `claim`.
-    pub fn push(&mut self, chunk: Bytes, claim: &mut Claim) -> Result<(), Failure> {
-        if !claim.grow(chunk.len()) {
-            return Err(Failure::busy("limits.buffered"));
-        }
+    pub fn push(&mut self, chunk: Bytes) {
         if self.len() == 0 {
             self.only_chunk = if chunk.len() <= SMALL_CHUNK { Bytes::copy_from_slice(&chunk) } else { chunk };
         } else {
@@ -100,7 +102,6 @@ impl Buffer {
             self.joined.extend_from_slice(&std::mem::take(&mut self.only_chunk));
             self.joined.extend_from_slice(&chunk);
         }
-        Ok(())
     }
 
     pub fn finish(self) -> Bytes {
@@ -159,7 +160,10 @@ pub async fn read(body: &mut Incoming, limits: &Limits, claim: &mut Claim) -> Re
         if buffer.len() + chunk.len() > limits.body {
             return Err(too_large(limits));
         }
-        buffer.push(chunk, claim)?;
+        if !claim.grow(chunk.len()) {
+            return Err(Failure::busy("limits.buffered"));
+        }
+        buffer.push(chunk);
         if body.is_end_stream() {
             break;
         }

@@ -4,6 +4,7 @@
 //! [`crate::conversation`], and `host.rs` carries them out.
 
 mod body;
+mod budget;
 mod caller;
 mod cold;
 mod compression;
@@ -13,11 +14,13 @@ mod failure;
 mod flow;
 mod headers;
 mod host;
+mod idempotency;
 mod intake;
 mod lifecycle;
 mod listener;
 mod pass;
 mod pool;
+mod reply;
 mod retry;
 mod route;
 mod stored;

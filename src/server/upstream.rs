@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream::{StreamExt, TryStreamExt};
+use futures_util::stream::TryStreamExt;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming};
@@ -17,8 +17,9 @@ use super::body::Body;
 use super::compression::{self, Chunks, Encoding};
 use super::failure::{Failure, causes, root_cause};
 use super::headers;
-use super::intake::{Buffer, Claim};
+use super::intake::Claim;
 use super::pool::{Pool, UpstreamConnection};
+use super::reply::Reply;
 use crate::config::Limits;
 use crate::provider::Provider;
 
@@ -171,20 +172,7 @@ pub async fn collect(
     limits: &Limits,
     claim: &mut Claim,
 ) -> Result<Response<Bytes>, Failure> {
-    let (mut head, download) = response.into_parts();
-    let encoding = Encoding::of(&head.headers);
-    if encoding != Encoding::Unknown {
-        headers::forget_body(&mut head.headers);
-    }
-    let mut chunks = download.decoded(encoding);
-    let mut buffer = Buffer::default();
-    while let Some(chunk) = timeout(limits.idle_timeout, chunks.next()).await.map_err(|_| silence())? {
-        buffer.push(chunk.map_err(|error| broke_off(&error))?, claim)?;
-        if buffer.len() > limits.body {
-            return Err(Failure::upstream(StatusCode::BAD_GATEWAY, "the upstream's reply is larger than limits.body"));
-        }
-    }
-    Ok(Response::from_parts(head, buffer.finish()))
+    Reply::whole(response).collect(limits, claim).await
 }
 
 /// The failure for an upstream that sent nothing for too long.

@@ -2,29 +2,33 @@
 //!
 //! A renewal needs the conversation's prompt and its caller's key. Both are held in memory only.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use http::StatusCode;
 use parking_lot::{Mutex, RwLock};
 
+use super::budget::{self, NotSpent};
 use super::context::{Sources, opaque_request};
+use super::failure::Failure;
 use super::host::{Origin, SocketHost};
 use super::tracker::Tracker;
 use super::upstream::Outbound;
 use super::{Proxy, headers};
 use crate::base::digest::Digest;
+use crate::base::label;
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::conversation::context::{Caller, Context, Purpose};
 use crate::conversation::exchange::driver::Driver;
 use crate::conversation::exchange::{Exchange, Renewal};
-use crate::ledger::row::{Row, Treatment};
+use crate::ledger::row::{Outcome, Row, Treatment};
 use crate::model::tokens::{TokenKind, Tokens};
 use crate::planner::keep_warm;
 use crate::planner::rates::Rates;
 use crate::planner::statistics::Statistics;
-use crate::store::{Record, Store, Write};
+use crate::store::{Record, Write};
 use crate::wire::request::Target;
 
 /// The conversations that wait for their next renewal.
@@ -33,6 +37,8 @@ pub struct Warmer {
     waiting: Mutex<Waiting>,
     /// The last day on which the budget ran out.
     spent_on_day: Mutex<Option<u64>>,
+    /// The models, by `model_key`, that took a renewal for an ordinary request and wrote a reply.
+    generating_models: RwLock<HashSet<Digest>>,
 }
 
 #[derive(Default)]
@@ -56,12 +62,28 @@ pub struct RenewalJob {
     /// The usage of the latest renewal, if it reported any.
     used: Option<Tokens>,
     dollars: Option<f64>,
+    /// Whether the latest renewal is known not to have run.
+    was_free: bool,
 }
 
 impl Warmer {
     /// Whether renewals can be counted on today.
     pub fn has_budget(&self, now: Time) -> bool {
         *self.spent_on_day.lock() != Some(now.day())
+    }
+
+    /// Whether this model is still thought to answer a renewal with no output.
+    pub fn renews(&self, upstream: &str, model: &str) -> bool {
+        let generating = self.generating_models.read();
+        // An upstream that takes any name could fill the set. Then no model is trusted, rather than every new one.
+        generating.is_empty()
+            || (generating.len() < MAX_GENERATING_MODELS && !generating.contains(&model_key(upstream, model)))
+    }
+
+    fn stop_renewing(&self, upstream: &str, model: &str) {
+        if self.generating_models.write().insert(model_key(upstream, model)) {
+            tracing::warn!(upstream, model, "a renewal generated output, so this model is no longer kept warm");
+        }
     }
 
     /// A conversation has had another request, with this row. Its job takes the place of the one before, here and on
@@ -97,11 +119,15 @@ pub fn renew_due(proxy: &Arc<Proxy>) {
         *waiting = Waiting::default();
         return;
     }
+    // Without the store no renewal can be paid for. They wait, as it may be back before their entries expire.
+    if !proxy.store.is_up() {
+        return;
+    }
     let due: Vec<RenewalJob> =
         waiting.by_conversation.extract_if(|_, job| job.is_due(now)).map(|(_, job)| job).collect();
     for job in due {
         waiting.bytes -= job.size();
-        if job.pays(now) {
+        if job.pays(now) && proxy.warmer.renews(&job.last_row.upstream, &job.last_row.model) {
             tokio::spawn(job.run(proxy.clone(), now));
         }
     }
@@ -123,11 +149,13 @@ impl RenewalJob {
             last_read: row.at,
             used: None,
             dollars: None,
+            was_free: false,
         }
     }
 
     /// Notes what a renewal cost, and makes its row one of the conversation's. Without us it would not have been sent.
-    pub fn book(&mut self, row: Row) -> Row {
+    pub fn book(&mut self, row: Row, failure: Option<&Failure>) -> Row {
+        self.was_free = did_not_run(&row, failure);
         self.used = row.tokens;
         self.dollars = row.dollars;
         let last = &self.last_row;
@@ -166,25 +194,44 @@ impl RenewalJob {
         let config = proxy.settings.load().config.clone();
         let store = &*proxy.store;
         // The conversation may have gone on through another replica.
-        let latest = store.get_one(latest_request_key(&self.last_row)).await;
-        if !latest.is_ok_and(|latest| latest.is_some_and(|latest| latest.value == self.last_row.id)) {
+        let Ok(latest) = store.get_one(latest_request_key(&self.last_row)).await else {
+            return self.wait_again(&proxy, &config);
+        };
+        if latest.is_none_or(|latest| latest.value != self.last_row.id) {
             return;
         }
         // The expected price is set aside first, so that replicas cannot overspend together.
         let expected = self.renewal.tokens as f64 * self.rates.read;
-        if !spend(store, now, expected, config.keep_warm.daily_budget).await {
-            *proxy.warmer.spent_on_day.lock() = Some(now.day());
-            return;
+        match budget::spend(store, now, expected, config.keep_warm.daily_budget).await {
+            Ok(()) => {}
+            Err(NotSpent::StoreFailed) => return self.wait_again(&proxy, &config),
+            Err(NotSpent::OverBudget) => {
+                *proxy.warmer.spent_on_day.lock() = Some(now.day());
+                return;
+            }
         }
         let Some(mut job) = self.send(&proxy, &config, now).await else { return };
+        if job.was_free {
+            budget::correct(store, now, -expected).await;
+            // Another renewal may have found the budget spent while this one held a part of it.
+            *proxy.warmer.spent_on_day.lock() = None;
+            return;
+        }
         let Some(used) = job.used else { return };
-        spend(store, now, job.dollars.unwrap_or(expected) - expected, f64::INFINITY).await;
+        if used[TokenKind::Output] > 0 {
+            proxy.warmer.stop_renewing(&job.last_row.upstream, &job.last_row.model);
+        }
+        budget::correct(store, now, job.dollars.unwrap_or(expected) - expected).await;
         proxy.caches.provider.cache.store(&job.renewal.entries, now);
         // A renewal that missed has paid for a write, and is not tried again.
         if used[TokenKind::Read] * 2 > job.renewal.tokens {
             job.last_read = now;
-            proxy.warmer.waiting.lock().add(job, config.keep_warm.memory);
+            job.wait_again(&proxy, &config);
         }
+    }
+
+    fn wait_again(self, proxy: &Proxy, config: &Config) {
+        proxy.warmer.waiting.lock().add(self, config.keep_warm.memory);
     }
 
     /// Runs the renewal as an exchange of its own, and returns the job with what that cost.
@@ -208,22 +255,21 @@ impl RenewalJob {
     }
 }
 
-/// Adds to the day's spend, unless that would pass the budget. The sum is in the store, so it outlives a restart.
-async fn spend(store: &dyn Store, now: Time, dollars: f64, budget: f64) -> bool {
-    let key = Digest::of(format!("keep-warm spend on day {}", now.day()));
-    for _ in 0..MAX_TRIES {
-        let Ok(stored) = store.get_one(key).await else { return false };
-        let before = stored.map(|stored| stored.value);
-        let spent = before.as_deref().and_then(<[u8]>::first_chunk).map_or(0.0, |bytes| f64::from_le_bytes(*bytes));
-        if spent + dollars > budget {
-            return false;
-        }
-        let after = Bytes::copy_from_slice(&(spent + dollars).to_le_bytes());
-        if store.swap(key, before, after).await.unwrap_or(false) {
-            return true;
-        }
+/// Whether a renewal is known to have cost nothing: it was never sent, or the provider answered it with an error.
+fn did_not_run(row: &Row, failure: Option<&Failure>) -> bool {
+    if let Some(failure) = failure {
+        return failure.unsent;
     }
-    false
+    // With these, a gateway says that it lost the provider's reply, and not that there was none.
+    let is_from_gateway = row.status == StatusCode::BAD_GATEWAY.as_u16()
+        || row.status == StatusCode::GATEWAY_TIMEOUT.as_u16()
+        || CLOUDFLARE_ERRORS.contains(&row.status);
+    row.tokens.is_none() && row.outcome != Outcome::Ok && row.status >= 400 && !is_from_gateway
+}
+
+/// Rows hold a long name cut short, so the key is made from that much of it.
+fn model_key(upstream: &str, model: &str) -> Digest {
+    Digest::of_all([upstream, label(model)])
 }
 
 /// Where the store has the id of a conversation's latest request.
@@ -231,4 +277,5 @@ fn latest_request_key(row: &Row) -> Digest {
     row.conversation.tagged("latest request")
 }
 
-const MAX_TRIES: usize = 64;
+const MAX_GENERATING_MODELS: usize = 1024;
+const CLOUDFLARE_ERRORS: RangeInclusive<u16> = 520..=527;

@@ -5,3 +5,4 @@ mod cold_starts;
 #[cfg(target_os = "linux")]
 mod lifetimes_and_keep_warm;
 mod miss_reasons;
+mod renewals;

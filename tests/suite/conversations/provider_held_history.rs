@@ -90,7 +90,7 @@ async fn a_reply_whose_hidden_call_failed_can_be_continued() {
         .run(async |fixture| {
             fixture.client.habits.server_state = true;
             fixture
-                .script([thinks_then([Block::text("Let me look."), Block::load(&[DEFERRED_TOOL])]), Reply::error(500)]);
+                .script([thinks_then([Block::text("Let me look."), Block::load(&[DEFERRED_TOOL])]), lasting_error()]);
             fixture.client.say("Look it up.");
             fixture.client.send().await.unwrap_err();
             let id = fixture.provider.calls()[0].reply["id"].text().to_owned();

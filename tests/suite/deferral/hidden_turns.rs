@@ -218,14 +218,15 @@ async fn a_failed_hidden_call_is_an_error_that_a_retry_gets_past() {
         .run(async |fixture| {
             let failures = [
                 Reply::error(400),
-                Reply::error(500),
-                Reply::model().fault(At::Head, Fault::Cut),
+                lasting_error(),
                 Reply::model().fault(At::Event(3), Fault::Cut),
                 Reply::model().fault(At::Event(3), Fault::ErrorEvent),
                 Reply::model().fault(At::Event(3), Fault::EndEarly),
             ];
             let fresh = fixture.client.clone();
-            for (number, failure) in failures.into_iter().enumerate() {
+            // Without a stream, the last two close the connection before a reply, and so the call is retried.
+            let count = if fixture.stream { failures.len() } else { failures.len() - 2 };
+            for (number, failure) in failures.into_iter().take(count).enumerate() {
                 fixture.client = fresh.clone();
                 fixture.script([Reply::model(), failure]);
                 fixture.client.say(&format!("Case {number}.\n{}", task::call(DEFERRED_TOOL)));

@@ -60,6 +60,11 @@ pub fn reply_calling(tool: &str) -> Reply {
     thinks_then([call_to(tool)])
 }
 
+/// A server error that is not to be retried.
+pub fn lasting_error() -> Reply {
+    Reply::error(500).header("x-should-retry", "false")
+}
+
 /// The last tool result that the model read.
 pub fn last_result(provider: &Provider) -> String {
     for entry in provider.last_call().prompt().entries.iter().rev() {

@@ -194,7 +194,10 @@ impl Agent<'_> {
             return None;
         };
         let id = answer.response.header("x-warmfront-request-id").unwrap().to_owned();
-        self.tally.delivered.push(Delivery { id, billed: calls.iter().map(|call| call.bill.dollars).sum() });
+        // A hidden call whose reply was lost reported no usage. Its retry has the same key, and takes its place.
+        let bills: std::collections::HashMap<_, _> =
+            calls.iter().map(|call| (call.header("idempotency-key"), call.bill.dollars)).collect();
+        self.tally.delivered.push(Delivery { id, billed: bills.values().sum() });
         Some(answer)
     }
 }

@@ -1,6 +1,7 @@
 //! The proxy as an HTTP intermediary: what passes unchanged, what it refuses, and upstreams that fail.
 
 mod chat_server_quirks;
+mod hidden_calls_and_odd_replies;
 mod http_forwarding;
 mod limits;
 mod unchanged_bytes;

@@ -1,4 +1,4 @@
-//! A request that may have run is never sent again, a cut reply never looks whole, and others carry on.
+//! A client's request that may have run is never sent again, a cut reply never looks whole, and others carry on.
 
 use std::sync::{
     Arc,
@@ -146,7 +146,7 @@ async fn only_a_stream_that_the_upstream_refused_is_sent_again() {
 }
 
 #[tokio::test]
-async fn a_hidden_call_is_tried_again_only_where_it_was_turned_away() {
+async fn a_hidden_call_is_tried_again_unless_it_must_wait_too_long_or_its_reply_has_begun() {
     proxy_with(ALL_DEFERRED)
         .run(async |fixture| {
             let busy = |status| Reply::error(status).header("retry-after-ms", "1");
@@ -155,8 +155,8 @@ async fn a_hidden_call_is_tried_again_only_where_it_was_turned_away() {
                 (vec![busy(429), busy(529)], true, 4),
                 (vec![busy(529); 9], false, 5),
                 (vec![Reply::error(429).header("retry-after", "3600")], false, 2),
-                (vec![Reply::error(500)], false, 2),
-                (vec![cut(At::Head)], false, 2),
+                (vec![Reply::error(500)], true, 3),
+                (vec![cut(At::Head)], true, 3),
                 (vec![cut(At::End)], false, 2),
             ];
             for (replies, succeeds, calls) in cases {
