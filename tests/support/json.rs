@@ -70,6 +70,23 @@ pub fn joined_text(content: &Value) -> String {
     parts(content).iter().map(|part| part["text"].text()).collect()
 }
 
+/// Tools as a response echoes them, with no MCP server's `authorization`.
+pub fn redacted(tools: &Value) -> Vec<Value> {
+    let mut tools = tools.list().to_vec();
+    for tool in &mut tools {
+        if let Some(authorization) = tool.get_mut("authorization") {
+            *authorization = "<redacted>".into();
+        }
+    }
+    tools
+}
+
+/// Whether a `fallback` block later in this Messages content has made the block at this index void.
+pub fn is_void(content: &[Value], index: usize) -> bool {
+    matches!(content[index]["type"].text(), "thinking" | "redacted_thinking" | "connector_text" | "tool_use")
+        && content[index..].iter().any(|block| block["type"] == "fallback")
+}
+
 pub fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

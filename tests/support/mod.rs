@@ -26,7 +26,9 @@ pub use catalog::Tool;
 pub use client::{Answer, Client, Failure, Habits, Outcome, ToolCall};
 pub use http::{Address, Http, Response};
 pub use metrics::Metrics;
-pub use provider::{At, Block, Call, Encoding, Fault, Gate, Options, Prompt, Provider, Reply, Stop};
+pub use provider::{
+    Addition, At, Block, Call, Encoding, Fault, Gate, Options, Prompt, Provider, Refusing, Reply, Stop,
+};
 pub use proxy::{Launch, Proxy, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

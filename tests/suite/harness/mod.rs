@@ -26,9 +26,9 @@ pub use tempfile::NamedTempFile;
 
 pub use self::{fixture::Fixture, helpers::*, matrix::*};
 pub use crate::support::{
-    Address, Answer, Api, At, Block, Call, Client, Encoding, Failure, Fault, Gate, Habits, Http, Launch, Metrics,
-    Options, Prompt, Provider, Proxy, Reply, Response, Stop, Tool, catalog, eventually, json::Json, machine::Machine,
-    provider, sockets, task,
+    Addition, Address, Answer, Api, At, Block, Call, Client, Encoding, Failure, Fault, Gate, Habits, Http, Launch,
+    Metrics, Options, Prompt, Provider, Proxy, Refusing, Reply, Response, Stop, Tool, catalog, eventually, json::Json,
+    machine::Machine, provider, sockets, task,
 };
 
 /// A config that defers no tool.

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::super::{
     Api, Response,
-    json::{Json, append, joined_text, merged, push, remove},
+    json::{Json, append, joined_text, merged, push, redacted, remove},
+    provider::streams_usage_unasked,
 };
 
 /// The whole reply, or else as much of it as was finished.
@@ -33,7 +34,7 @@ pub fn stream(api: Api, request: &Value, response: &Response) -> Result<Value, V
 /// A response repeats parts of its request, and they must be the client's own.
 pub fn check_echo(request: &Value, response: &Value) {
     assert!(
-        response["tools"].list() == request["tools"].list(),
+        response["tools"].list() == request["tools"].list() || response["tools"].list() == redacted(&request["tools"]),
         "the response echoes other tools: {}",
         response["tools"]
     );
@@ -57,6 +58,7 @@ fn message(events: Vec<Value>) -> (Value, bool) {
             ("content_block_start", None) => open = Some(event["content_block"].take()),
             ("content_block_delta", Some(block)) => match event["delta"]["type"].text() {
                 "input_json_delta" => input += event["delta"]["partial_json"].text(),
+                "compaction_delta" => block["content"] = event["delta"]["content"].take(),
                 "signature_delta" => block["signature"] = event["delta"]["signature"].take(),
                 kind => {
                     let field = kind.trim_end_matches("_delta");
@@ -143,7 +145,8 @@ fn completion(request: &Value, chunks: Vec<Value>, done: bool) -> (Value, bool) 
     for mut chunk in chunks {
         assert!(completion["id"].is_null() || completion["id"] == chunk["id"], "the completion's id changed: {chunk}");
         assert!(completion["usage"].is_null(), "a chunk after the usage: {chunk}");
-        let asked = request["stream_options"]["include_usage"] == true;
+        let asked =
+            request["stream_options"]["include_usage"] == true || streams_usage_unasked(request["model"].text());
         assert!(asked || chunk["usage"].is_null() && !chunk["choices"].list().is_empty(), "usage unasked: {chunk}");
         completion = json!({"id": chunk["id"], "model": chunk["model"], "usage": chunk["usage"].take()});
         for choice in chunk["choices"].list().iter().filter(|choice| choice["index"] == 0) {

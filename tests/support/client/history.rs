@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     super::{
         Api,
-        json::{Json, keep_only, remove},
+        json::{Json, is_void, keep_only, remove},
     },
     Answer, Client, ToolCall,
 };
@@ -16,6 +16,9 @@ impl Client {
     }
 
     pub fn keep(&mut self, answer: &Answer) {
+        if answer.stop == "compaction" {
+            self.history.clear();
+        }
         self.echo(&answer.body);
         self.held = Some((answer.body["id"].text().into(), self.history.len()));
     }
@@ -92,7 +95,13 @@ impl Client {
     fn echo(&mut self, body: &Value) {
         let message = &body["choices"][0]["message"];
         let mut blocks = match self.api {
-            Api::Messages => body["content"].list().to_vec(),
+            Api::Messages => {
+                let content = body["content"].list();
+                (0..content.len())
+                    .filter(|index| !is_void(content, *index))
+                    .map(|index| content[index].clone())
+                    .collect()
+            }
             Api::Responses => body["output"].list().to_vec(),
             Api::Chat => message["tool_calls"].list().to_vec(),
         };
@@ -128,7 +137,7 @@ impl Client {
         if self.api == Api::Responses && (habits.drops_fields || habits.strips_thinking) {
             remove(block, "id");
         }
-        if habits.drops_fields {
+        if habits.drops_fields && block["type"] != "compaction" {
             keep_only(block, &KNOWN_FIELDS);
         }
         for place in ["/input", "/arguments", "/function/arguments"] {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Address, Api, Http, Response, Tool,
-    json::{Json, joined_text},
+    json::{Json, is_void, joined_text},
 };
 
 /// One conversation. A clone is a fork of it.
@@ -221,12 +221,16 @@ impl Client {
         };
         let parsed = |arguments: &Value| serde_json::from_str(arguments.text()).unwrap_or_else(|_| arguments.clone());
         let mut calls = Vec::new();
-        for block in blocks.list() {
+        for (index, block) in blocks.list().iter().enumerate() {
             let (id, name, arguments) = match block["type"].text() {
                 "tool_use" => (&block["id"], &block["name"], block["input"].clone()),
                 "function_call" => (&block["call_id"], &block["name"], parsed(&block["arguments"])),
                 "function" => (&block["id"], &block["function"]["name"], parsed(&block["function"]["arguments"])),
                 "text" | "thinking" | "message" | "reasoning" => continue,
+                "fallback" if !self.extra["fallbacks"].is_null() => continue,
+                "compaction" if self.extra.get("compaction").or(self.extra.get("context_management")).is_some() => {
+                    continue;
+                }
                 kind => {
                     let asked_for =
                         kind.starts_with("future_") || !self.typed_tools.is_empty() && !kind.contains("tool_search");
@@ -239,11 +243,28 @@ impl Client {
             };
             let typed = self.typed_tools.iter().flat_map(|tool| tool["tools"].list().iter().chain([tool]));
             let typed = typed.into_iter().any(|tool| tool["name"] == *name);
-            assert!(typed || self.tools.iter().any(|tool| tool.name == *name), "a call to a tool not offered: {block}");
+            assert!(typed || self.offers(name.text()), "a call to a tool not offered: {block}");
             assert!(typed || block["namespace"].is_null(), "a namespace that the client never declared: {block}");
-            calls.push(ToolCall { id: id.text().into(), name: name.text().into(), arguments });
+            if !is_void(blocks.list(), index) {
+                calls.push(ToolCall { id: id.text().into(), name: name.text().into(), arguments });
+            }
         }
         calls
+    }
+
+    /// Whether the tool is among `tools`, as the history's `configuration_update` items have changed them.
+    pub fn offers(&self, name: &str) -> bool {
+        let is_in = |tools: &Value| tools.list().iter().any(|tool| tool["name"] == name);
+        for item in self.history.iter().rev().filter(|item| item["type"] == "configuration_update") {
+            let update = &item["tools"];
+            if is_in(&update["add"]) || is_in(&update["replace"]) {
+                return true;
+            }
+            if is_in(&update["remove"]) || update["replace"].is_array() {
+                return false;
+            }
+        }
+        self.tools.iter().any(|tool| tool.name == name)
     }
 }
 

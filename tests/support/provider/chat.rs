@@ -1,4 +1,5 @@
 //! Chat Completions. Models named `deepseek-*` want their reasoning back, and `gemini-*` their thought signatures.
+//! Those named `mistral-*` take nothing but the assistant's turn after a tool's result.
 
 use serde_json::{Value, json};
 
@@ -8,10 +9,11 @@ use super::{
     engine::{Engine, Generated, THOUGHT, pieces},
     openai,
     prompt::{Checked, require},
+    schema,
 };
 
 pub fn read(options: &Options, body: &Value) -> Checked<Prompt> {
-    let mut prompt = openai::begin(body)?;
+    let mut prompt = openai::begin(body, options.compatible)?;
     require!(
         body["stream_options"].is_null() || body["stream"] == true,
         "'stream_options' is only allowed with 'stream'."
@@ -25,6 +27,11 @@ pub fn read(options: &Options, body: &Value) -> Checked<Prompt> {
             continue;
         }
         openai::require_answers(&prompt)?;
+        let follows_result = index > 0 && body["messages"][index - 1]["role"] == "tool";
+        require!(
+            !(is_mistral(&prompt.model_name) && follows_result && role != "assistant"),
+            "Unexpected role '{role}' after role 'tool'"
+        );
         let instructs = matches!(role, "system" | "developer");
         require!(!(options.compatible && instructs && index > 0), "System message must be at the beginning.");
         let calls = message["tool_calls"].list();
@@ -78,6 +85,9 @@ fn read_tools(prompt: &mut Prompt, options: &Options, body: &Value) -> Checked {
         require!(openai::is_legal(function["name"].text(), 64), "Invalid 'tools[{index}].function.name'.");
         let defers = tool.get("defer_loading").or(function.get("defer_loading")).is_some();
         require!(options.compatible || !defers, "Unknown parameter: 'tools[{index}].defer_loading'.");
+        if !options.compatible {
+            schema::check_for_openai(&function["parameters"], format_args!("tools[{index}].function.parameters"))?;
+        }
         prompt.add_resident(function, None);
     }
     let choice = &body["tool_choice"];
@@ -112,7 +122,7 @@ pub fn write(engine: &mut Engine, generated: Generated) -> Value {
                 push(&mut message["tool_calls"], call);
             }
             Block::Raw(fields) => message = merged(message, fields),
-            Block::Thinking | Block::ServerTool { .. } => {}
+            _ => {}
         }
     }
     let finish_reason = match generated.stop {
@@ -134,7 +144,9 @@ pub fn write(engine: &mut Engine, generated: Generated) -> Value {
 }
 
 pub fn stream(completion: &Value, body: &Value) -> Vec<Value> {
-    let with_usage = body["stream_options"]["include_usage"] == true && completion["usage"].is_object();
+    let model = body["model"].text();
+    let is_asked = body["stream_options"]["include_usage"] == true;
+    let with_usage = (is_asked || streams_usage_unasked(model)) && completion["usage"].is_object();
     let chunk = |choices: Value, usage: &Value| {
         let mut chunk = json!({
             "id": completion["id"], "object": "chat.completion.chunk", "created": completion["created"],
@@ -169,8 +181,23 @@ pub fn stream(completion: &Value, body: &Value) -> Vec<Value> {
         }
         add(json!({}), &choice["finish_reason"]);
     }
-    chunks.extend(with_usage.then(|| chunk(json!([]), &completion["usage"])));
+    if with_usage {
+        match chunks.last_mut() {
+            Some(finishing) if is_mistral(model) => finishing["usage"] = completion["usage"].clone(),
+            _ => chunks.push(chunk(json!([]), &completion["usage"])),
+        }
+    }
     chunks
+}
+
+/// Mistral puts usage in the chunk that finishes the reply. OpenRouter, whose models are named `vendor/model`, puts it
+/// in a chunk of its own.
+pub fn streams_usage_unasked(model: &str) -> bool {
+    is_mistral(model) || model.contains('/')
+}
+
+fn is_mistral(model: &str) -> bool {
+    model.starts_with("mistral")
 }
 
 fn thought_signature(call_id: &str) -> String {

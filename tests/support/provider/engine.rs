@@ -13,7 +13,7 @@ use super::{
         Api,
         json::{hash, merged},
     },
-    Bill, Block, Call, Counts, Options, Prompt, Reply, Stop,
+    Bill, Block, Call, Counts, Options, Prompt, Refusing, Reply, Stop,
     cache::{Cache, REPLY_OPENING, Writes},
     chat, messages, model, openai,
     prices::{Caching, tokens_in},
@@ -24,6 +24,7 @@ use super::{
 pub struct Engine {
     pub options: Options,
     pub scripts: Vec<(String, Reply)>,
+    pub refusing: Vec<Refusing>,
     pub calls: Vec<Arc<Call>>,
     pub counts: Counts,
     pub bill: Bill,
@@ -55,6 +56,8 @@ pub struct Generated<'a> {
     pub blocks: Vec<Block>,
     pub stop: Stop,
     pub bill: &'a Bill,
+    /// The turn is not to be kept in its thread.
+    pub unstored: bool,
 }
 
 pub const THOUGHT: &str = "The user wants something done, so I will work out which tool comes next.";
@@ -63,7 +66,22 @@ impl Engine {
     pub fn new(options: Options) -> Engine {
         let (scripts, calls, counts, bill, cache, skipped, threads, stored) = Default::default();
         let (started, seed) = (Instant::now(), rand::random());
-        Engine { options, scripts, calls, counts, bill, cache, skipped, threads, stored, started, seed, issued: 0 }
+        let refusing = options.refusing.iter().cloned().collect();
+        Engine {
+            options,
+            scripts,
+            refusing,
+            calls,
+            counts,
+            bill,
+            cache,
+            skipped,
+            threads,
+            stored,
+            started,
+            seed,
+            issued: 0,
+        }
     }
 
     pub fn forget(&mut self) {
@@ -84,8 +102,12 @@ impl Engine {
             return Outgoing::json(200, &report);
         }
         let mut outgoing = self.route(&mut call).unwrap_or_else(|refusal| {
-            self.counts.refusals += 1;
-            self.counts.last_refusal = Some(refusal.message.clone());
+            if call.refused_addition.is_some() {
+                self.counts.refused_additions += 1;
+            } else {
+                self.counts.refusals += 1;
+                self.counts.last_refusal = Some(refusal.message.clone());
+            }
             call.refusal = Some(refusal.message.clone());
             Outgoing::json(refusal.status, &error_body(call.api, &refusal))
         });
@@ -123,6 +145,11 @@ impl Engine {
         if !body.is_object() {
             return Err(Refusal::new(400, None, "The request body must be a JSON object."));
         }
+        if endpoint.is_empty() {
+            for refusing in &mut self.refusing {
+                refusing.check(call, &body)?;
+            }
+        }
         let prompt = match api {
             Api::Messages => messages::read(self, call, &mut body)?,
             Api::Responses => responses::read(self, &mut body)?,
@@ -153,13 +180,15 @@ impl Engine {
             return Outgoing { reply, ..Outgoing::json(status, &error) };
         }
         if !prompt.prewarm && endpoint.is_empty() {
-            call.blocks = reply.blocks.take().unwrap_or_else(|| model::reply(prompt));
+            call.blocks = std::mem::take(&mut reply.opening);
+            call.blocks.extend(reply.blocks.take().unwrap_or_else(|| self.unscripted(body, prompt)));
         }
         let blocks: Vec<_> = call.blocks.iter().map(|block| dispatched(prompt, block)).collect();
         let loads =
             |block: &&Block| matches!(block, Block::Call(name, _) if name != "ToolSearch" && model::is_helper(name));
         self.counts.loader_calls += blocks.iter().filter(loads).count();
-        let calls_tools = blocks.iter().any(|block| matches!(block, Block::Call(..)));
+        let mut standing = blocks.iter().rev().take_while(|block| !matches!(block, Block::Fallback(_)));
+        let calls_tools = standing.any(|block| matches!(block, Block::Call(..) | Block::Programmatic(..)));
         let stop = reply.stop.unwrap_or(if calls_tools { Stop::ToolUse } else { Stop::End });
 
         let caching = if self.options.compatible { Caching::Automatic } else { prompt.model.caching };
@@ -168,7 +197,7 @@ impl Engine {
         call.bill = prompt.model.bill(tokens);
         self.bill.add(&call.bill);
 
-        let generated = Generated { body, prompt, blocks, stop, bill: &call.bill };
+        let generated = Generated { body, prompt, blocks, stop, bill: &call.bill, unstored: reply.unstored };
         let mut whole = match api {
             Api::Messages => messages::write(self, call, generated),
             Api::Responses if endpoint == "/compact" => responses::compact(self, generated),
@@ -187,6 +216,16 @@ impl Engine {
         };
         call.reply = whole;
         Outgoing { writes, reply, ..outgoing }
+    }
+
+    fn unscripted(&self, body: &Value, prompt: &Prompt) -> Vec<Block> {
+        if body["compaction"].is_object() {
+            return vec![Block::Compaction];
+        }
+        if prompt.ends_in_reference && self.options.stops_after_bare_reference {
+            return Vec::new();
+        }
+        model::reply(prompt)
     }
 }
 
@@ -244,8 +283,10 @@ fn output_tokens(block: &Block) -> u64 {
     match block {
         Block::Thinking => tokens_in(THOUGHT),
         Block::Text(text) => tokens_in(text),
-        Block::Call(name, arguments) => tokens_in(name) + tokens_in(arguments) + 20,
-        Block::ServerTool { .. } | Block::Raw(_) => 20,
+        Block::Call(name, arguments) | Block::Programmatic(name, arguments) => {
+            tokens_in(name) + tokens_in(arguments) + 20
+        }
+        Block::ServerTool { .. } | Block::Hosted(_) | Block::Fallback(_) | Block::Compaction | Block::Raw(_) => 20,
     }
 }
 
@@ -253,6 +294,7 @@ fn error_body(api: Option<Api>, refusal: &Refusal) -> Value {
     let kind = match refusal.status {
         401 => "authentication_error",
         404 => "not_found_error",
+        413 => "request_too_large",
         429 => "rate_limit_error",
         529 => "overloaded_error",
         500.. => "api_error",

@@ -8,17 +8,21 @@ pub mod model;
 mod openai;
 mod prices;
 mod prompt;
+mod refusing;
 mod responses;
+mod schema;
 mod script;
 mod server;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+pub use chat::streams_usage_unasked;
 use http::HeaderMap;
 use parking_lot::Mutex;
 pub use prices::{Bill, Tokens};
 pub use prompt::{Entry, Lifetime, Prompt, Segment};
+pub use refusing::{Addition, Refusing};
 pub use script::{At, Block, Encoding, Fault, Gate, Reply, Stop};
 use serde_json::Value;
 
@@ -35,6 +39,10 @@ pub struct Options {
     pub no_records: bool,
     /// The ids in a reply depend only on its prompt, so a conversation that is held again has the same bytes.
     pub repeatable_ids: bool,
+    /// A prompt that ends in a bare `tool_reference` gets an empty reply, as it has from some models.
+    pub stops_after_bare_reference: bool,
+    /// Refuses one of the proxy's additions from the start. [`Provider::refuse`] does so later.
+    pub refusing: Option<Refusing>,
     /// Zero takes any free port.
     pub port: u16,
 }
@@ -62,6 +70,8 @@ pub struct Call {
     pub status: u16,
     /// Why validation failed. Scripted errors have none.
     pub refusal: Option<String>,
+    /// What the call was refused for, if a [`Refusing`] refused it.
+    pub refused_addition: Option<Addition>,
     /// What the model wrote, before any call was wrapped for the dispatcher.
     pub blocks: Vec<Block>,
     /// The whole reply as JSON, and the uncompressed bytes that were to carry it.
@@ -79,6 +89,8 @@ pub struct Counts {
     /// Requests that failed validation, and the latest reason.
     pub refusals: usize,
     pub last_refusal: Option<String>,
+    /// Requests that a [`Refusing`] refused. They are not among `refusals`.
+    pub refused_additions: usize,
     pub dropped_reasoning: usize,
     /// Replies whose reader left before their end.
     pub abandoned: usize,
@@ -130,6 +142,16 @@ impl Provider {
     /// Drops the queued replies, and says how many there were.
     pub fn clear_script(&self) -> usize {
         std::mem::take(&mut self.engine.lock().scripts).len()
+    }
+
+    /// Begins to refuse one of the proxy's additions. See [`Refusing`] for an example.
+    pub fn refuse(&self, refusing: Refusing) {
+        self.engine.lock().refusing.push(refusing);
+    }
+
+    /// Ends the refusals that were set for this key. The empty key ends those that were set for every key.
+    pub fn stop_refusing(&self, key: &str) {
+        self.engine.lock().refusing.retain(|refusing| refusing.key != key);
     }
 
     pub fn calls(&self) -> Vec<Arc<Call>> {

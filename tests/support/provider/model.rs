@@ -18,6 +18,18 @@ struct Step {
 }
 
 pub fn reply(prompt: &Prompt) -> Vec<Block> {
+    let mut blocks = next_step(prompt);
+    if prompt.structured {
+        for block in &mut blocks {
+            if let Block::Text(text) = block {
+                *text = json!({"answer": text}).to_string();
+            }
+        }
+    }
+    blocks
+}
+
+fn next_step(prompt: &Prompt) -> Vec<Block> {
     let found = prompt.entries.iter().enumerate().rev().find_map(|(index, entry)| Some((index, steps(entry)?)));
     let (start, steps) = found.unwrap_or((prompt.entries.len(), Vec::new()));
     let since = &prompt.entries[start..];

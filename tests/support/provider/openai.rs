@@ -19,9 +19,10 @@ pub fn is_legal(name: &str, longest: usize) -> bool {
 }
 
 /// An empty prompt, keyed by the settings that partition the cache.
-pub fn begin(body: &Value) -> Checked<Prompt> {
+pub fn begin(body: &Value, compatible: bool) -> Checked<Prompt> {
     let mut prompt = Prompt::new(body)?;
-    let options = &body["prompt_cache_options"];
+    // A self-hosted server ignores the options, and so answers a `prewarm` with a full reply.
+    let options = if compatible { &Value::Null } else { &body["prompt_cache_options"] };
     let has_options = prompt.model.caching == Caching::MessageEnds;
     require!(options.is_null() || has_options, "prompt_cache_options is not supported on this model");
     prompt.explicit_only = options["mode"] == "explicit";

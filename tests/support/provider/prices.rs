@@ -30,6 +30,12 @@ pub struct Model {
     /// Thinks unasked, binds signatures to the prefix, takes system messages and refuses a forced tool.
     pub newest_claude: bool,
     pub defers: bool,
+    /// Takes system messages among the others.
+    pub takes_system_messages: bool,
+    /// Takes `tool_addition` and `tool_removal`.
+    pub changes_tools: bool,
+    /// Silently drops reasoning whose prefix has changed, and reads `instructions` after the input.
+    pub newest_gpt: bool,
 }
 
 impl Model {
@@ -44,7 +50,17 @@ impl Model {
             () => Caching::Automatic,
         };
         let newest_claude = is_any(&["claude-sonnet-5-", "claude-opus-5-", "claude-haiku-5-", "claude-fable-5-"]);
-        Model { prices, minimum, caching, newest_claude, defers: !is_any(&["claude-opus-4-1", "claude-3"]) }
+        let changes_tools = newest_claude || is_any(&["claude-opus-4-8", "claude-opus-5", "claude-fable-5"]);
+        Model {
+            prices,
+            minimum,
+            caching,
+            newest_claude,
+            defers: !is_any(&["claude-opus-4-1", "claude-3"]),
+            takes_system_messages: changes_tools || name == "claude-sonnet-5",
+            changes_tools,
+            newest_gpt: is_any(&["gpt-6.2", "gpt-6.3"]),
+        }
     }
 
     pub fn bill(&self, tokens: Tokens) -> Bill {
@@ -88,7 +104,7 @@ pub fn tokens_in(text: &str) -> u64 {
     (text.len() as u64 * 10).div_ceil(37)
 }
 
-const MODELS: [(&str, [f64; 3], u64); 14] = [
+const MODELS: [(&str, [f64; 3], u64); 15] = [
     ("claude-sonnet-5-5", [2.0, 0.1, 10.0], 512),
     ("claude-sonnet-5-6", [2.0, 0.1, 10.0], 512),
     ("claude-opus-5-5", [4.0, 0.2, 20.0], 512),
@@ -98,6 +114,7 @@ const MODELS: [(&str, [f64; 3], u64); 14] = [
     ("claude-haiku-4-5", [1.0, 0.1, 5.0], 4096),
     ("claude-opus-4-1", [15.0, 1.5, 75.0], 1024),
     ("gpt-6.1-sol", [2.0, 0.1, 10.0], 1024),
+    ("gpt-6.2-sol", [2.0, 0.1, 10.0], 1024),
     ("gpt-6.1-terra", [1.0, 0.05, 5.0], 1024),
     ("gpt-5.5", [5.0, 0.5, 30.0], 1024),
     ("gpt-4.1", [2.0, 0.5, 8.0], 1024),

@@ -30,6 +30,16 @@ pub struct Prompt {
     pub explicit_only: bool,
     /// Signed reasoning that was dropped because its prefix had changed.
     pub dropped_reasoning: usize,
+    /// Each text that the model writes must be one JSON document.
+    pub structured: bool,
+    /// The last block is a result that holds only `tool_reference`s.
+    pub ends_in_reference: bool,
+    /// What follows the segments, and is never cached.
+    pub(super) trailer: String,
+    /// The ids of the Responses items that `dropped_reasoning` counts.
+    pub(super) dropped_items: Vec<String>,
+    /// The tool of `pending_server_call` is code execution, and not a search.
+    pub(super) runs_code: bool,
     /// A hash of what a thinking block's signature covers.
     pub(super) bound: u64,
     pub(super) last_signature: Option<u64>,
@@ -105,7 +115,7 @@ impl Refusal {
 
 impl Prompt {
     pub fn tokens(&self) -> u64 {
-        self.segments.last().map_or(0, |segment| segment.total)
+        self.segments.last().map_or(0, |segment| segment.total) + tokens_in(&self.trailer)
     }
 
     pub fn key(&self) -> u64 {
@@ -113,11 +123,16 @@ impl Prompt {
     }
 
     pub fn text(&self) -> String {
-        self.segments.iter().flat_map(|segment| [segment.text.as_str(), "\n"]).collect()
+        self.segments.iter().flat_map(|segment| [segment.text.as_str(), "\n"]).chain([&*self.trailer]).collect()
     }
 
     pub fn contains(&self, text: &str) -> bool {
-        self.segments.iter().any(|segment| segment.text.contains(text))
+        self.segments.iter().any(|segment| segment.text.contains(text)) || self.trailer.contains(text)
+    }
+
+    /// Whether the model still reads this in a message. A cleared reminder or a compacted turn is only contained.
+    pub fn reads(&self, wanted: &str) -> bool {
+        self.entries.iter().any(|entry| matches!(entry, Entry::Text { text, .. } if text.contains(wanted)))
     }
 
     pub fn markers(&self) -> impl Iterator<Item = &Segment> {
@@ -135,6 +150,7 @@ impl Prompt {
     pub(super) fn new(body: &Value) -> Checked<Prompt> {
         let name = body["model"].text();
         require!(!name.is_empty(), "model: Field required");
+        let formats = [&body["output_config"]["format"], &body["text"]["format"], &body["response_format"]];
         Ok(Prompt {
             model_name: name.into(),
             model: Model::named(name),
@@ -147,6 +163,11 @@ impl Prompt {
             prewarm: false,
             explicit_only: false,
             dropped_reasoning: 0,
+            structured: formats.iter().any(|format| format["type"].text().starts_with("json")),
+            ends_in_reference: false,
+            trailer: String::new(),
+            dropped_items: Vec::new(),
+            runs_code: false,
             bound: 0,
             last_signature: None,
             pending_server_call: None,

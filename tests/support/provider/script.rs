@@ -10,6 +10,8 @@ use tokio::sync::watch;
 #[derive(Clone, Default)]
 pub struct Reply {
     pub(super) blocks: Option<Vec<Block>>,
+    pub(super) opening: Vec<Block>,
+    pub(super) unstored: bool,
     pub(super) stop: Option<Stop>,
     pub(super) error: Option<u16>,
     pub(super) raw: Option<(u16, &'static str, Bytes)>,
@@ -30,6 +32,15 @@ pub enum Block {
     ServerTool {
         answered: bool,
     },
+    /// Responses only: a `shell_call`, `program` or `clock_call`, and the output with which the server answers it.
+    Hosted(&'static str),
+    /// Messages only: code that calls this tool with these arguments. The code's result opens the next reply.
+    Programmatic(String, String),
+    /// Messages only: this model takes over. The thinking and the calls before it are void.
+    Fallback(&'static str),
+    /// Messages only: a summary. It is signed if the request has `compaction`, and is otherwise one made at a
+    /// threshold, after which the model knows nothing of the messages before it.
+    Compaction,
     /// A content block or an output item, as it is.
     Raw(Value),
 }
@@ -103,6 +114,16 @@ impl Reply {
     /// These bytes, which bill nothing.
     pub fn raw(status: u16, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
         Reply { raw: Some((status, content_type, body.into())), ..Reply::default() }
+    }
+
+    /// Puts these blocks before whatever the model writes.
+    pub fn opening_with(self, blocks: impl Into<Vec<Block>>) -> Reply {
+        Reply { opening: blocks.into(), ..self }
+    }
+
+    /// Serves a thread's turn without storing it, so that a `continue` gets `thread_not_found`.
+    pub fn unstored(self) -> Reply {
+        Reply { unstored: true, ..self }
     }
 
     pub fn stop(self, stop: Stop) -> Reply {

@@ -50,6 +50,12 @@ pub fn read(engine: &Engine, call: &Call, body: &mut Value) -> Checked<Prompt> {
             merged(body.take(), json!({"system": earlier["system"], "tools": earlier["tools"], "messages": messages}));
     }
     let prompt = render::render(body, &betas, engine.options.compatible)?;
+    for (index, fallback) in body["fallbacks"].list().iter().enumerate() {
+        let attempt = merged(body.clone(), fallback.clone());
+        if let Err(refusal) = render::render(&attempt, &betas, engine.options.compatible) {
+            require!(false, "fallbacks.{index}: {}", refusal.message);
+        }
+    }
     let messages = body["messages"].list();
     let without_reply =
         messages.split_last().filter(|(last, _)| last["role"] == "assistant").map_or(messages, |(_, rest)| rest);
@@ -69,9 +75,12 @@ pub fn read(engine: &Engine, call: &Call, body: &mut Value) -> Checked<Prompt> {
 
 pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
     let Generated { body, prompt, bill, .. } = generated;
-    let (id, content) = (engine.id("msg_"), content(engine, &generated));
+    let (id, content) = (engine.id("msg_"), content(engine, call, &generated));
+    let fallback = content.iter().rfind(|block| block["type"] == "fallback");
+    let model = fallback.map_or(prompt.model_name.as_str(), |block| block["to"]["model"].text());
     let stop_reason = match generated.stop {
         _ if prompt.prewarm => "max_tokens",
+        Stop::End if body["compaction"].is_object() => "compaction",
         Stop::End => "end_turn",
         Stop::ToolUse => "tool_use",
         Stop::MaxTokens => "max_tokens",
@@ -89,7 +98,7 @@ pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
         _ => Value::Null,
     };
     let mut message = json!({
-        "id": id, "type": "message", "role": "assistant", "model": prompt.model_name, "content": content,
+        "id": id, "type": "message", "role": "assistant", "model": model, "content": content,
         "stop_reason": stop_reason, "stop_sequence": null, "stop_details": stop_details,
         "usage": {
             "input_tokens": bill.of("input"),
@@ -111,6 +120,9 @@ pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
         if let Some(earlier) = engine.threads.open.get_mut(body["thread"]["previous_message_id"].text()) {
             earlier.request = None;
         }
+        if generated.unstored || fallback.is_some() {
+            return message;
+        }
         let mut request = body.clone();
         // Only markers on tools and system outlast their request.
         for message in request["messages"].as_array_mut().into_iter().flatten() {
@@ -124,12 +136,20 @@ pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
     message
 }
 
-fn content(engine: &mut Engine, generated: &Generated) -> Vec<Value> {
+fn content(engine: &mut Engine, call: &Call, generated: &Generated) -> Vec<Value> {
     let Generated { body, prompt, .. } = generated;
     let asked = matches!(body["thinking"]["type"].text(), "enabled" | "adaptive");
     let thinks = !engine.options.compatible && (asked || prompt.model.newest_claude);
     let found = |id: &str| json!({"type": "web_search_tool_result", "tool_use_id": id, "content": []});
-    let mut content: Vec<Value> = prompt.pending_server_call.iter().map(|id| found(id)).collect();
+    let mut content = Vec::new();
+    match &prompt.pending_server_call {
+        Some(id) if prompt.runs_code => {
+            let result = json!({"type": "code_execution_result", "stdout": "", "stderr": "", "return_code": 0});
+            content.push(json!({"type": "code_execution_tool_result", "tool_use_id": id, "content": result}));
+        }
+        Some(id) => content.push(found(id)),
+        None => {}
+    }
     for block in &generated.blocks {
         match block {
             Block::Thinking if thinks => {
@@ -149,14 +169,50 @@ fn content(engine: &mut Engine, generated: &Generated) -> Vec<Value> {
                 );
                 content.extend(answered.then(|| found(&id)));
             }
+            Block::Programmatic(name, arguments) => {
+                let (id, code) = (engine.id("srvtoolu_"), json!({"code": format!("await {name}({arguments})")}));
+                content.push(json!({"type": "server_tool_use", "id": id, "name": "code_execution", "input": code}));
+                content.push(json!({
+                    "type": "tool_use", "id": engine.id("toolu_"), "name": name,
+                    "input": serde_json::from_str(arguments).unwrap_or(json!({})),
+                    "caller": {"type": "code_execution_20260120", "tool_id": id},
+                }));
+            }
+            Block::Fallback(model) => content.push(json!({
+                "type": "fallback", "from": {"model": prompt.model_name}, "to": {"model": model},
+                "trigger": {"type": "refusal", "category": "cyber"},
+            })),
+            Block::Compaction => content.push(compaction(engine, call, body)),
             Block::Raw(block) => content.push(block.clone()),
+            Block::Hosted(_) => {}
         }
     }
     content
 }
 
+fn compaction(engine: &mut Engine, call: &Call, body: &Value) -> Value {
+    let mut summary = json!({"type": "compaction", "content": "All has gone well so far."});
+    if body["compaction"].is_null() {
+        return summary;
+    }
+    summary["signature"] = engine.id("summed").into();
+    if call.betas().contains("inline-tools-2026-09-15") {
+        for block in body["messages"].list().iter().flat_map(|message| message["content"].list()) {
+            for change in block["tool_changes"].list().iter().chain([block]) {
+                if matches!(change["type"].text(), "tool_addition" | "tool_removal") {
+                    push(&mut summary["tool_changes"], json!({"type": change["type"], "tool": change["tool"]}));
+                }
+            }
+        }
+    }
+    summary
+}
+
 pub fn stream(message: &Value) -> Vec<Value> {
     let mut opening = merged(message.clone(), json!({"content": [], "stop_reason": null, "stop_details": null}));
+    if let Some(fallback) = message["content"].list().iter().find(|block| block["type"] == "fallback") {
+        opening["model"] = fallback["from"]["model"].clone();
+    }
     if let Some(usage) = opening.get_mut("usage") {
         usage["output_tokens"] = 1.into();
     }
@@ -174,6 +230,9 @@ pub fn stream(message: &Value) -> Vec<Value> {
             }
             "tool_use" | "server_tool_use" => {
                 (json!({"input": {}}), deltas("input_json_delta", "partial_json", &block["input"].to_string()))
+            }
+            "compaction" => {
+                (json!({"content": null}), vec![json!({"type": "compaction_delta", "content": block["content"]})])
             }
             _ => (Value::Null, Vec::new()),
         };

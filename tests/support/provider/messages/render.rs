@@ -1,14 +1,15 @@
 //! Validates a Messages request and renders its prompt.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
 use super::super::{
-    super::json::{Json, hash, joined_text, parts},
-    Lifetime, Prompt,
+    super::json::{Json, hash, is_void, joined_text, parts},
+    Entry, Lifetime, Prompt,
     prices::tokens_in,
-    prompt::{Checked, Refusal, require},
+    prompt::{Checked, Refusal, Seen, require},
+    schema,
 };
 
 struct Renderer<'a> {
@@ -18,6 +19,14 @@ struct Renderer<'a> {
     compatible: bool,
     drops: bool,
     markers: Vec<Lifetime>,
+    /// A marker so far has had a scope other than `global`.
+    has_narrow_marker: bool,
+    /// The ids of the calls that the model's code made.
+    programmatic_calls: Vec<String>,
+    /// The texts that the next user message clears.
+    reminders: Vec<String>,
+    /// The tools and the number of entries before the first message, which is all that outlasts a compaction.
+    head: Option<(BTreeMap<String, Seen>, usize)>,
     /// The block being read, as errors name it.
     place: (usize, usize),
 }
@@ -36,7 +45,10 @@ pub fn render(body: &Value, betas: &BTreeSet<&str>, compatible: bool) -> Checked
         }
     }
     renderer.settings(body)?;
-    let continues = body["resumption"]["token"].is_string() || body["fallback_credit_token"].is_string();
+    let continues = body["resumption"]["token"].is_string()
+        || body["fallback_credit_token"].is_string()
+        || body["compaction"].is_object();
+    renderer.place_compactions(body["messages"].list())?;
     renderer.messages(body["messages"].list(), continues)?;
     renderer.finish(body)
 }
@@ -56,13 +68,28 @@ pub fn sign(prompt: &Prompt, body: &Value, before: &[Value], thought: &str, nonc
     }
     let (bound, previous) =
         (hash((renderer.prompt.bound, thought)), renderer.prompt.last_signature.unwrap_or_default());
-    format!("{bound:016x}/{previous:016x}/{:08x}/{nonce}", hash(&prompt.model_name) as u32)
+    let fallback = before.iter().rfind(|block| block["type"] == "fallback");
+    let model = fallback.map_or(prompt.model_name.as_str(), |block| block["to"]["model"].text());
+    format!("{bound:016x}/{previous:016x}/{:08x}/{nonce}", hash(model) as u32)
 }
 
 impl<'a> Renderer<'a> {
     fn new(prompt: Prompt, betas: &'a BTreeSet<&'a str>) -> Renderer<'a> {
         let (declared, compatible, drops, markers, place) = Default::default();
-        Renderer { prompt, betas, declared, compatible, drops, markers, place }
+        let (has_narrow_marker, programmatic_calls, reminders, head) = Default::default();
+        Renderer {
+            prompt,
+            betas,
+            declared,
+            compatible,
+            drops,
+            markers,
+            has_narrow_marker,
+            programmatic_calls,
+            reminders,
+            head,
+            place,
+        }
     }
 
     fn tools(&mut self, body: &'a Value) -> Checked {
@@ -77,6 +104,9 @@ impl<'a> Renderer<'a> {
             deferred == 0 || deferred < tools.len(),
             "At least one tool must have defer_loading=false. All tools cannot be deferred."
         );
+        if !self.compatible {
+            schema::check_strict_limits(tools, &self.prompt.model_name)?;
+        }
         let preamble = if tools.is_empty() { 0 } else { 500 + 93 * u64::from(deferred > 0) };
         self.prompt.push_sized("preamble", format!("{} {preamble}", self.prompt.model_name), preamble);
         for (index, tool) in tools.iter().enumerate() {
@@ -88,6 +118,9 @@ impl<'a> Renderer<'a> {
             );
             let custom = matches!(tool["type"].text(), "" | "custom");
             require!(!custom || tool["input_schema"].is_object(), "tools.{index}.custom.input_schema: Field required");
+            if !self.compatible {
+                schema::check(&tool["input_schema"], format_args!("tools.{index}.custom.input_schema"))?;
+            }
             if tool["defer_loading"] == true {
                 require!(
                     tool["cache_control"].is_null(),
@@ -114,7 +147,11 @@ impl<'a> Renderer<'a> {
             self.prompt.forced = Some(name.into());
         }
         self.prompt.prewarm = body["max_tokens"] == 0;
-        let needs_output = body["stream"] == true || forces || body["thinking"]["type"] == "enabled";
+        let needs_output = body["stream"] == true
+            || forces
+            || body["thinking"]["type"] == "enabled"
+            || body["compaction"].is_object()
+            || self.prompt.structured;
         require!(
             !(self.prompt.prewarm && needs_output),
             "max_tokens: 0 cannot be combined with this request's settings"
@@ -127,6 +164,63 @@ impl<'a> Renderer<'a> {
         Ok(())
     }
 
+    /// A signed summary replaces the messages that it sums up. One made at a threshold stays where it was written.
+    fn place_compactions(&mut self, messages: &[Value]) -> Checked {
+        for (index, message) in messages.iter().enumerate() {
+            for (position, block) in message["content"].list().iter().enumerate() {
+                if block["type"] == "compaction" {
+                    require!(
+                        block["signature"].is_null() || (index, position) == (0, 0),
+                        "messages.{index}.content.{position}: a `compaction` block must be the first of its conversation"
+                    );
+                    self.head = Some((self.prompt.tools.clone(), self.prompt.entries.len()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn compaction(&mut self, block: &Value) -> Checked {
+        if let (Some((tools, entries)), Some(summary)) = (&self.head, block["content"].as_str()) {
+            self.prompt.tools.clone_from(tools);
+            self.prompt.entries.truncate(*entries);
+            self.prompt.entries.push(Entry::Text { role: "assistant", text: summary.into() });
+        }
+        self.prompt.add_opaque(block);
+        for change in block["tool_changes"].list() {
+            require!(
+                self.betas.contains("inline-tools-2026-09-15"),
+                "compaction.tool_changes: Extra inputs are not permitted"
+            );
+            self.tool_change("system", change)?;
+        }
+        Ok(())
+    }
+
+    /// The rules that look at one message whole, before it is merged with its neighbours of the same role.
+    fn message(&mut self, index: usize, message: &Value) -> Checked {
+        let content = message["content"].list();
+        if let Some(position) = (0..content.len()).find(|position| is_void(content, *position)) {
+            require!(false, "messages.{index}.content.{position}: this block may not come before a `fallback` block");
+        }
+        if message["role"] == "user" {
+            for text in self.reminders.drain(..) {
+                let reminder = Entry::Text { role: "system", text };
+                self.prompt.entries.retain(|entry| *entry != reminder);
+            }
+        }
+        if message["clear_at"] == "next_user_message" {
+            for block in parts(&message["content"]).iter() {
+                require!(
+                    message["role"] == "system" && block["type"] == "text" && block["cache_control"].is_null(),
+                    "messages.{index}: `clear_at` takes only a system message of text with no cache_control"
+                );
+                self.reminders.push(block["text"].text().into());
+            }
+        }
+        Ok(())
+    }
+
     fn messages(&mut self, messages: &[Value], continues: bool) -> Checked {
         require!(!messages.is_empty(), "messages: at least one message is required");
         let (mut previous, mut after_server_tool) = ("", false);
@@ -134,10 +228,13 @@ impl<'a> Renderer<'a> {
             let role = ["user", "assistant", "system"].into_iter().find(|role| turn[0]["role"] == *role);
             let role =
                 role.ok_or_else(|| Refusal::new(400, None, format!("messages.{index}.role: unexpected role")))?;
+            for message in turn {
+                self.message(index, message)?;
+            }
             let contents: Vec<_> = turn.iter().map(|message| parts(&message["content"])).collect();
             let blocks: Vec<&Value> = contents.iter().flat_map(|content| content.iter()).collect();
             if role == "system" {
-                require!(self.prompt.model.newest_claude, "role 'system' is not supported on this model");
+                require!(self.prompt.model.takes_system_messages, "role 'system' is not supported on this model");
                 require!(
                     previous == "user" || after_server_tool,
                     "messages.{index}: a system message must follow a user turn"
@@ -178,6 +275,8 @@ impl<'a> Renderer<'a> {
                     self.block(role, block)?;
                 }
             }
+            self.prompt.ends_in_reference =
+                blocks.last().is_some_and(|block| block["content"][0]["type"] == "tool_reference");
             let last = blocks.last().map_or("", |block| block["type"].text());
             (previous, after_server_tool) = (role, last == "server_tool_use" || last.ends_with("_tool_result"));
         }
@@ -194,7 +293,17 @@ impl<'a> Renderer<'a> {
 
     fn block(&mut self, role: &'static str, block: &Value) -> Checked {
         let (message, position) = self.place;
+        if block["type"] == "tool_use" && block["caller"]["type"].text().starts_with("code_execution_") {
+            self.programmatic_calls.push(block["id"].text().into());
+        }
+        if self.programmatic_calls.iter().any(|id| block["id"] == *id || block["tool_use_id"] == *id) {
+            require!(
+                block["content"].list().iter().chain([block]).all(|part| part["cache_control"].is_null()),
+                "messages.{message}.content.{position}: a call by code execution, or its result, cannot have cache_control"
+            );
+        }
         match block["type"].text() {
+            "compaction" => self.compaction(block)?,
             "thinking" => return self.thinking(block),
             "text" => {
                 require!(!block["text"].text().trim().is_empty(), "messages: text content blocks must be non-empty");
@@ -215,6 +324,7 @@ impl<'a> Renderer<'a> {
             kind => {
                 if kind == "server_tool_use" {
                     self.prompt.pending_server_call = Some(block["id"].text().into());
+                    self.prompt.runs_code = block["name"] == "code_execution";
                 } else if kind.ends_with("_tool_result") {
                     let id = self.prompt.pending_server_call.take();
                     require!(
@@ -264,6 +374,7 @@ impl<'a> Renderer<'a> {
         let allowed =
             role == "system" && !self.compatible && (by_reference || self.betas.contains("inline-tools-2026-09-15"));
         require!(allowed, "Input tag '{kind}' found using 'type' does not match any of the expected tags");
+        require!(self.prompt.model.changes_tools, "'{kind}' is not supported on this model");
         let name = tool["name"].text();
         let text = if by_value {
             require!(tool["definition"]["input_schema"].is_object(), "tool.definition.input_schema: Field required");
@@ -310,6 +421,12 @@ impl<'a> Renderer<'a> {
 
     fn marker(&mut self, marker: &Value) -> Checked {
         if let Some(lifetime) = lifetime(marker)? {
+            let is_global = marker["scope"] == "global";
+            require!(
+                !(is_global && self.has_narrow_marker),
+                "cache_control.scope: \"global\" is only valid when every preceding block is also globally scoped"
+            );
+            self.has_narrow_marker |= !is_global;
             self.markers.push(lifetime);
             self.prompt.mark(Some(lifetime));
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::prices::{Caching, Model};
 use super::{
-    super::json::{Json, merged},
+    super::json::{Json, merged, redacted},
     Bill, Block, Prompt, Stop,
     engine::{Engine, Generated, pieces},
     prompt::{Checked, Refusal, require},
@@ -78,25 +78,40 @@ pub fn write(engine: &mut Engine, generated: Generated) -> Value {
             Block::ServerTool { .. } => json!({
                 "id": id("ws"), "type": "web_search_call", "status": "completed", "action": {"type": "search", "query": "news"},
             }),
+            Block::Hosted(kind) => {
+                json!({"id": id("hc"), "type": kind, "status": "completed", "call_id": engine.id("call_")})
+            }
             Block::Raw(item) => item.clone(),
+            Block::Programmatic(..) | Block::Fallback(_) | Block::Compaction => continue,
         };
         if std::mem::take(&mut thought) {
-            let sealed = format!("sealed{shared}.{}", render::follower_hash(&item));
+            let sealed = format!("sealed{shared}{}.{}", render::prefix_seal(prompt), render::follower_hash(&item));
             output.push(
                 json!({"id": format!("rs_{shared}"), "type": "reasoning", "summary": [], "encrypted_content": sealed}),
             );
         }
+        let call_id = item["call_id"].clone();
         output.push(item);
+        if let Block::Hosted(kind) = block {
+            output.push(json!({
+                "id": engine.id("hco_"), "type": format!("{kind}_output"), "status": "completed",
+                "call_id": call_id, "output": [],
+            }));
+        }
     }
     let cut_short = stop == Stop::MaxTokens;
-    let response = json!({
+    let mut response = json!({
         "id": engine.id("resp_"), "object": "response", "created_at": 1_800_000_000,
         "status": if cut_short { "incomplete" } else { "completed" },
         "incomplete_details": cut_short.then(|| json!({"reason": "max_output_tokens"})),
         "error": null, "model": prompt.model_name, "instructions": body["instructions"], "output": output,
         "parallel_tool_calls": true, "previous_response_id": body["previous_response_id"], "store": body["store"] != false,
-        "tool_choice": body.get("tool_choice").unwrap_or(&json!("auto")), "tools": body["tools"].list(), "usage": usage(bill),
+        "tool_choice": body.get("tool_choice").unwrap_or(&json!("auto")), "tools": redacted(&body["tools"]), "usage": usage(bill),
     });
+    if !prompt.dropped_items.is_empty() {
+        let removal = |id| json!({"type": "reasoning", "id": id, "action": "removed", "reason": "prefix_mismatch"});
+        response["input_transformations"] = prompt.dropped_items.iter().map(removal).collect();
+    }
     if body["store"] != false {
         engine.stored.items.extend(output.into_iter().map(|item| (item["id"].text().to_owned(), item)));
         engine.stored.responses.insert(response["id"].text().into(), (response.clone(), body["input"].list().to_vec()));
