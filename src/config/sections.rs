@@ -25,6 +25,9 @@ pub struct ToolsSection {
     #[serde(deserialize_with = "values::count")]
     pub max_hidden_calls: usize,
     pub preload: bool,
+    /// Features, such as `field:foo`, that do not stop deferral though we do not know them to be safe.
+    #[serde(deserialize_with = "values::globs")]
+    pub harmless: GlobSet,
     /// The first match names the owner.
     #[serde(deserialize_with = "values::owners")]
     pub owners: Vec<(GlobMatcher, String)>,
@@ -43,6 +46,7 @@ impl Default for ToolsSection {
             wait_price: 0.001,
             max_hidden_calls: 8,
             preload: true,
+            harmless: GlobSet::empty(),
             owners: Vec::new(),
             always_on: harnesses.into_values().collect(),
         }

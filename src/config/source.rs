@@ -61,9 +61,9 @@ impl Source {
             models.extend(&Document::read(path)?)?;
         }
         let upstreams = if self.upstreams.is_empty() && !file.upstreams.is_empty() {
-            upstream::from_file(file.upstreams, &document, &models)?
+            upstream::from_file(file.upstreams, &document, &models, &file.tools.harmless)?
         } else {
-            upstream::from_flags(&self.upstreams, &models)?
+            upstream::from_flags(&self.upstreams, &models, &file.tools.harmless)?
         };
 
         // A deployment's template often sets a variable to nothing.

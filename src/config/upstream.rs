@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use globset::GlobSet;
 use http::Uri;
 use serde::Deserialize;
 use toml::Spanned;
@@ -26,6 +27,8 @@ pub struct Upstream {
     pub ca_file: Option<PathBuf>,
     pub http1_only: bool,
     models: Models,
+    /// The features that the operator has declared harmless.
+    harmless: GlobSet,
 }
 
 impl Upstream {
@@ -34,9 +37,10 @@ impl Upstream {
         self.models.get(name).clone()
     }
 
-    fn new(name: &str, kind: UpstreamKind, url: Uri, models: Models) -> Self {
+    fn new(name: &str, kind: UpstreamKind, url: Uri, models: Models, harmless: &GlobSet) -> Self {
         let defer = kind.provider().traits().is_vendor;
-        Self { name: name.into(), kind, url, prefix: None, defer, ca_file: None, http1_only: false, models }
+        let harmless = harmless.clone();
+        Self { name: name.into(), kind, url, prefix: None, defer, ca_file: None, http1_only: false, models, harmless }
     }
 
     /// Whether some request could be meant for either of the two.
@@ -66,6 +70,10 @@ impl UpstreamFacts for Upstream {
     fn is_vendor(&self) -> bool {
         self.kind.provider().traits().is_vendor
     }
+
+    fn is_harmless(&self, feature: &str) -> bool {
+        self.harmless.is_match(feature)
+    }
 }
 
 /// One `[upstreams.NAME]` section, as it is written.
@@ -86,6 +94,7 @@ pub(super) fn from_file(
     sections: Vec<(String, Spanned<UpstreamKeys>)>,
     document: &Document,
     models: &ModelTable,
+    harmless: &GlobSet,
 ) -> Result<Vec<Arc<Upstream>>, Error> {
     let mut upstreams = Vec::new();
     for (name, keys) in sections {
@@ -97,7 +106,7 @@ pub(super) fn from_file(
         if let Some(path) = keys.models {
             models.extend(&Document::read(&document.resolve(&path))?)?;
         }
-        let usual = Upstream::new(&name, keys.kind, url, models.finish(keys.kind));
+        let usual = Upstream::new(&name, keys.kind, url, models.finish(keys.kind), harmless);
         let upstream = Upstream {
             prefix: prefix.transpose()?,
             defer: keys.defer.unwrap_or(usual.defer),
@@ -110,14 +119,18 @@ pub(super) fn from_file(
     Ok(upstreams)
 }
 
-pub(super) fn from_flags(flags: &[String], models: &ModelTable) -> Result<Vec<Arc<Upstream>>, Error> {
+pub(super) fn from_flags(
+    flags: &[String],
+    models: &ModelTable,
+    harmless: &GlobSet,
+) -> Result<Vec<Arc<Upstream>>, Error> {
     let default_flag = |kind: UpstreamKind| Some(format!("{}={}", kind.name(), kind.provider().traits().default_url?));
     let vendors: Vec<String> = UpstreamKind::ALL.into_iter().filter_map(default_flag).collect();
     let mut upstreams = Vec::new();
     for flag in if flags.is_empty() { &vendors } else { flags } {
         let flag_error = |fix: String| Error(format!("--upstream: {fix}"));
         let (kind, url) = parse_flag(flag).map_err(flag_error)?;
-        let upstream = Upstream::new(kind.name(), kind, url, models.on(kind).finish(kind));
+        let upstream = Upstream::new(kind.name(), kind, url, models.on(kind).finish(kind), harmless);
         add(&mut upstreams, upstream).map_err(flag_error)?;
     }
     Ok(upstreams)

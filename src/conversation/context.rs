@@ -17,7 +17,8 @@ use crate::planner::Planner;
 use crate::planner::rates::Rates;
 use crate::planner::statistics::Statistics;
 use crate::wire::Api;
-use crate::wire::dialect::ServerHistory;
+use crate::wire::dialect::{Loading, ServerHistory};
+use crate::wire::outline::Declaration;
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
@@ -156,7 +157,7 @@ impl Context {
         let policy = self.caller.policy.as_ref()?;
         let request = &self.request;
         let in_namespaces = request.toolset.tools.iter().flat_map(|tool| tool.members());
-        let in_history = request.messages.iter().flat_map(|message| message.outline.declares.iter().cloned());
+        let in_history = request.declarations().filter_map(Declaration::tool).map(str::to_owned);
         let nested: Vec<String> = in_namespaces.chain(in_history).collect();
         let has_tools = !request.toolset.tools.is_empty() || !nested.is_empty() || self.is_continuation();
         if request.toolset.repeats_a_name {
@@ -175,6 +176,34 @@ impl Context {
     /// Whether the request can have hidden turns.
     pub fn can_hide(&self) -> bool {
         !self.caller.body_is_fixed && !self.request.options.single_call
+    }
+
+    /// Whether the request has more tools than the API takes, so that it cannot go without a loader.
+    pub fn has_too_many_tools(&self) -> bool {
+        self.catalog.tools.len() > self.api().rules().max_tools
+    }
+
+    /// Whether we may add cache markers to the request.
+    pub fn may_add_markers(&self) -> bool {
+        // The request may answer a call that the provider's code made. A thread does not show us that call, and its
+        // result takes no marker.
+        let may_answer_code = self.server_state().is_some_and(|state| state.awaits_server_tool);
+        self.caller.allows_markers && !may_answer_code && self.request.fields_allow_markers()
+    }
+
+    /// Whether the client's own changes to its tools, inside its history, cannot take effect under this plan.
+    ///
+    /// Where deferred tools are left out of `tools`, the provider cannot remove one or bring it back, and our loader
+    /// would go on offering it. Replacing all tools takes the loader away. And a change that the provider holds is not
+    /// in later requests, so we could not take account of it there.
+    pub fn client_overrides(&self, plan: &Plan) -> bool {
+        if plan.loader.is_none() || self.api().rules().loading != Loading::ByDefinition {
+            return false;
+        }
+        self.request.declarations().any(|declaration| match declaration {
+            Declaration::Tool(name) => plan.defers(name) || self.is_continuation(),
+            Declaration::ReplaceAll => true,
+        })
     }
 
     /// Whether a call with invalid arguments goes back to the model.
@@ -215,7 +244,8 @@ impl Context {
     /// The model's prices, with the long lifetime only if it is ours to choose.
     pub fn rates(&self) -> Rates {
         let mut rates = self.list_rates();
-        if !self.settings().choose_lifetimes || self.request.options.lifetime.is_some() {
+        let options = &self.request.options;
+        if !self.settings().choose_lifetimes || options.lifetime.is_some() || options.has_global_marker {
             rates.long = None;
         }
         rates

@@ -63,4 +63,9 @@ pub trait UpstreamFacts: Send + Sync {
 
     /// Whether this is the maker's own API, and not a server that imitates it.
     fn is_vendor(&self) -> bool;
+
+    /// Whether the operator has declared that hidden turns are safe beside a feature, such as `field:foo`.
+    fn is_harmless(&self, _feature: &str) -> bool {
+        false
+    }
 }

@@ -82,7 +82,7 @@ impl ParseCache {
             secret,
             toolsets: lru(32 << 20, |set: &Arc<Toolset>| set.list.json.len() * 2 + set.tools.len() * 200),
             lengths: lru(1 << 20, |_| 64),
-            histories: lru(24 << 20, |messages: &Arc<[OutlinedMessage]>| total_size(messages) * 96),
+            histories: lru(24 << 20, |messages: &Arc<[OutlinedMessage]>| total_size(messages) * 112),
         }
     }
 

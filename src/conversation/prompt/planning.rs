@@ -34,7 +34,7 @@ pub fn may_defer(context: &Context, state: &ConversationState) -> bool {
     if context.is_continuation() || state.must_flatten {
         return false;
     }
-    if context.plan.as_ref().is_some_and(|plan| plan.follows_client) {
+    if !context.has_too_many_tools() && is_better_without_loader(context) {
         return false;
     }
     // Where a vendor's API can load tools, a model that lacks the feature is too old to trust with the dispatcher.
@@ -42,9 +42,23 @@ pub fn may_defer(context: &Context, state: &ConversationState) -> bool {
     load_method(context) == LoadMethod::Native || !api_loads || !upstream.is_vendor()
 }
 
-/// The first feature of the request beside which a hidden turn is not known to be safe.
-pub fn unknown_feature(_context: &Context) -> Option<Arc<str>> {
-    None
+fn is_better_without_loader(context: &Context) -> bool {
+    match &context.plan {
+        Some(plan) => plan.follows_client,
+        // The model may write a document before it asks for a tool. Once that is streamed, it cannot be taken back.
+        None => context.request.stream && context.request.options.structured_output,
+    }
+}
+
+/// The first feature of a new conversation beside which a hidden turn is not known to be safe.
+///
+/// A server that only imitates an API has fields of its own, and there deferral is the operator's choice.
+pub fn unknown_feature(context: &Context) -> Option<Arc<str>> {
+    let upstream = &context.caller.upstream;
+    if !upstream.is_vendor() || context.plan.is_some() || context.has_too_many_tools() {
+        return None;
+    }
+    context.request.unsafe_features().find(|feature| !upstream.is_harmless(feature))
 }
 
 pub fn choose_layout(context: &Context, planner: &Planner) -> Layout {

@@ -9,6 +9,7 @@ mod messages;
 mod openai;
 mod responses;
 mod rules;
+pub(super) mod vocabulary;
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -16,6 +17,7 @@ use http::StatusCode;
 pub use self::responses::stored;
 pub(super) use self::rules::{ArgumentsForm, FieldNames};
 pub use self::rules::{Loading, ParameterScope, Rules, ServerHistory, TurnLayout};
+use self::vocabulary::Vocabulary;
 use super::framing::Framing;
 use super::outline::{ContentBlock, IssuedId, Message, Outline};
 use super::prompt::{Fields, ListPosition, Prompt};
@@ -61,6 +63,10 @@ impl Api {
 
     pub(super) fn fields(self) -> &'static FieldNames {
         &self.rules().fields
+    }
+
+    pub(super) fn known(self) -> &'static Vocabulary {
+        self.rules().known
     }
 }
 

@@ -1,5 +1,7 @@
 //! The facts in which the APIs differ, as data.
 
+use super::vocabulary::Vocabulary;
+
 /// How an API behaves, in the ways that matter outside `wire`.
 pub struct Rules {
     pub name: &'static str,
@@ -17,6 +19,7 @@ pub struct Rules {
     pub long_descriptions: bool,
     /// Whether reasoning is signed against the tools, so that they cannot be left out of a later request.
     pub reasoning_binds_tools: bool,
+    pub(in crate::wire) known: &'static Vocabulary,
     pub(in crate::wire) fields: FieldNames,
 }
 

@@ -1,5 +1,6 @@
 //! A message as the rest of the program sees it, whatever the API: a role, and parts with their hashes and sizes.
 
+mod pairing;
 mod part;
 
 use std::ops::Range;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use self::pairing::{ProviderRole, pair_results};
 pub(super) use self::part::lifetime_of;
 pub use self::part::{Marker, Part, prose_digest};
 use crate::base::digest::Digest;
@@ -82,14 +84,32 @@ impl Message {
 
 /// The structure of a message.
 ///
-/// It holds no text but the names of tools, and its spans are relative to the message, so it can be kept for later
+/// It holds no text but the names of tools and types, and its spans are relative to the message, so it can be kept for later
 /// requests that repeat the message.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Outline {
     pub role: Role,
     pub parts: Vec<Part>,
-    /// The names of the tools that the client itself adds or removes in this message.
-    pub declares: Vec<String>,
+    /// The changes that the client itself makes to its tools in this message.
+    pub declares: Vec<Declaration>,
+}
+
+/// A change that a message makes to the model's tools.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Declaration {
+    /// It adds, redefines or removes the tool of this name.
+    Tool(String),
+    /// It takes away every tool that it does not name.
+    ReplaceAll,
+}
+
+impl Declaration {
+    pub fn tool(&self) -> Option<&str> {
+        match self {
+            Self::Tool(name) => Some(name),
+            Self::ReplaceAll => None,
+        }
+    }
 }
 
 /// Who a message is from.

@@ -5,11 +5,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{BlockKind, IssuedId, is_blank};
+use super::{BlockKind, IssuedId, ProviderRole, is_blank};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::model::tokens::Lifetime;
 use crate::wire::dialect::FieldNames;
+use crate::wire::dialect::vocabulary::{GLOBAL_MARKER, is_global};
 
 /// How far down we look for blocks inside blocks. Anything deeper is hashed as it is written.
 const MAX_LEVELS: u8 = 6;
@@ -17,8 +18,11 @@ const MAX_LEVELS: u8 = 6;
 /// An image costs about as many tokens as this many bytes of text, whatever its size in base64.
 const MAX_MEDIA_WEIGHT: usize = 5000;
 
+/// The most unsafe features that are noted for one block, which bounds the size of its outline.
+const MAX_UNSAFE_FEATURES: usize = 4;
+
 /// What an outline knows of one block. Its spans are relative to the message.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Part {
     pub kind: BlockKind,
     pub span: Range<usize>,
@@ -33,6 +37,10 @@ pub struct Part {
     pub markers: Vec<Marker>,
     /// The object that can take a marker, or the string that can become such an object.
     pub markable: Option<Range<usize>>,
+    /// The provider's share in a call, where the outline of the call's result depends on it.
+    pub provider_role: Option<ProviderRole>,
+    /// The features in it beside which a hidden turn is not known to be safe.
+    pub unsafe_features: Vec<Arc<str>>,
 }
 
 /// A cache breakpoint that the client set.
@@ -42,6 +50,8 @@ pub struct Marker {
     pub lifetime: Option<Lifetime>,
     /// The object that carries the marker.
     pub holder: Range<usize>,
+    /// Whether its cache entry is shared beyond the account.
+    pub is_global: bool,
 }
 
 impl Part {
@@ -49,6 +59,7 @@ impl Part {
     pub(in crate::wire) fn new(kind: BlockKind, block: Json, message: Json, names: &FieldNames) -> Self {
         let mut meter = BlockMeter { message, marker_key: names.marker, weight: 0, markers: Vec::new() };
         let digest = meter.measure(block, MAX_LEVELS);
+        let has_global_marker = meter.markers.iter().any(|marker| marker.is_global);
         Self {
             kind,
             span: block.span_in(message.bytes()),
@@ -58,6 +69,14 @@ impl Part {
             tool: None,
             markers: meter.markers,
             markable: None,
+            provider_role: None,
+            unsafe_features: if has_global_marker { vec![GLOBAL_MARKER.into()] } else { Vec::new() },
+        }
+    }
+
+    pub(in crate::wire) fn add_unsafe_feature(&mut self, feature: Arc<str>) {
+        if self.unsafe_features.len() < MAX_UNSAFE_FEATURES && !self.unsafe_features.contains(&feature) {
+            self.unsafe_features.push(feature);
         }
     }
 
@@ -121,7 +140,7 @@ impl BlockMeter<'_> {
             let key = key.escaped().unwrap_or_default();
             if key == self.marker_key.as_bytes() {
                 let holder = object.span_in(self.message.bytes());
-                self.markers.push(Marker { lifetime: lifetime_of(value), holder });
+                self.markers.push(Marker { lifetime: lifetime_of(value), holder, is_global: is_global(value) });
                 continue;
             }
             let length = value.bytes().len();

@@ -1,5 +1,6 @@
 //! A client's request, indexed so that it can be read and spliced without being parsed again.
 
+mod features;
 mod options;
 mod read;
 
@@ -13,7 +14,7 @@ pub use self::read::{Bounds, Unreadable};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::wire::Api;
-use crate::wire::outline::{Message, Role};
+use crate::wire::outline::{Declaration, Message, Role};
 use crate::wire::tools::Toolset;
 
 /// A request for a model call, as the client sent it.
@@ -93,7 +94,12 @@ impl Request {
 
     /// Whether the client adds or defers tools by itself.
     pub fn manages_tools(&self) -> bool {
-        self.toolset.self_managed || self.messages.iter().any(|message| !message.outline.declares.is_empty())
+        self.toolset.self_managed || self.declarations().next().is_some()
+    }
+
+    /// The changes that the client makes to its tools inside its history, in order.
+    pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {
+        self.messages.iter().flat_map(|message| &message.outline.declares)
     }
 
     /// The value of a top-level field. Null counts as absent.

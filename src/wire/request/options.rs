@@ -28,8 +28,10 @@ pub struct Options {
     pub automatic: Option<Option<Lifetime>>,
     /// The lifetime that the client named for all its breakpoints.
     pub lifetime: Option<Lifetime>,
-    /// Whether the client said that only its own markers are to be cached.
+    /// Whether only the client's own markers are to be cached.
     pub explicit_only: bool,
+    /// Whether the client has a marker that is shared beyond its account. Nothing of ours may stand before that.
+    pub has_global_marker: bool,
     /// Whether the client chose what becomes of reasoning that no longer fits.
     pub chose_binding: bool,
     /// Whether the upstream can be asked to drop reasoning that no longer fits.

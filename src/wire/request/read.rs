@@ -8,7 +8,7 @@ use super::{MemberSpans, Options, Request, Target};
 use crate::base::digest::Digest;
 use crate::base::json::{self, Cursor, Json, Maybe};
 use crate::wire::Api;
-use crate::wire::outline::{MAX_PARTS, Message};
+use crate::wire::outline::{MAX_PARTS, Message, pair_results};
 use crate::wire::parse_cache::{CachingParser, OutlinedMessage, ParseCache};
 use crate::wire::tools::Toolset;
 
@@ -74,6 +74,9 @@ impl Request {
         request.model = target.model.or_else(|| request.field("model").string()).unwrap_or_default();
         request.stream = target.stream.unwrap_or_else(|| request.field("stream").is_true());
         request.system = request.read_system()?;
+        if request.toolset.may_involve_provider() {
+            pair_results(&mut request.messages);
+        }
         request.options = api.dialect().options(&request);
         Ok(request)
     }

@@ -6,8 +6,10 @@ use bytes::Bytes;
 
 use super::{Tool, ToolClass};
 use crate::base::digest::Digest;
-use crate::base::json::Json;
+use crate::base::json::{Json, Maybe};
 use crate::base::splice::array;
+use crate::wire::Api;
+use crate::wire::dialect::vocabulary::FeatureKind;
 
 /// A `tools` array, with no markers and no credentials.
 #[derive(Debug, Default)]
@@ -31,7 +33,7 @@ pub struct ToolEnd {
     pub key: Digest,
     /// The weight of the prefix.
     pub weight: u64,
-    /// Whether the tool can carry a marker. A set of tools that defers its members cannot.
+    /// Whether the tool can carry a marker. One that only code may call cannot, nor a set that defers its members.
     pub markable: bool,
 }
 
@@ -78,6 +80,13 @@ impl ToolList {
     }
 }
 
+/// Only Messages has markers on tools, so its rules are the ones that count.
 fn is_markable(tool: &Tool) -> bool {
-    tool.class == ToolClass::Function || memchr::memmem::find(&tool.json, b"defer_loading").is_none()
+    if tool.class == ToolClass::Function {
+        return true;
+    }
+    let [kind, callers] = Json::known(&tool.json).pick(["type", "allowed_callers"]);
+    let is_known = kind.is_none() || Api::Messages.known().safety(FeatureKind::Tool, &kind.word()).markers;
+    let model_may_call = callers.is_none() || callers.elements().any(|caller| caller.is("direct"));
+    is_known && model_may_call && memchr::memmem::find(&tool.json, b"defer_loading").is_none()
 }

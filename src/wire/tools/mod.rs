@@ -100,7 +100,7 @@ impl Tool {
 }
 
 /// What we call a tool that has no name: its type and any server's name, such as `web_search` or `mcp_toolset:github`.
-fn name_by_type(definition: Json) -> String {
+pub(super) fn name_by_type(definition: Json) -> String {
     let [kind, server, label] = definition.pick(["type", "mcp_server_name", "server_label"]);
     format!("{}:{}", kind.word(), server.or(label).word()).trim_end_matches(':').to_owned()
 }

@@ -6,10 +6,11 @@ use bytes::Bytes;
 
 use super::{TOOL_MARKER, Tool, ToolClass, ToolList};
 use crate::base::digest::Digest;
-use crate::base::json::Json;
+use crate::base::json::{Json, Maybe};
 use crate::base::splice::{copy, edited};
 use crate::model::tokens::Lifetime;
 use crate::wire::Api;
+use crate::wire::dialect::vocabulary::{FeatureKind, is_global};
 use crate::wire::outline::lifetime_of;
 
 /// The tools of one request, in the client's order.
@@ -22,7 +23,8 @@ pub struct Toolset {
     pub spelling: Digest,
     /// Each marker's index among the tools that the model sees, and its lifetime.
     pub markers: Vec<(usize, Option<Lifetime>)>,
-    /// A marker on a tool in an API that has none, which is meant for a gateway. We put it on the last tool.
+    /// A marker on a tool that we could not write ourselves: a global one, or one that is meant for a gateway, in an API
+    /// that has none. We put it on the last tool as it is.
     pub(in crate::wire) gateway_marker: Option<Bytes>,
     /// The credentials that were taken out of the tools, so that they are never stored.
     pub(in crate::wire) secrets: Vec<ToolSecret>,
@@ -31,6 +33,9 @@ pub struct Toolset {
     /// Whether the client defers tools by itself.
     pub self_managed: bool,
     pub repeats_a_name: bool,
+    pub(in crate::wire) has_global_marker: bool,
+    /// The types of tool beside which a hidden turn is not known to be safe.
+    pub(in crate::wire) unsafe_features: Vec<Arc<str>>,
     content: OnceLock<Digest>,
 }
 
@@ -51,11 +56,18 @@ impl Toolset {
         let mut markers = Vec::new();
         let mut gateway_marker = None;
         let mut secrets = Vec::new();
+        let mut has_global_marker = false;
+        let mut unsafe_features = Vec::new();
         let mut visible = 0;
         for definition in Json::known(&owner).elements() {
             let mut json = owner.slice_ref(definition.bytes());
-            if let Some(marker) = definition.get(TOOL_MARKER) {
-                if api.rules().markers_on_tools {
+            let [kind, marker] = definition.pick(["type", TOOL_MARKER]);
+            if kind.is_some() {
+                unsafe_features.extend(api.known().unsafe_feature(FeatureKind::Tool, &kind.word()));
+            }
+            if let Some(marker) = marker {
+                has_global_marker |= is_global(marker);
+                if api.rules().markers_on_tools && !is_global(marker) {
                     markers.push((visible, lifetime_of(marker)));
                 } else if gateway_marker.is_none() {
                     gateway_marker = Some(copy(marker));
@@ -75,7 +87,16 @@ impl Toolset {
             }
             tools.push(tool);
         }
-        Self { markers, gateway_marker, secrets, ..Self::unmarked(tools) }
+        // All markers on tools become one, on the last tool, and that must be the global one.
+        if has_global_marker {
+            markers.clear();
+        }
+        Self { markers, gateway_marker, secrets, has_global_marker, unsafe_features, ..Self::unmarked(tools) }
+    }
+
+    /// Whether the provider may have had a share in a call. It has none where all the tools are plain functions.
+    pub fn may_involve_provider(&self) -> bool {
+        self.tools.is_empty() || !self.list.typed.is_empty()
     }
 
     /// The tools that `keep` accepts, with no markers.
@@ -110,6 +131,8 @@ impl Toolset {
             list: Arc::new(ToolList::new(&tools, 0, &[])),
             self_managed: tools.iter().any(|tool| matches!(tool.class, ToolClass::Search | ToolClass::Deferred)),
             repeats_a_name: repeats_a_name(&tools),
+            has_global_marker: false,
+            unsafe_features: Vec::new(),
             content: OnceLock::new(),
             tools,
         }

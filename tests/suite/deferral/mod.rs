@@ -3,5 +3,6 @@
 mod canonical_order;
 mod exempt_requests;
 mod hidden_turns;
+mod known_features;
 mod tool_changes;
 mod tool_loading;

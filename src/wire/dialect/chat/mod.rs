@@ -5,6 +5,7 @@
 
 mod assistant;
 mod deltas;
+mod known;
 mod prompt;
 mod reply;
 mod request;
@@ -27,6 +28,7 @@ pub static RULES: Rules = Rules {
     markers_on_tools: false,
     long_descriptions: false,
     reasoning_binds_tools: false,
+    known: &known::KNOWN,
     fields: FieldNames {
         history: "messages",
         system: None,

@@ -1,9 +1,11 @@
 //! Reads a client's request.
 
+use super::known::KNOWN;
 use super::{Chat, RULES, assistant};
 use crate::base::json::{Json, Maybe};
+use crate::wire::dialect::vocabulary::FeatureKind;
 use crate::wire::dialect::{RequestReader, openai};
-use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, MAX_PARTS, Message, Outline, Role};
+use crate::wire::outline::{BlockKind, ContentBlock, Declaration, IssuedId, MAX_PARTS, Message, Outline, Role};
 use crate::wire::request::{Options, Request};
 use crate::wire::tools::{ToolClass, ToolFacts};
 
@@ -39,7 +41,7 @@ impl RequestReader for Chat {
     fn outline(&self, message: Json) -> Outline {
         let [role, content, call_id, tools] = message.pick(["role", "content", "tool_call_id", "tools"]);
         let role = match &*role.word() {
-            "assistant" => return assistant::outline(message),
+            "assistant" => return outline_assistant(message),
             "system" | "developer" => Role::System,
             "tool" | "function" => Role::Tool,
             _ => Role::User,
@@ -49,8 +51,9 @@ impl RequestReader for Chat {
         for part in &mut parts {
             part.id = IssuedId::of(call_id);
         }
-        let declares = tools.elements().take(MAX_PARTS).map(|tool| self.tool(tool).name.string().unwrap_or_default());
-        Outline { role, parts, declares: declares.collect() }
+        KNOWN.restrict_blocks(&mut parts, message);
+        let names = tools.elements().take(MAX_PARTS).map(|tool| self.tool(tool).name.string().unwrap_or_default());
+        Outline { role, parts, declares: names.map(Declaration::Tool).collect() }
     }
 
     /// This API has no top-level system prompt. Its system prompt is a message like any other.
@@ -76,6 +79,21 @@ impl RequestReader for Chat {
         let field = block.value().members().next()?;
         openai::lone_text(field.value)
     }
+}
+
+fn outline_assistant(message: Json) -> Outline {
+    let mut outline = assistant::outline(message);
+    for part in &mut outline.parts {
+        let value = Json::known(&message.bytes()[part.span.clone()]);
+        if part.kind.is_client_call() {
+            KNOWN.restrict(part, FeatureKind::Item, value.get("type"));
+        } else if part.kind == BlockKind::Text {
+            for block in value.elements() {
+                KNOWN.restrict(part, FeatureKind::Block, block.get("type"));
+            }
+        }
+    }
+    outline
 }
 
 /// Whether the client asks for its stream to report usage.

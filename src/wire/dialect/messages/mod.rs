@@ -1,6 +1,7 @@
 //! Anthropic's Messages API.
 
 mod block;
+mod known;
 mod loading;
 mod prompt;
 mod reply;
@@ -23,6 +24,7 @@ pub static RULES: Rules = Rules {
     markers_on_tools: true,
     long_descriptions: true,
     reasoning_binds_tools: true,
+    known: &known::KNOWN,
     fields: FieldNames {
         history: "messages",
         system: Some("system"),

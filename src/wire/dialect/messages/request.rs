@@ -1,12 +1,15 @@
 //! Reads a client's request.
 
 use super::block::{classify, text_block};
+use super::known::KNOWN;
 use super::{Messages, RULES};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
+use crate::wire::dialect::vocabulary::FeatureKind;
 use crate::wire::dialect::{Boundary, RequestReader};
 use crate::wire::outline::{
-    BlockKind, ContentBlock, IssuedId, MAX_PARTS, Message, Outline, Part, Role, is_blank, lifetime_of,
+    BlockKind, ContentBlock, Declaration, IssuedId, MAX_PARTS, Message, Outline, Part, ProviderRole, Role, is_blank,
+    lifetime_of,
 };
 use crate::wire::request::{Options, Request};
 use crate::wire::tools::{ToolClass, ToolFacts};
@@ -23,7 +26,10 @@ impl RequestReader for Messages {
         let forces_a_call = matches!(&*request.at(&["tool_choice", "type"]).word(), "any" | "tool");
         let has_format = request.at(&["output_config", "format"]).is_some();
         let compacts = request.field("compaction").is_some();
+        let has_global_marker = request.has_global_marker();
         Options {
+            has_global_marker,
+            explicit_only: has_global_marker,
             structured_output: has_format || request.field("output_format").is_some(),
             has_fallbacks: request.field("fallbacks").is_some(),
             compacts,
@@ -159,34 +165,49 @@ fn outline_content(role: Role, content: Option<Json>, message: Json) -> Outline 
     Outline { role, parts, declares }
 }
 
-/// Outlines one block. If the block adds or removes a tool, the tool's name is appended to `declares`.
-fn outline_block(role: Role, block: Json, message: Json, declares: &mut Vec<String>) -> Part {
+/// Outlines one block. If the block adds or removes a tool, that is appended to `declares`.
+fn outline_block(role: Role, block: Json, message: Json, declares: &mut Vec<Declaration>) -> Part {
     let (kind, id) = if block.is_string() { (BlockKind::Text, None) } else { classify(block) };
+    let [block_type, text, name, caller, content, tool] =
+        block.pick(["type", "text", "name", "caller", "content", "tool"]);
     let mut part = Part::new(kind, block, message, &RULES.fields);
     part.id = IssuedId::of(id);
     let takes_marker = match kind {
         BlockKind::Text => {
-            let text = block.get("text").unwrap_or(block);
+            let text = text.unwrap_or(block);
             if role == Role::Assistant {
                 part.set_prose(Some(text));
             }
             !is_blank(text)
         }
-        BlockKind::Call => {
-            part.set_tool(block.get("name"));
+        BlockKind::Call | BlockKind::TypedCall => {
+            if kind == BlockKind::Call {
+                part.set_tool(name);
+            }
+            if caller.get("type").is_some_and(|caller| !caller.is("direct")) {
+                part.provider_role = Some(ProviderRole::Caller);
+            }
+            kind == BlockKind::Call && part.provider_role.is_none()
+        }
+        BlockKind::Result => {
+            for inner in content.elements() {
+                if let Some(feature) = KNOWN.unsafe_feature(FeatureKind::Block, &inner.get("type").word()) {
+                    part.add_unsafe_feature(feature);
+                }
+            }
             true
         }
-        BlockKind::Result => true,
         _ => {
-            let [block_type, tool] = block.pick(["type", "tool"]);
             if let Some(tool) = tool {
-                declares.push(tool.get("definition").unwrap_or(tool).get("name").string().unwrap_or_default());
+                let name = tool.get("definition").unwrap_or(tool).get("name");
+                declares.push(Declaration::Tool(name.string().unwrap_or_default()));
             }
-            matches!(&*block_type.word(), "image" | "document" | "search_result")
+            block_type.is_some()
         }
     };
     if takes_marker {
         part.allow_marker(block);
     }
+    KNOWN.restrict(&mut part, FeatureKind::Block, block_type);
     part
 }

@@ -24,8 +24,34 @@ pub fn classify(item: Json<'_>) -> (BlockKind, Option<Json<'_>>) {
         "mcp_approval_request" => (BlockKind::TypedCall, id),
         // An output in a reply is the server's own answer to a call, whatever the call's type.
         kind if kind.ends_with("_output") && call_id.is_some() => (BlockKind::ServerResult, call_id),
+        kind if call_id.is_some() && is_hosted_call(kind, item) => (BlockKind::ServerCall, call_id),
         _ if call_id.is_some() => (BlockKind::TypedCall, call_id),
         _ => (BlockKind::Other, id),
+    }
+}
+
+/// Whether a call says that the provider runs it. One that does not say so may still be answered in its own reply.
+fn is_hosted_call(kind: &str, call: Json) -> bool {
+    let [execution, environment] = call.pick(["execution", "environment"]);
+    matches!(kind, "program" | "clock_call")
+        || execution.is("server")
+        || environment.get("type").word().starts_with("container")
+}
+
+/// Whether an output in a history came in a reply, and is not the client's answer to a call.
+pub fn is_hosted_output(kind: &str, output: Json) -> bool {
+    match kind {
+        "program_output" | "clock_call_output" => true,
+        "function_call_output"
+        | "custom_tool_call_output"
+        | "apply_patch_call_output"
+        | "computer_call_output"
+        | "local_shell_call_output" => false,
+        _ => {
+            // The provider gives each of its items an id, and a client has no need to.
+            let [id, call_id, execution] = output.pick(["id", "call_id", "execution"]);
+            call_id.is_some() && execution.map_or(id.is_some(), |execution| execution.is("server"))
+        }
     }
 }
 

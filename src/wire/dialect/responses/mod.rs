@@ -4,6 +4,7 @@
 
 mod echo;
 mod item;
+mod known;
 mod loading;
 mod prompt;
 mod reply;
@@ -27,6 +28,7 @@ pub static RULES: Rules = Rules {
     markers_on_tools: false,
     long_descriptions: false,
     reasoning_binds_tools: false,
+    known: &known::KNOWN,
     fields: FieldNames {
         history: "input",
         system: Some("instructions"),

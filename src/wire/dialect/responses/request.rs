@@ -2,14 +2,38 @@
 
 use bytes::Bytes;
 
-use super::item::classify;
+use super::item::{classify, is_hosted_output};
+use super::known::KNOWN;
 use super::{RULES, Responses};
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::concat;
+use crate::wire::dialect::vocabulary::FeatureKind;
 use crate::wire::dialect::{Boundary, RequestReader, openai};
-use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, MAX_PARTS, Message, Outline, Part, Role};
+use crate::wire::outline::{
+    BlockKind, ContentBlock, Declaration, IssuedId, MAX_PARTS, Message, Outline, Part, ProviderRole, Role,
+};
 use crate::wire::request::{Options, Request};
-use crate::wire::tools::{ToolClass, ToolFacts};
+use crate::wire::tools::{ToolClass, ToolFacts, name_by_type};
+
+/// A function that we load stands in a namespace of its own name, and the provider keeps these for its own tools.
+const RESERVED_NAMESPACES: &[&str] = &[
+    "api_tool",
+    "browser",
+    "computer",
+    "container",
+    "file_search",
+    "functions",
+    "image_gen",
+    "multi_tool_use",
+    "python",
+    "python_user_visible",
+    "terminal",
+    "tool_search",
+    "web",
+];
+
+/// The feature of an update that asks for structured output, which a hidden turn could split in two.
+const FORMAT_UPDATE: &str = "item:configuration_update.text";
 
 impl RequestReader for Responses {
     fn options(&self, request: &Request) -> Options {
@@ -38,11 +62,15 @@ impl RequestReader for Responses {
             "allowed_callers",
             "strict",
         ]);
+        let is_function = kind.is("function")
+            && name.is_some()
+            && !RESERVED_NAMESPACES.contains(&&*name.word())
+            && callers.elements().all(|caller| caller.is("direct"));
         let class = if deferred.is_true() {
             ToolClass::Deferred
         } else if kind.is("tool_search") || kind.is("namespace") {
             ToolClass::Search
-        } else if kind.is("function") && name.is_some() && callers.elements().all(|caller| caller.is("direct")) {
+        } else if is_function {
             ToolClass::Function
         } else {
             ToolClass::Fixed
@@ -53,12 +81,17 @@ impl RequestReader for Responses {
     fn outline(&self, item: Json) -> Outline {
         let [kind, role, content, output, tools, call_id] =
             item.pick(["type", "role", "content", "output", "tools", "call_id"]);
-        let is_result = kind.word().ends_with("_output") || kind.is("mcp_approval_response");
+        let type_name = kind.word();
+        let is_result = if type_name.ends_with("_output") {
+            !is_hosted_output(&type_name, item)
+        } else {
+            kind.is("mcp_approval_response")
+        };
         let role = match &*role.word() {
             "developer" | "system" => Role::System,
             "user" => Role::User,
             _ if is_result => Role::Tool,
-            _ if kind.is("compaction") => Role::User,
+            _ if kind.is("compaction") || kind.is("configuration_update") => Role::User,
             _ => Role::Assistant,
         };
         let mut parts = match role {
@@ -68,17 +101,26 @@ impl RequestReader for Responses {
             }
             _ => openai::client_parts(BlockKind::Text, content, item, &RULES.fields),
         };
+        if role != Role::Assistant {
+            KNOWN.restrict_blocks(&mut parts, item);
+        }
         // An item whose content we do not know is one part as a whole.
         if parts.is_empty() {
             let kind = if is_result { BlockKind::Result } else { BlockKind::Other };
             parts.push(Part::new(kind, item, item, &RULES.fields));
         }
-        if is_result {
-            for part in &mut parts {
+        for part in &mut parts {
+            if is_result {
                 part.id = IssuedId::of(call_id);
             }
+            KNOWN.restrict(part, FeatureKind::Item, kind);
+            if kind.is("configuration_update") && openai::is_json_format(item.at(&["text", "format"])) {
+                part.add_unsafe_feature(FORMAT_UPDATE.into());
+            }
         }
-        let declares = if role == Role::Assistant { Vec::new() } else { declared_names(tools) };
+        // Of the model's items only the result of a hosted search gives tools. A list of an MCP server's does not.
+        let gives_tools = role != Role::Assistant || kind.is("tool_search_output");
+        let declares = if gives_tools { declarations(tools) } else { Vec::new() };
         Outline { role, parts, declares }
     }
 
@@ -99,6 +141,10 @@ impl RequestReader for Responses {
     }
 
     fn ids(&self, block: &ContentBlock) -> Vec<IssuedId> {
+        // A server's call and its result are paired by their ids, and they share only this one.
+        if matches!(block.kind, BlockKind::ServerCall | BlockKind::ServerResult) {
+            return Vec::from_iter(IssuedId::of(block.value().get("call_id")));
+        }
         block.value().pick(["id", "call_id", "encrypted_content"]).into_iter().filter_map(IssuedId::of).collect()
     }
 
@@ -122,13 +168,26 @@ fn outline_model_item(item: Json, content: Option<Json>) -> Part {
     match kind {
         BlockKind::Text => part.set_prose(content.and_then(openai::lone_text)),
         BlockKind::Call => part.set_tool(item.get("name")),
+        // Some clients drop the id by which we would know the output for the provider's own.
+        BlockKind::ServerCall => part.provider_role = Some(ProviderRole::Runner),
         _ => {}
     }
     part
 }
 
-/// The names of the tools that an item adds, and of the members of any namespaces among them.
-fn declared_names(tools: Option<Json>) -> Vec<String> {
-    let with_members = tools.elements().flat_map(|tool| std::iter::once(tool).chain(tool.get("tools").elements()));
-    with_members.take(MAX_PARTS).map(|tool| tool.get("name").string().unwrap_or_default()).collect()
+/// The changes in an item's `tools`, which is a list of definitions, or an update with lists of its own.
+fn declarations(tools: Option<Json>) -> Vec<Declaration> {
+    let Some(tools) = tools else { return Vec::new() };
+    let [added, removed, replacement] = tools.pick(["add", "remove", "replace"]);
+    let mut declarations = Vec::new();
+    if replacement.is_some() {
+        declarations.push(Declaration::ReplaceAll);
+    }
+    let entries = [Some(tools), added, removed, replacement].into_iter().flat_map(Maybe::elements);
+    let named = entries.map(|entry| entry.get("definition").or(entry.get("reference")).unwrap_or(entry));
+    let with_members = named.flat_map(|tool| std::iter::once(tool).chain(tool.get("tools").elements()));
+    for tool in with_members.take(MAX_PARTS) {
+        declarations.push(Declaration::Tool(tool.get("name").string().unwrap_or_else(|| name_by_type(tool))));
+    }
+    declarations
 }
