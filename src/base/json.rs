@@ -9,6 +9,9 @@ use std::borrow::Cow;
 pub use self::cursor::Cursor;
 use self::cursor::MAX_DEPTH;
 
+/// What some servers put at the start of UTF-8 text. Most clients skip it.
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
 /// The bytes of one well-formed value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Json<'a>(&'a [u8]);
@@ -32,7 +35,20 @@ pub enum Error {
 impl<'a> Json<'a> {
     /// Checks that the bytes are one value, with nothing but white space around it.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
-        let mut cursor = Cursor::new(bytes);
+        Self::read_whole(Cursor::new(bytes))
+    }
+
+    /// As [`Self::parse`], for a reply. This accepts what clients accept: a byte order mark, `NaN` and the infinities.
+    pub fn parse_reply(bytes: &'a [u8]) -> Result<Self, Error> {
+        Self::read_whole(Cursor::lenient(Self::known_reply(bytes).0))
+    }
+
+    /// As [`Self::known`], for bytes that [`Self::parse_reply`] has accepted.
+    pub fn known_reply(bytes: &'a [u8]) -> Self {
+        Self(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
+    }
+
+    fn read_whole(mut cursor: Cursor<'a>) -> Result<Self, Error> {
         let value = cursor.value(MAX_DEPTH)?;
         cursor.finish()?;
         Ok(value)
@@ -50,7 +66,7 @@ impl<'a> Json<'a> {
 
     /// The members of an object, in their order. Any other value has none.
     pub fn members(self) -> impl Iterator<Item = Member<'a>> {
-        let mut cursor = Cursor::new(self.0);
+        let mut cursor = Cursor::lenient(self.0);
         let mut more = cursor.enter(b'{', b'}') == Ok(true);
         std::iter::from_fn(move || {
             if !more {
@@ -65,7 +81,7 @@ impl<'a> Json<'a> {
 
     /// The elements of an array. Any other value has none.
     pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
-        let mut cursor = Cursor::new(self.0);
+        let mut cursor = Cursor::lenient(self.0);
         let mut more = cursor.enter(b'[', b']') == Ok(true);
         std::iter::from_fn(move || {
             if !more {
@@ -266,6 +282,14 @@ mod tests {
         let [text, n, gone] = json.pick(["text", "n", "gone"]);
         assert_eq!(text.unwrap().bytes(), br#""\ud83d""#);
         assert_eq!((text.string(), n.count(), gone), (None, Some(2), None));
+    }
+
+    #[test]
+    fn only_a_reply_may_have_a_byte_order_mark_or_numbers_that_json_lacks() {
+        for odd in ["\u{feff}{\"n\":1}", r#"{"a":[NaN,Infinity],"b":-Infinity,"n":1}"#] {
+            assert_eq!(Json::parse_reply(odd.as_bytes()).unwrap().get("n").count(), Some(1));
+            assert_eq!(Json::parse(odd.as_bytes()), Err(Error::Malformed));
+        }
     }
 
     #[test]

@@ -19,4 +19,37 @@ pub struct Usage {
     pub looped: bool,
     /// The price, where the upstream states it.
     pub dollars: Option<f64>,
+    pub amounts: Amounts,
+}
+
+/// The figures in a usage that we do not price but that add up over model calls, such as reasoning tokens.
+#[derive(Clone, Debug, Default)]
+pub struct Amounts(pub Vec<Amount>);
+
+/// One such figure, with its place in the usage.
+#[derive(Clone, Debug)]
+pub struct Amount {
+    /// The object of details that holds it, unless the usage itself does.
+    pub group: Option<&'static str>,
+    pub name: String,
+    pub value: f64,
+}
+
+impl Amounts {
+    /// The value of a figure, which starts at zero.
+    pub fn value_mut(&mut self, group: Option<&'static str>, name: &str) -> &mut f64 {
+        let known = self.0.iter().position(|amount| amount.group == group && amount.name == name);
+        let at = known.unwrap_or(self.0.len());
+        if known.is_none() {
+            self.0.push(Amount { group, name: name.to_owned(), value: 0.0 });
+        }
+        &mut self.0[at].value
+    }
+
+    /// Adds the figures of another call.
+    pub fn add(&mut self, other: &Self) {
+        for amount in &other.0 {
+            *self.value_mut(amount.group, &amount.name) += amount.value;
+        }
+    }
 }

@@ -178,7 +178,7 @@ fn labels(exchange: &Exchange) -> HeaderMap {
 async fn serve_other(mut tracker: Tracker, errors: ErrorFormat, request: Admitted, body: Incoming) -> Response<Body> {
     if let Endpoint::StoredResponse { id, action } = &request.endpoint {
         match stored::serve(&mut tracker, &request, id, *action).await {
-            Ok(Some(response)) => return response,
+            Ok(Some(served)) => return served.into_response(tracker),
             Ok(None) => {}
             Err(failure) => return refuse(&mut tracker, errors, &failure),
         }

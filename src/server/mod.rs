@@ -24,6 +24,7 @@ mod reply;
 mod retry;
 mod route;
 mod stored;
+mod stored_stream;
 mod tracker;
 mod upstream;
 mod warm;

@@ -9,13 +9,32 @@ use super::body::Body;
 use super::failure::Failure;
 use super::flow::Admitted;
 use super::headers;
+use super::stored_stream::StoredStream;
 use super::tracker::Tracker;
 use super::upstream::{Outbound, collect};
 use crate::conversation::failure::outcome_of;
 use crate::conversation::journal::ServerState;
+use crate::conversation::prompt::plan;
 use crate::provider::endpoint::StoredAction;
 use crate::wire::outline::IssuedId;
-use crate::wire::stored::Hidden;
+use crate::wire::stored::{Hidden, Replay};
+use crate::wire::tools::Toolset;
+
+/// Our answer to a request about a stored response.
+pub enum Served {
+    Whole(Response<Body>),
+    Stream(Box<Response<StoredStream>>),
+}
+
+impl Served {
+    /// A stream takes the tracker, so that the request keeps its place in the limits until the stream has ended.
+    pub fn into_response(self, tracker: Tracker) -> Response<Body> {
+        match self {
+            Self::Whole(response) => response,
+            Self::Stream(response) => response.map(|stream| stream.into_body(tracker)),
+        }
+    }
+}
 
 /// Returns `None` for a response that we have had no hand in, which can be passed on as it is.
 pub async fn serve(
@@ -23,22 +42,27 @@ pub async fn serve(
     request: &Admitted,
     id: &str,
     action: StoredAction,
-) -> Result<Option<Response<Body>>, Failure> {
+) -> Result<Option<Served>, Failure> {
     let proxy = tracker.proxy.clone();
     let Some(api) = request.endpoint.api() else { return Ok(None) };
     let key = request.caller.keys(api).without_history(IssuedId::new(id));
     let entry = proxy.journal.entry(key).await.map_err(|_| Failure::store_is_down())?;
     let Some(state) = entry.and_then(|entry| entry.server_state.clone()) else { return Ok(None) };
-    if !state.is_rewritten || request.outbound.target.contains("stream=true") {
+    if !state.is_rewritten {
         return Ok(None);
+    }
+    let toolset =
+        proxy.journal.toolset(state.toolset.unwrap_or_default(), api).await.map_err(|_| Failure::store_is_down())?;
+    let toolset = toolset.unwrap_or_default();
+    let query = request.outbound.target.split_once('?').unwrap_or_default().1;
+    if action == StoredAction::Fetch && Replay::is_asked_for(query) {
+        return StoredStream::open(tracker, request, id, state, toolset).await.map(Some);
     }
 
     let mut head = Response::new(());
     let mut bodies = Vec::new();
     for upstream_id in upstream_ids(&state, id, action) {
-        let mut call =
-            Outbound { target: request.outbound.target.replacen(id, upstream_id, 1), ..request.outbound.clone() };
-        headers::ask_for_plain(&mut call.headers);
+        let call = call_about(&request.outbound, id, upstream_id);
         let response = call.send(Bytes::new().into()).await?;
         let (parts, body) = collect(response, &request.config.limits, &mut tracker.buffered).await?.into_parts();
         head = Response::from_parts(parts, ());
@@ -49,14 +73,7 @@ pub async fn serve(
         }
     }
     let last = bodies.last().cloned().unwrap_or_default();
-    let toolset =
-        proxy.journal.toolset(state.toolset.unwrap_or_default(), api).await.map_err(|_| Failure::store_is_down())?;
-    let hidden = Hidden {
-        ours: &state.hidden_items,
-        toolset: &toolset.unwrap_or_default(),
-        dispatcher: state.dispatcher.as_deref(),
-        marked: state.has_client_markers,
-    };
+    let hidden = hidden(&state, &toolset);
     let filtered = match action {
         StoredAction::ListInput if head.status().is_success() => Some(hidden.filter(&last)),
         StoredAction::Fetch if head.status().is_success() => {
@@ -66,7 +83,25 @@ pub async fn serve(
     };
     tracker.got_head(request.outbound.provider(), &head);
     tracker.finish(outcome_of(head.status()));
-    Ok(Some(head.map(|()| filtered.map_or(last.into(), Body::from))))
+    Ok(Some(Served::Whole(head.map(|()| filtered.map_or(last.into(), Body::from)))))
+}
+
+/// The client's call, made about one of the upstream's responses.
+pub fn call_about(outbound: &Outbound, clients_id: &str, upstream_id: &str) -> Outbound {
+    let mut call = Outbound { target: outbound.target.replacen(clients_id, upstream_id, 1), ..outbound.clone() };
+    headers::ask_for_plain(&mut call.headers);
+    call
+}
+
+/// What the client must not see of a stored response.
+pub fn hidden<'a>(state: &'a ServerState, toolset: &'a Toolset) -> Hidden<'a> {
+    Hidden {
+        ours: &state.hidden_items,
+        our_tools: &[plan::LOAD, plan::SEARCH, plan::CALL],
+        toolset,
+        dispatcher: state.dispatcher.as_deref(),
+        marked: state.has_client_markers,
+    }
 }
 
 /// The upstream's responses that the action must be taken on, in order.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::base::json::Json;
 use crate::base::splice::{Rope, array, concat};
 use crate::model::tokens::{TokenKind, Tokens};
-use crate::model::usage::Usage;
+use crate::model::usage::{Amounts, Usage};
 use crate::wire::framing::Frame;
 use crate::wire::outline::{ContentBlock, IssuedId};
 use crate::wire::request::Request;
@@ -25,10 +25,19 @@ pub enum Event {
     Close { upstream_index: UpstreamIndex, block: Option<ContentBlock>, frames: Vec<Frame> },
     /// A frame that belongs to no block.
     Pass(Frame),
+    /// A frame that we cannot read, so that it may hold anything.
+    Unreadable(Frame),
     /// The model call is over. Its last frames are kept back for [`Stream::finish`].
     End,
     /// The upstream reports an error.
     Failed(Frame),
+}
+
+impl Event {
+    /// The event for a frame in which a dialect has found nothing that it knows.
+    pub(super) fn unknown(frame: Frame) -> Self {
+        if Json::parse_reply(frame.data().bytes()).is_ok() { Self::Pass(frame) } else { Self::Unreadable(frame) }
+    }
 }
 
 /// The upstream's number for a block within one model call. The client may get the block under another index.
@@ -49,6 +58,19 @@ pub trait Stream: Send {
     fn is_indexed(&self, _block: &ContentBlock) -> bool {
         true
     }
+
+    /// Whether a frame that belongs to no block holds some of the reply's text, as it does in some APIs.
+    fn has_text(&self, _frame: &Frame) -> bool {
+        false
+    }
+
+    /// What is left of such a frame without that text, if anything is.
+    fn without_text(&self, _frame: &Frame) -> Option<Frame> {
+        None
+    }
+
+    /// Takes note that we have not asked for usage, so that the client would get all of it without us too.
+    fn keep_all_usage(&mut self) {}
 
     /// Writes a frame for the client. For a frame of a block, `index` holds the upstream's index and the client's.
     fn write(&mut self, frame: &Frame, index: Option<(UpstreamIndex, u64)>, request: &Request, out: &mut Rope);
@@ -98,6 +120,7 @@ impl CallSummary {
 }
 
 /// The model calls of one request, as one reply.
+#[derive(Default)]
 pub struct JoinedReply<'a> {
     /// The blocks that the client gets. `None` if they are those of the only call, unchanged.
     pub blocks: Option<&'a [ContentBlock]>,
@@ -105,9 +128,20 @@ pub struct JoinedReply<'a> {
     pub calls: u32,
     /// The tokens of all the calls together.
     pub total: Tokens,
+    /// The other figures of all the calls together.
+    pub amounts: Amounts,
 }
 
 impl JoinedReply<'_> {
+    /// Counts a model call and its usage.
+    pub(super) fn add_call(&mut self, summary: &CallSummary) {
+        self.calls += 1;
+        if let Some(usage) = &summary.usage {
+            self.total += usage.tokens;
+            self.amounts.add(&usage.amounts);
+        }
+    }
+
     /// The value of `usage.warmfront`, which tells the client what all the calls used.
     pub(super) fn totals(&self) -> String {
         let kinds = TokenKind::ALL.map(|kind| format!(r#","{}_tokens":{}"#, kind.name(), self.total[kind]));

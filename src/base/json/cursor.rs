@@ -13,11 +13,18 @@ pub struct Cursor<'a> {
     bytes: &'a [u8],
     /// The offset of the next byte to read.
     pub at: usize,
+    /// Whether `NaN` and the infinities count as numbers.
+    is_lenient: bool,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, at: 0 }
+        Self { bytes, at: 0, is_lenient: false }
+    }
+
+    /// A cursor that also reads the numbers that JSON lacks and Python writes, as in a log probability of `-Infinity`.
+    pub(super) fn lenient(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0, is_lenient: true }
     }
 
     /// Steps into an object or array, and says whether it has anything in it.
@@ -141,6 +148,7 @@ impl<'a> Cursor<'a> {
         match &rest[..length] {
             b"true" | b"false" | b"null" | [b'0'..=b'9'] => Ok(()),
             [b'1'..=b'9', digits @ ..] if digits.iter().all(u8::is_ascii_digit) => Ok(()),
+            b"NaN" | b"Infinity" | b"-Infinity" if self.is_lenient => Ok(()),
             // Other numbers are rare enough to leave their grammar to serde.
             other => serde_json::from_slice::<serde::de::IgnoredAny>(other).map(drop).map_err(|_| Error::Malformed),
         }

@@ -4,6 +4,7 @@ use crate::conversation::context::Context;
 use crate::conversation::reply::ReplyBuilder;
 use crate::model::charge::Charge;
 use crate::model::tokens::{TokenKind, Tokens};
+use crate::model::usage::Amounts;
 use crate::wire::reply::CallSummary;
 
 /// The charges of one request.
@@ -61,6 +62,14 @@ impl Bill {
         let mut total = Tokens::default();
         for charge in self.known() {
             total += charge.tokens;
+        }
+        total
+    }
+
+    pub fn total_amounts(&self) -> Amounts {
+        let mut total = Amounts::default();
+        for charge in self.known() {
+            total.add(&charge.usage.amounts);
         }
         total
     }

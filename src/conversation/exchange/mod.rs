@@ -277,6 +277,8 @@ impl Exchange {
         let Some((summary, blocks)) = context.api().dialect().read_reply(&body, &context.request.toolset) else {
             if is_generation && context.gate_enforces() {
                 self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, UNREADABLE));
+            } else if self.reply.names_our_tool(&body) {
+                self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, super::reply::SHOWS_OUR_TOOL));
             } else {
                 self.pass_body(status, body);
             }
@@ -397,7 +399,12 @@ impl Exchange {
     }
 
     fn joined<'a>(&self, blocks: Option<&'a [ContentBlock]>) -> JoinedReply<'a> {
-        JoinedReply { blocks, calls: self.bill.calls(), total: self.bill.total_tokens() }
+        JoinedReply {
+            blocks,
+            calls: self.bill.calls(),
+            total: self.bill.total_tokens(),
+            amounts: self.bill.total_amounts(),
+        }
     }
 
     /// The settled request has no more use for the upstream's stream, unless the client gets that byte for byte.

@@ -14,6 +14,8 @@ pub struct Recorder {
     pub entry: JournalEntry,
     /// For each slot of each turn, the block that the client has. The entry itself keeps only its identifiers.
     visible: Vec<Vec<Option<ContentBlock>>>,
+    /// The turn and slot of each block that a fallback has made void. The client may have it, but the upstream must not.
+    void: Vec<(usize, usize)>,
     /// The keys by which a later request could look for the entry.
     keys: Vec<JournalKey>,
     /// How many of `keys` have been handed out for storing.
@@ -39,8 +41,16 @@ impl Recorder {
     /// Any turns that `entry` has already were written by us, and the client has no block of them.
     pub fn new(entry: JournalEntry, need: Need) -> Self {
         let visible = entry.turns.iter().map(|turn| vec![None; turn.slots.len()]).collect();
-        let mut recorder =
-            Self { entry, visible, keys: Vec::new(), keys_written: 0, keys_left: 0, last_key: None, need };
+        let mut recorder = Self {
+            entry,
+            visible,
+            void: Vec::new(),
+            keys: Vec::new(),
+            keys_written: 0,
+            keys_left: 0,
+            last_key: None,
+            need,
+        };
         recorder.begin_turn();
         recorder
     }
@@ -90,12 +100,40 @@ impl Recorder {
     /// Keeps the current turn's unknown fields in the entry. Once a client has merged several turns into one message,
     /// we could not tell which turn each of them came from.
     pub fn keep_unknown_fields(&mut self) {
+        self.hide_all(BlockKind::Other);
+    }
+
+    /// Turns the current turn's visible blocks of one kind into hidden ones.
+    pub fn hide_all(&mut self, kind: BlockKind) {
         let turn = self.visible.len() - 1;
         for slot in 0..self.visible[turn].len() {
-            if let Some(block) = self.visible[turn][slot].take_if(|block| block.kind == BlockKind::Other) {
+            if let Some(block) = self.visible[turn][slot].take_if(|block| block.kind == kind) {
                 self.hide(slot, &block, None);
             }
         }
+    }
+
+    /// Notes that another model took over at the slot `fallback`, which makes some of the turn's earlier blocks void.
+    pub fn void_before(&mut self, context: &Context, fallback: usize) {
+        let turn = self.visible.len() - 1;
+        for slot in 0..fallback {
+            if matches!(self.entry.turns[turn].slots[slot], Slot::Hidden { .. }) {
+                // Only calls are hidden while a turn goes on. This one becomes a slot that no block will fill.
+                self.set(slot, Slot::Visible { kind: BlockKind::Other, identifiers: Vec::new(), text_length: 0 }, None);
+                // The entry may be stored with the call in it already, and must then be replaced in time.
+                self.need = Need::Yes;
+                self.void.push((turn, slot));
+            } else if let Some(block) = &self.visible[turn][slot]
+                && context.api().dialect().is_voided_by_fallback(block)
+                && !self.void.contains(&(turn, slot))
+            {
+                self.void.push((turn, slot));
+            }
+        }
+    }
+
+    pub fn has_void_blocks(&self) -> bool {
+        !self.void.is_empty()
     }
 
     /// Has the conversation's next request make all tools resident.
@@ -108,9 +146,21 @@ impl Recorder {
         &self.entry.turns[self.entry.turns.len() - 1]
     }
 
-    /// The blocks of the current turn that the client has.
+    /// The blocks of the current turn that the client has, but for those that are void.
     pub fn visible_in_turn(&self) -> impl Iterator<Item = &ContentBlock> {
-        self.visible[self.visible.len() - 1].iter().flatten()
+        let turn = self.visible.len() - 1;
+        let slots = self.visible[turn].iter().enumerate();
+        slots.filter(move |(slot, _)| !self.void.contains(&(turn, *slot))).filter_map(|(_, block)| block.as_ref())
+    }
+
+    /// Whether the current turn has a call for the client to answer.
+    pub fn awaits_client(&self, context: &Context) -> bool {
+        self.visible_in_turn().any(|block| block.kind.is_client_call() && !self.has_result(context, block))
+    }
+
+    /// Whether the current turn has a server tool's call that has still to be run.
+    pub fn awaits_server_tool(&self, context: &Context) -> bool {
+        self.visible_in_turn().any(|block| block.kind == BlockKind::ServerCall && !self.has_result(context, block))
     }
 
     /// All the blocks that the client has.
@@ -118,10 +168,11 @@ impl Recorder {
         self.visible.iter().flatten().flatten()
     }
 
-    /// A turn as the model wrote it, with our result for each hidden call.
+    /// A turn as the model wrote it, with our result for each hidden call. Void blocks are left out.
     pub fn whole_turn(&self, turn: usize) -> impl Iterator<Item = (&ContentBlock, Option<&HiddenResult>)> {
-        let slots = self.entry.turns[turn].slots.iter().zip(&self.visible[turn]);
-        slots.filter_map(|(slot, visible)| match slot {
+        let slots = self.entry.turns[turn].slots.iter().zip(&self.visible[turn]).enumerate();
+        slots.filter_map(move |(index, (slot, visible))| match slot {
+            _ if self.void.contains(&(turn, index)) => None,
             Slot::Hidden { block, result } => Some((block, result.as_ref())),
             Slot::Visible { .. } => Some((visible.as_ref()?, None)),
         })
@@ -148,8 +199,8 @@ impl Recorder {
             self.add_key(key);
         }
         // A client may drop all of a reply but its text. It cannot drop a call that it has answered.
-        let has_call = self.visible().any(|block| block.kind.is_client_call());
-        if self.keys.is_empty() || (self.is_needed() && !has_call) {
+        let may_lose_keys = self.is_needed() || self.has_void_blocks();
+        if self.keys.is_empty() || (may_lose_keys && !self.awaits_client(context)) {
             for identifier in self.text_identifiers(context) {
                 self.add_key(self.key_in_context(context, identifier));
             }
@@ -179,6 +230,13 @@ impl Recorder {
         JournalEntry { replay: Some(Arc::new(Replay { turns, markers })), ..self.entry.clone() }
     }
 
+    /// Whether the provider has answered a call of the current turn by itself.
+    fn has_result(&self, context: &Context, call: &ContentBlock) -> bool {
+        let dialect = context.api().dialect();
+        let mut results = self.visible_in_turn().filter(|block| block.kind == BlockKind::ServerResult);
+        results.any(|result| dialect.ids(call).iter().any(|id| dialect.ids(result).contains(id)))
+    }
+
     /// Whether a later request depends on the entry.
     fn is_needed(&self) -> bool {
         match self.need {
@@ -190,6 +248,9 @@ impl Recorder {
 
     /// The finished entry is stored under the keys from this index on. The others gain nothing from it.
     fn first_key_to_finish(&self, context: &Context) -> usize {
+        if self.has_void_blocks() {
+            return 0;
+        }
         if !self.is_needed() {
             // A history is searched from its end, so the last key will do. But a stored item can come back alone.
             return if context.request.options.stores { 0 } else { self.keys.len() - 1 };

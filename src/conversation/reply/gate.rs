@@ -26,10 +26,14 @@ pub struct Gate {
     pub proposals: Vec<Proposal>,
     /// How many calls the client has had in the conversation.
     calls: u32,
+    /// How many it had before this request.
+    calls_before: u32,
     /// This is read from the history only when the first call comes, as most replies have none.
     tools_called: Option<ToolsCalled>,
     /// The tools whose definition we have quoted in an error. The next call to one of them goes to the client as it is.
     explained: Vec<Arc<str>>,
+    /// How many of those were quoted in turns that have ended.
+    explained_before_turn: usize,
     repairs: usize,
     turn_needs_repair: bool,
     has_unwrapped: bool,
@@ -85,7 +89,7 @@ struct Ruling {
 
 impl Gate {
     pub fn new(calls: u32) -> Self {
-        Self { calls, ..Self::default() }
+        Self { calls, calls_before: calls, ..Self::default() }
     }
 
     pub fn judge(&mut self, gate: GateContext, block: &ContentBlock, delivery: Delivery) -> Verdict {
@@ -96,7 +100,16 @@ impl Gate {
         }
     }
 
+    /// Forgets what would follow from the current turn's calls so far, which a fallback has made void.
+    pub fn void_calls(&mut self) {
+        self.calls = self.calls_before;
+        self.explained.truncate(self.explained_before_turn);
+        self.turn_needs_repair = false;
+        self.has_failed = false;
+    }
+
     pub fn end_turn(&mut self) {
+        self.explained_before_turn = self.explained.len();
         if std::mem::take(&mut self.turn_needs_repair) {
             self.repairs += 1;
         }
@@ -285,13 +298,15 @@ impl<'a> GateContext<'a> {
         if start.kind == BlockKind::TypedCall {
             return context.caller.policy.is_some();
         }
+        let name = Call::read(context.api(), start.value()).name;
         if !context.can_hide() {
-            return false;
+            // No further turn can follow, but the client must still not be handed a call to a tool of ours.
+            let is_ours = is_usual_loader_name(&name) || self.plan.is_some_and(|plan| plan.is_our_tool(&name));
+            return is_ours && context.catalog.get(&name).is_none();
         }
         if context.repairs_calls() || context.caller.call_budget().is_some() {
             return true;
         }
-        let name = Call::read(context.api(), start.value()).name;
         if context.catalog.get(&name).is_some() { self.is_unseen(&name) } else { self.answers_unknown_name(&name) }
     }
 
@@ -334,6 +349,9 @@ impl<'a> GateContext<'a> {
     }
 }
 
+/// The names of our tools, unless one of the client's has such a name.
+pub const USUAL_NAMES: [&str; 3] = [plan::LOAD, plan::SEARCH, plan::CALL];
+
 fn is_usual_loader_name(name: &str) -> bool {
-    [plan::LOAD, plan::SEARCH, plan::CALL].contains(&name)
+    USUAL_NAMES.contains(&name)
 }

@@ -5,10 +5,11 @@
 
 use bytes::Bytes;
 
+use super::held_text::{HeldText, Write};
 use super::{Delivery, OpenBlock, ReplyBuilder, Shown};
 use crate::base::splice::Rope;
 use crate::wire::framing::{Frame, FrameDecoder, Framing};
-use crate::wire::outline::ContentBlock;
+use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, UpstreamIndex};
 
 /// The client's stream, and the upstream's current one.
@@ -20,6 +21,8 @@ pub struct StreamJoiner {
     mode: Mode,
     open_blocks: Vec<StreamBlock>,
     next_index: u64,
+    /// Set from the first text of a turn that may yet be hidden, until the end of that turn.
+    held_text: Option<Box<HeldText>>,
     /// How many bytes of the current call's frames have been held back.
     held_bytes: usize,
     /// This is kept between frames only to spare an allocation for each.
@@ -65,13 +68,18 @@ pub enum Progress {
 impl StreamJoiner {
     pub fn new(reply: &ReplyBuilder, framing: Framing) -> Self {
         let context = &reply.context;
+        let mut stream = context.api().dialect().stream(&context.request, framing);
+        if reply.draft.plan.is_none() {
+            stream.keep_all_usage();
+        }
         Self {
-            stream: context.api().dialect().stream(&context.request, framing),
+            stream,
             framing,
             decoder: framing.decoder(context.settings().max_event),
             mode: if reply.is_transparent() { Mode::Transparent } else { Mode::Rewriting },
             open_blocks: Vec::with_capacity(1),
             next_index: 0,
+            held_text: None,
             held_bytes: 0,
             events: Vec::new(),
             output: Rope::default(),
@@ -122,6 +130,10 @@ impl StreamJoiner {
 
     /// Gets ready for the stream of the next model call.
     pub fn next_call(&mut self, reply: &ReplyBuilder) {
+        if let Some(held) = self.held_text.take() {
+            self.next_index -= held.text_indexes.len() as u64;
+            held.without_text(&*self.stream).release(&mut *self.stream, &reply.context.request, &mut self.output);
+        }
         self.stream.next_call();
         self.decoder = self.framing.decoder(reply.context.settings().max_event);
         self.held_bytes = 0;
@@ -129,6 +141,7 @@ impl StreamJoiner {
 
     /// Writes the events that end the reply.
     pub fn finish(&mut self, reply: &ReplyBuilder, joined: &JoinedReply) {
+        self.release_text(reply);
         if self.mode == Mode::Rewriting {
             self.stream.finish(joined, &reply.context.request, &mut self.output);
         }
@@ -182,7 +195,17 @@ impl StreamJoiner {
             self.independent_bytes = self.output.len();
         }
         match event {
-            Event::Pass(frame) => self.write(reply, &frame, None),
+            Event::Pass(frame) => {
+                if self.held_text.is_none() && reply.holds_text() && self.stream.has_text(&frame) {
+                    self.held_text = Some(Box::default());
+                }
+                self.write(reply, &frame, None);
+            }
+            Event::Unreadable(frame) if self.mode == Mode::Rewriting && reply.names_our_tool(&frame.raw) => {
+                reply.has_unreadable_call = true;
+                return Progress::Ended;
+            }
+            Event::Unreadable(frame) => self.write(reply, &frame, None),
             Event::Open { upstream_index, block } => self.open_block(reply, upstream_index, &block),
             Event::Part { upstream_index, frame } => self.continue_block(reply, upstream_index, frame),
             Event::Close { upstream_index, block, frames } => self.close_block(reply, upstream_index, block, &frames),
@@ -193,6 +216,7 @@ impl StreamJoiner {
                 return Progress::Ended;
             }
             Event::Failed(frame) => {
+                self.release_text(reply);
                 self.write(reply, &frame, None);
                 return Progress::UpstreamError;
             }
@@ -208,7 +232,20 @@ impl StreamJoiner {
         if open.delivery == Delivery::Live {
             block.client_index = Some(self.take_index(&block));
         }
+        if start.kind == BlockKind::Text
+            && is_numbered
+            && reply.holds_text()
+            && let Some(index) = block.client_index
+        {
+            self.held_text.get_or_insert_default().text_indexes.push(index);
+        }
         self.open_blocks.push(block);
+    }
+
+    fn release_text(&mut self, reply: &ReplyBuilder) {
+        if let Some(held) = self.held_text.take() {
+            held.release(&mut *self.stream, &reply.context.request, &mut self.output);
+        }
     }
 
     fn continue_block(&mut self, reply: &ReplyBuilder, upstream_index: UpstreamIndex, frame: Frame) {
@@ -251,11 +288,17 @@ impl StreamJoiner {
                 // The upstream gives the next block the index of one that it took back, and so must we.
                 if was_taken_back && client_index + 1 == self.next_index {
                     self.next_index = client_index;
+                    if let Some(held) = &mut self.held_text {
+                        held.take_back(client_index);
+                    }
                 }
             }
             Shown::Instead(call) => {
                 let client_index = self.take_index(&block);
-                self.stream.write_call(&call, client_index, &reply.context.request, &mut self.output);
+                match &mut self.held_text {
+                    Some(held) => held.writes.push(Write::Call { call, index: client_index }),
+                    None => self.stream.write_call(&call, client_index, &reply.context.request, &mut self.output),
+                }
             }
             Shown::Nothing => {}
         }
@@ -275,7 +318,13 @@ impl StreamJoiner {
 
     /// `indexes` holds the upstream's index and the client's for the frame's block, if it belongs to one.
     fn write(&mut self, reply: &ReplyBuilder, frame: &Frame, indexes: Option<(UpstreamIndex, u64)>) {
-        if self.mode == Mode::Rewriting {
+        if self.mode != Mode::Rewriting {
+            return;
+        }
+        if let Some(held) = &mut self.held_text {
+            self.held_bytes += frame.raw.len();
+            held.writes.push(Write::Frame { frame: frame.clone(), indexes });
+        } else {
             self.stream.write(frame, indexes, &reply.context.request, &mut self.output);
         }
     }

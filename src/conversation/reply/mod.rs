@@ -1,6 +1,7 @@
 //! Takes the blocks of the model's turns one by one, and decides which of them the client gets.
 
 mod gate;
+mod held_text;
 pub(super) mod joiner;
 pub(super) mod loader;
 mod writes;
@@ -8,8 +9,9 @@ mod writes;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use memchr::memmem;
 
-use self::gate::{Gate, GateContext, Verdict};
+use self::gate::{Gate, GateContext, USUAL_NAMES, Verdict};
 use super::Caches;
 use super::context::{Context, Purpose};
 use super::journal::recorder::{Need, Recorder};
@@ -18,7 +20,7 @@ use super::prompt::Draft;
 use crate::base::splice::{Rope, apply};
 use crate::ledger::row::Treatment;
 use crate::wire::call::Call;
-use crate::wire::dialect::{ServerHistory, TurnLayout};
+use crate::wire::dialect::{Boundary, ServerHistory, TurnLayout};
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, JoinedReply};
 use crate::wire::stored;
@@ -33,6 +35,8 @@ pub struct ReplyBuilder {
     pub gate: Gate,
     /// The upstream's id for each model call that has ended.
     reply_ids: Vec<String>,
+    /// Whether a stream had a frame that we could not read, and that names one of our tools.
+    has_unreadable_call: bool,
 }
 
 /// A block that has begun to arrive.
@@ -81,7 +85,15 @@ impl ReplyBuilder {
     pub fn new(context: Arc<Context>, caches: Arc<Caches>, draft: Draft, entry: JournalEntry) -> Self {
         let need = need_for_entry(&context, &draft, &entry.state);
         let gate = Gate::new(entry.state.calls);
-        Self { recorder: Recorder::new(entry, need), gate, reply_ids: Vec::new(), context, caches, draft }
+        Self {
+            recorder: Recorder::new(entry, need),
+            gate,
+            reply_ids: Vec::new(),
+            has_unreadable_call: false,
+            context,
+            caches,
+            draft,
+        }
     }
 
     /// Takes another draft of the same request in place of a refused one. The model's turns so far are forgotten.
@@ -115,7 +127,15 @@ impl ReplyBuilder {
 
     /// Whether the conversation would break, or lose its reasoning, if its next request did not come through us.
     pub fn depends_on_us(&self) -> bool {
-        self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some()) || !self.draft.writer.additions.is_empty()
+        self.has_loader() || !self.draft.writer.additions.is_empty()
+    }
+
+    /// Whether bytes that we cannot read hold the name of one of our tools, and so must not reach the client.
+    pub fn names_our_tool(&self, bytes: &[u8]) -> bool {
+        let Some(plan) = &self.draft.plan else { return false };
+        // Without its zero bytes, a name in UTF-16 or UTF-32 is one in ASCII. Some clients read those encodings.
+        let text: Vec<u8> = bytes.iter().copied().filter(|byte| *byte != 0).collect();
+        plan.our_tools().iter().any(|tool| memmem::find(&text, tool.name.as_bytes()).is_some())
     }
 
     /// A block of a stream has begun. `before` is `Held` if an earlier call is still held, since calls keep their order.
@@ -137,6 +157,12 @@ impl ReplyBuilder {
         };
         if open.delivery == Delivery::Held && self.stores_call_to_unloaded_tool(&block) {
             self.recorder.flatten_next_request();
+        }
+        if block.kind == BlockKind::Other
+            && self.context.api().dialect().boundary(block.value()) == Some(Boundary::Fallback)
+        {
+            self.recorder.void_before(&self.context, open.slot);
+            self.gate.void_calls();
         }
         let gate_context = GateContext::new(&self.context, &self.caches, &self.draft, self.recorder.entry.state.agent);
         match self.gate.judge(gate_context, &block, open.delivery) {
@@ -174,13 +200,17 @@ impl ReplyBuilder {
         self.context.panic_if_model_is("panic-in-reply");
         self.reply_ids.push(summary.id.clone());
         self.gate.end_turn();
-        let has_client_call = self.recorder.visible_in_turn().any(|block| block.kind.is_client_call());
+        let has_client_call = self.recorder.awaits_client(&self.context);
         let has_our_result = self.recorder.current_turn().results().next().is_some();
-        // Beside a call for the client, our results wait for the client's, and go with its next request.
-        let is_last = has_client_call || summary.cut_short || !has_our_result;
+        // Beside a call for the client, our results wait for the client's, and go with its next request. They wait
+        // too in a request that allows no further call.
+        let is_last = has_client_call || summary.cut_short || !has_our_result || !self.context.can_hide();
         let is_only = is_last && self.reply_ids.len() == 1;
         if !is_only && self.context.api().rules().turn_layout == TurnLayout::Fields {
             self.recorder.keep_unknown_fields();
+        }
+        if self.has_unreadable_call {
+            return AfterCall::Fail(SHOWS_OUR_TOOL);
         }
         if self.gate.has_failed() {
             return AfterCall::Fail(BREAKS_POLICY);
@@ -195,6 +225,11 @@ impl ReplyBuilder {
         if self.reply_ids.len() > settings.max_hidden_calls {
             return AfterCall::Fail(TOO_MANY_HIDDEN_CALLS);
         }
+        // The client must get one JSON document, which is that of the last turn. Text that it has had cannot be hidden.
+        let request = &self.context.request;
+        if self.holds_text() || (request.options.structured_output && !request.stream) {
+            self.recorder.hide_all(BlockKind::Text);
+        }
         self.append_hidden_turn(summary);
         AfterCall::CallAgain
     }
@@ -204,6 +239,7 @@ impl ReplyBuilder {
         let differs = self.reply_ids.len() > 1
             || self.gate.has_unwrapped()
             || self.recorder.entry.has_hidden_blocks()
+            || self.recorder.has_void_blocks()
             || self.depends_on_us()
             || self.context.is_continuation();
         differs.then(|| self.recorder.visible().cloned().collect())
@@ -222,6 +258,7 @@ impl ReplyBuilder {
         let hidden = stored::Hidden {
             toolset: &request.toolset,
             ours: &writes::hidden_items(self),
+            our_tools: &USUAL_NAMES,
             marked: request.has_markers(),
             dispatcher: self.draft.plan.as_ref().and_then(|plan| plan.dispatcher()),
         };
@@ -231,6 +268,18 @@ impl ReplyBuilder {
     /// What must be stored now that a model call has ended.
     pub fn journal_writes(&mut self, stage: Stage, last_call: &CallSummary) -> JournalBatch {
         writes::after_call(self, stage, last_call)
+    }
+
+    fn has_loader(&self) -> bool {
+        self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some())
+    }
+
+    /// Whether a stream's text must wait until its turn is known to be the last.
+    fn holds_text(&self) -> bool {
+        let context = &self.context;
+        context.request.options.structured_output
+            && context.can_hide()
+            && (self.has_loader() || context.gate_enforces())
     }
 
     fn reserve(&mut self, block: &ContentBlock, before: Delivery) -> OpenBlock {
@@ -284,6 +333,8 @@ fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -
     Need::No
 }
 
+pub const SHOWS_OUR_TOOL: &str =
+    "the upstream's reply cannot be read, and may hold a call to a tool that warmfront added";
 const BREAKS_POLICY: &str = "the model made a call that the tenant's policy or its budget of calls does not allow";
 const TOO_MANY_REPAIRS: &str =
     "the model's tool call still does not fit the tool's schema after the tries that gate.repairs allows";

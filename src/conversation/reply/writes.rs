@@ -6,7 +6,7 @@ use super::{ReplyBuilder, Stage};
 use crate::base::digest::Digest;
 use crate::conversation::context::{Context, Purpose};
 use crate::conversation::journal::keys::toolset_id;
-use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState};
+use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState, Turn};
 use crate::wire::dialect::{ServerHistory, TurnLayout};
 use crate::wire::outline::{BlockKind, IssuedId};
 use crate::wire::reply::CallSummary;
@@ -39,6 +39,12 @@ pub fn after_call(reply: &mut ReplyBuilder, stage: Stage, last_call: &CallSummar
 pub fn hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
     let pending = reply.recorder.current_turn().results().map(|result| &result.plain);
     let mut items: Vec<Digest> = reply.draft.writer.additions.iter().chain(pending).map(stored::fingerprint).collect();
+    if reply.context.request.options.structured_output {
+        let found = reply.context.history.replies.iter().flat_map(|past| &past.entries);
+        let turns = found.flat_map(|found| &found.entry.turns).chain(&reply.recorder.entry.turns);
+        let texts = turns.flat_map(Turn::hidden_blocks).filter(|block| block.kind == BlockKind::Text);
+        items.extend(texts.filter_map(|text| stored::item_id(&text.json)));
+    }
     if let Some(earlier) = reply.context.server_state() {
         items.extend(&earlier.hidden_items);
     }
@@ -94,7 +100,7 @@ fn server_state(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> 
         toolset,
         knowledge: draft.writer.knowledge.clone(),
         pending_results: ended_turn.results().cloned().collect(),
-        awaits_server_tool: awaits_server_tool(reply),
+        awaits_server_tool: recorder.awaits_server_tool(context),
         has_client_markers: had_markers || request.has_markers(),
         explicit_only: request.options.explicit_only,
         features: draft.writer.features,
@@ -115,14 +121,4 @@ fn toolset_to_store(context: &Context) -> Option<Arc<Toolset>> {
         return Some(Arc::new(toolset.respelled(|name| context.catalog.get(name))));
     }
     Some(toolset.clone())
-}
-
-/// Whether the current turn has a server tool's call with no result.
-fn awaits_server_tool(reply: &ReplyBuilder) -> bool {
-    let dialect = reply.context.api().dialect();
-    let ids_of = |kind: BlockKind| {
-        reply.recorder.visible_in_turn().filter(move |block| block.kind == kind).map(|block| dialect.ids(block))
-    };
-    let answered: Vec<_> = ids_of(BlockKind::ServerResult).collect();
-    ids_of(BlockKind::ServerCall).any(|call| !answered.contains(&call))
 }

@@ -4,6 +4,7 @@
 //! prompt that we send, and one to read replies. An API that can load tools by itself implements [`NativeLoading`] too.
 //! Where the APIs behave differently, the rest of the program asks the dialect's [`Rules`], never which API it is.
 
+mod amounts;
 mod chat;
 mod messages;
 mod openai;
@@ -156,6 +157,11 @@ pub trait ReplyReader {
 
     /// Reads a reply that was not streamed. Returns `None` if the body is no reply of this API.
     fn read_reply(&self, body: &Bytes, toolset: &Toolset) -> Option<(CallSummary, Vec<ContentBlock>)>;
+
+    /// Whether a block is void once a [`Boundary::Fallback`] follows it in its turn.
+    fn is_voided_by_fallback(&self, _block: &ContentBlock) -> bool {
+        false
+    }
 
     /// Turns the body of the last model call into the reply to the client's request.
     fn join_reply(&self, body: &Bytes, joined: &JoinedReply, request: &Request) -> Rope;

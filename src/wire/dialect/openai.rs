@@ -7,7 +7,7 @@ use crate::base::json::{Json, Maybe, quote};
 use crate::base::splice::{Patch, edit, set};
 use crate::model::tokens::{Lifetime, TokenKind};
 use crate::model::usage::Usage;
-use crate::wire::dialect::FieldNames;
+use crate::wire::dialect::{FieldNames, amounts};
 use crate::wire::outline::{BlockKind, MAX_PARTS, Part, lifetime_of};
 use crate::wire::prompt::Fields;
 use crate::wire::reply::JoinedReply;
@@ -101,6 +101,7 @@ impl UsageFields {
             dollars: cost.and_then(Json::number),
             ..Usage::default()
         };
+        amounts::update(&mut usage.amounts, reported?);
         // Each count is capped by the one that includes it, since a compatible server's may not add up.
         let read = read.unwrap_or(0).min(input);
         let written = written.unwrap_or(0).min(input - read);
@@ -125,11 +126,12 @@ impl UsageFields {
         }
         let output = joined.total[TokenKind::Output];
         let total = reported.get(self.input).count().unwrap_or(0).saturating_add(output);
-        let changes = vec![
+        let mut changes = vec![
             set(self.output, output.to_string()),
             set("total_tokens", total.to_string()),
             set("warmfront", joined.totals()),
         ];
+        changes.extend(amounts::changes(reported, &joined.amounts));
         edit(reported, changes)
     }
 }

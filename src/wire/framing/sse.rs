@@ -9,7 +9,7 @@ use memchr::memchr2;
 
 use super::Frame;
 use super::{FrameDecoder, Framing, TooLarge};
-use crate::base::json::Json;
+use crate::base::json::{BYTE_ORDER_MARK, Json};
 
 /// A comment, which every client ignores.
 pub(super) const KEEP_ALIVE: &str = ": ping\n\n";
@@ -126,7 +126,11 @@ pub(super) fn one_line(json: Bytes) -> Bytes {
 }
 
 /// Finds a frame's data. Data on several lines is joined on one, which means the same to any JSON reader.
-fn decode(raw: Bytes) -> Frame {
+fn decode(mut raw: Bytes) -> Frame {
+    // The mark is left out, because clients skip it only at the start, and this frame may reach them in mid-stream.
+    if raw.starts_with(BYTE_ORDER_MARK) {
+        raw.advance(BYTE_ORDER_MARK.len());
+    }
     let data = {
         let mut fields = data_fields(&raw);
         let first = fields.next().unwrap_or(&raw[..0]);

@@ -3,6 +3,7 @@
 mod chat_server_quirks;
 mod hidden_calls_and_odd_replies;
 mod http_forwarding;
+mod joined_replies;
 mod limits;
 mod unchanged_bytes;
 mod upstream_faults;

@@ -25,7 +25,7 @@ impl ReplyReader for Chat {
     }
 
     fn read_reply(&self, body: &Bytes, _toolset: &Toolset) -> Option<(CallSummary, Vec<ContentBlock>)> {
-        let completion = Json::parse(body).ok()?;
+        let completion = Json::parse_reply(body).ok()?;
         let choice = completion.get("choices")?.elements().next();
         let mut summary = CallSummary { cut_short: is_cut_short(choice.get("finish_reason")), ..Default::default() };
         summarise(&mut summary, completion);
@@ -33,7 +33,7 @@ impl ReplyReader for Chat {
     }
 
     fn join_reply(&self, body: &Bytes, joined: &JoinedReply, _request: &Request) -> Rope {
-        let [choices, usage] = Json::known(body).pick(["choices", "usage"]);
+        let [choices, usage] = Json::known_reply(body).pick(["choices", "usage"]);
         let mut patches = USAGE.join(usage, joined);
         if let Some(blocks) = joined.blocks
             && let Some(message) = choices.elements().next().get("message")

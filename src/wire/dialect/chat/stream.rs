@@ -31,8 +31,11 @@ const FIRST_FIELD_LANE: UpstreamIndex = UpstreamIndex::MAX - PROSE_FIELDS.len() 
 /// The streams of one request's model calls.
 pub struct ChatStream {
     framing: Framing,
-    /// Whether the client asked for usage. If only we did, it is taken out of the stream.
+    /// Whether the client gets all usage. If only we asked for it, we take out what asking adds: a last chunk with no
+    /// choice, and a null in each other chunk. Usage beside a choice stays, since some servers send that unasked.
     shows_usage: bool,
+    /// Whether the text is one JSON document. The client then gets only the last call's, with no separator before it.
+    is_structured: bool,
     /// The id that the client got, once there is a second call.
     first_id: Option<String>,
     /// For each prose field, whether an earlier call wrote in it, so that the next text needs a separator.
@@ -88,12 +91,26 @@ impl Stream for ChatStream {
         block.kind.is_client_call()
     }
 
+    fn has_text(&self, frame: &Frame) -> bool {
+        delta_of(frame).get("content").is_some_and(|text| !is_empty_string(text))
+    }
+
+    fn without_text(&self, frame: &Frame) -> Option<Frame> {
+        let delta = delta_of(frame)?;
+        let has_more = delta.members().any(|member| !member.key.is("content") && !member.value.is_null());
+        has_more.then(|| frame.patched(edit(delta, vec![("content", None)])))
+    }
+
+    fn keep_all_usage(&mut self) {
+        self.shows_usage = true;
+    }
+
     fn write(&mut self, frame: &Frame, index: Option<(UpstreamIndex, u64)>, _request: &Request, out: &mut Rope) {
         let mut patches = Vec::new();
-        if let Some((upstream_index, client_index)) = index
-            && upstream_index != client_index
-            && let Some(choice) = frame.data().get("choices").elements().next()
-            && let Some(call) = choice.get("delta").get("tool_calls").elements().next()
+        // Servers number calls from 0, from 1, all alike or not at all, so only the stated index shows what to change.
+        if let Some((_, client_index)) = index
+            && let Some(call) = delta_of(frame).get("tool_calls").elements().next()
+            && call.get("index").count() != Some(client_index)
         {
             patches = edit(call, vec![set("index", client_index.to_string())]);
         }
@@ -110,8 +127,9 @@ impl Stream for ChatStream {
     fn next_call(&mut self) {
         let previous = std::mem::take(&mut self.current);
         self.first_id.get_or_insert(previous.summary.id);
-        for (needs_separator, text) in self.needs_separator.iter_mut().zip(previous.prose) {
-            *needs_separator |= text.is_some_and(|text| !text.is_empty());
+        for (field, text) in previous.prose.into_iter().enumerate() {
+            let is_hidden = self.is_structured && PROSE_FIELDS[field].kind == BlockKind::Text;
+            self.needs_separator[field] |= !is_hidden && text.is_some_and(|text| !text.is_empty());
         }
     }
 
@@ -123,8 +141,7 @@ impl Stream for ChatStream {
         let mut moved: Vec<Member> = hidden.iter().flat_map(|frame| frame.data().members()).collect();
         for frame in shown {
             let frame = with_missing_fields(frame, std::mem::take(&mut moved));
-            let patches = if self.shows_usage { USAGE.join(frame.data().get("usage"), joined) } else { Vec::new() };
-            self.relay(&frame, patches, out);
+            self.relay(&frame, USAGE.join(frame.data().get("usage"), joined), out);
         }
     }
 
@@ -142,6 +159,7 @@ impl ChatStream {
         Self {
             framing,
             shows_usage: asks_for_usage(request),
+            is_structured: request.options.structured_output,
             first_id: None,
             needs_separator: Default::default(),
             current: PartialCompletion::default(),
@@ -161,11 +179,15 @@ impl ChatStream {
             if usage.is_some() || self.current.finished {
                 self.current.ending.push(frame);
             } else {
-                events.push(Event::Pass(frame));
+                events.push(Event::unknown(frame));
             }
             return;
         };
-        let [delta, finish_reason, index] = choice.pick(["delta", "finish_reason", "index"]);
+        let [delta, finish_reason, index, message] = choice.pick(["delta", "finish_reason", "index", "message"]);
+        if delta.is_none() && message.get("tool_calls").is_some() {
+            events.push(Event::Unreadable(frame));
+            return;
+        }
         // We follow only the first choice.
         if index.count().is_some_and(|index| index > 0) {
             events.push(Event::Pass(frame));
@@ -257,7 +279,7 @@ impl ChatStream {
         }
     }
 
-    /// Writes a chunk with these patches, under the first call's id, and without usage that only we asked for.
+    /// Writes a chunk with these patches, under the first call's id, and without a null usage that we caused.
     fn relay(&self, frame: &Frame, mut patches: Vec<Patch>, out: &mut Rope) {
         // Nearly every chunk needs only its null usage removed. Those bytes cannot stand inside a string, so a search
         // finds them without parsing.
@@ -270,7 +292,7 @@ impl ChatStream {
             return;
         }
         let mut changes = Vec::new();
-        if !self.shows_usage {
+        if !self.shows_usage && frame.data().get("usage").is_none() {
             changes.push(("usage", None));
         }
         if let Some(id) = &self.first_id
@@ -289,7 +311,7 @@ impl PartialCompletion {
     /// Takes the delta of one tool call, and the chunk that holds nothing else.
     fn add_to_call(&mut self, frame: Frame, delta: Json, events: &mut Vec<Event>) {
         let [index, id, function] = delta.pick(["index", "id", "function"]);
-        let at = PartialCall::find(&self.tool_calls, index, id).unwrap_or(self.tool_calls.len());
+        let at = PartialCall::find(&self.tool_calls, index, id, function).unwrap_or(self.tool_calls.len());
         let upstream_index = at as UpstreamIndex;
         if at == self.tool_calls.len() {
             let call = PartialCall::new(delta);
@@ -368,6 +390,10 @@ fn with_missing_fields(frame: &Frame, fields: Vec<Member>) -> Frame {
         }
     }
     extended
+}
+
+fn delta_of(frame: &Frame) -> Option<Json<'_>> {
+    frame.data().get("choices")?.opening_object()?.get("delta")
 }
 
 /// A delta that holds one tool call.

@@ -31,10 +31,21 @@ impl PartialCall {
     /// The position among `calls` of the one that a delta continues. Returns `None` if the delta starts a new call.
     ///
     /// Some servers give every call the index 0, or no index, and tell calls apart only by their ids.
-    pub fn find(calls: &[Self], index: Option<Json>, id: Option<Json>) -> Option<usize> {
-        let at = calls.iter().rposition(|call| index.is_none() || call.first().get("index") == index)?;
-        let has_other_id = id.is_some_and(|id| id.bytes() != b"\"\"" && Some(id) != calls[at].first().get("id"));
-        if has_other_id { None } else { Some(at) }
+    pub fn find(calls: &[Self], index: Option<Json>, id: Option<Json>, function: Option<Json>) -> Option<usize> {
+        let id = id.filter(|id| id.bytes() != b"\"\"");
+        let at = calls.iter().rposition(|call| {
+            let [own_index, own_id] = call.first().pick(["index", "id"]);
+            (index.is_none() || own_index == index) && (id.is_none() || own_id == id)
+        })?;
+        if calls[at].is_followed_by(function) { None } else { Some(at) }
+    }
+
+    /// Whether `function` begins another call, which is all that shows it where neither indexes nor ids differ.
+    fn is_followed_by(&self, function: Option<Json>) -> bool {
+        if function.get("name").word().is_empty() || !function.get("arguments").word().starts_with('{') {
+            return false;
+        }
+        Json::known(&self.arguments.quoted()).text().is_some_and(|so_far| Json::parse(so_far.as_bytes()).is_ok())
     }
 
     /// Takes a delta, and the `function` that lies in it.

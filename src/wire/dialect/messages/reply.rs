@@ -10,7 +10,7 @@ use crate::base::json::{Json, Maybe, quote};
 use crate::base::splice::{Patch, Rope, apply};
 use crate::wire::dialect::ReplyReader;
 use crate::wire::framing::Framing;
-use crate::wire::outline::{ContentBlock, IssuedId};
+use crate::wire::outline::{BlockKind, ContentBlock, IssuedId};
 use crate::wire::reply::{CallSummary, JoinedReply, Stream};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
@@ -22,14 +22,22 @@ impl ReplyReader for Messages {
 
     fn read_reply(&self, body: &Bytes, _toolset: &Toolset) -> Option<(CallSummary, Vec<ContentBlock>)> {
         let mut summary = CallSummary::default();
-        let content = summarise(&mut summary, Json::parse(body).ok()?)?;
+        let content = summarise(&mut summary, Json::parse_reply(body).ok()?)?;
         let blocks = content.elements().map(|block| read_block(body.slice_ref(block.bytes())));
         Some((summary, blocks.collect()))
     }
 
+    fn is_voided_by_fallback(&self, block: &ContentBlock) -> bool {
+        match block.kind {
+            BlockKind::Reasoning | BlockKind::Thought | BlockKind::Call | BlockKind::TypedCall => true,
+            BlockKind::Other => block.value().get("type").is("connector_text"),
+            _ => false,
+        }
+    }
+
     fn join_reply(&self, body: &Bytes, joined: &JoinedReply, _request: &Request) -> Rope {
         let Some(blocks) = joined.block_array() else { return body.clone().into() };
-        let [content, reported] = Json::known(body).pick(["content", "usage"]);
+        let [content, reported] = Json::known_reply(body).pick(["content", "usage"]);
         let mut patches = Vec::new();
         if let Some(content) = content {
             patches.push(Patch::replace(content, blocks));
@@ -60,8 +68,16 @@ impl ReplyReader for Messages {
 /// Adds to `summary` whatever a message, or a delta to one, says about the call. Returns the message's content, which
 /// spares the caller a second pass over it.
 pub fn summarise<'a>(summary: &mut CallSummary, message: Json<'a>) -> Option<Json<'a>> {
-    let [id, model, reported, stop_reason, details, container, content] =
-        message.pick(["id", "model", "usage", "stop_reason", "stop_details", "container", "content"]);
+    let [id, model, reported, stop_reason, details, container, content, transformations] = message.pick([
+        "id",
+        "model",
+        "usage",
+        "stop_reason",
+        "stop_details",
+        "container",
+        "content",
+        "input_transformations",
+    ]);
     summary.identify(id, model);
     if let Some(reported) = reported {
         usage::update(summary.usage.get_or_insert_default(), reported);
@@ -69,6 +85,9 @@ pub fn summarise<'a>(summary: &mut CallSummary, message: Json<'a>) -> Option<Jso
     if let Some(container) = container.get("id").string() {
         summary.container = Some(container);
     }
+    // The end of a stream may repeat the list that its start gave.
+    let dropped = transformations.elements().filter(|change| change.get("type").is("thinking_dropped")).count();
+    summary.reasoning_dropped = summary.reasoning_dropped.max(dropped as u32);
     summary.cut_short |= !matches!(&*stop_reason.word(), "" | "tool_use" | "end_turn" | "pause_turn");
     let tokens = [details.get("fallback_credit_token"), details.get("resumption").get("token")];
     summary.retry_tokens.extend(tokens.into_iter().filter_map(IssuedId::of));

@@ -76,6 +76,7 @@ impl Stream for MessagesStream {
                 events.push(Event::End);
             }
             "error" => events.push(Event::Failed(frame)),
+            "content_block_start" if start.is_none() => events.push(Event::Unreadable(frame)),
             _ => self.read_other(upstream_index, frame, events),
         }
     }
@@ -194,7 +195,7 @@ impl MessagesStream {
         } else if let Some(upstream_index) = upstream_index {
             events.push(Event::Part { upstream_index, frame });
         } else {
-            events.push(Event::Pass(frame));
+            events.push(Event::unknown(frame));
         }
     }
 

@@ -4,6 +4,7 @@ use crate::base::json::{Json, Maybe, Member, pick};
 use crate::base::splice::{Change, Patch, edit, set};
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 use crate::model::usage::Usage;
+use crate::wire::dialect::amounts;
 use crate::wire::reply::JoinedReply;
 
 const INPUT: &str = "input_tokens";
@@ -22,6 +23,7 @@ pub fn update(usage: &mut Usage, reported: Json) {
     let members: Vec<Member> = reported.members().collect();
     let counts = ReportedCounts::read(members.iter().copied());
     counts.update(&mut usage.tokens);
+    amounts::update(&mut usage.amounts, reported);
     usage.cache_reported |= counts.read.is_some() || counts.written.is_some();
 
     for (name, value) in CONDITIONS.into_iter().zip(pick(members.iter().copied(), CONDITIONS)) {
@@ -52,6 +54,7 @@ pub fn update(usage: &mut Usage, reported: Json) {
 pub fn join(reported: Json, input_counts: Vec<Change>, joined: &JoinedReply) -> Vec<Patch> {
     let mut changes = vec![set(OUTPUT, joined.total[TokenKind::Output].to_string())];
     changes.extend(input_counts);
+    changes.extend(amounts::changes(reported, &joined.amounts));
     changes.push(set("warmfront", joined.totals()));
     edit(reported, changes)
 }

@@ -4,16 +4,20 @@ use bytes::Bytes;
 
 use super::reply::USAGE;
 use crate::base::json::{Json, Maybe, quote};
-use crate::base::splice::Patch;
+use crate::base::splice::{Patch, apply, copy, edit, set};
+use crate::wire::dialect::openai::SECRETS;
 use crate::wire::framing::Framing;
 use crate::wire::reply::JoinedReply;
 use crate::wire::request::Request;
 
 /// The values that the client expects in a response. `None` leaves the upstream's value.
+#[derive(Clone)]
 pub struct Echo {
     /// The id by which the client knows the response.
     pub id: Option<String>,
     pub tools: Option<Bytes>,
+    /// Whether any of the tools may have a credential.
+    pub has_secrets: bool,
     pub previous_id: Option<String>,
     pub tool_choice: Option<Bytes>,
     /// Whether the client itself turned the automatic breakpoint off.
@@ -28,6 +32,7 @@ impl Echo {
             id: None,
             // A stored prompt adds tools that only the upstream can list.
             tools: if options.unseen_tools { None } else { clients("tools").or(Some("[]".into())) },
+            has_secrets: !request.toolset.secrets.is_empty(),
             previous_id: request.continues(),
             tool_choice: if options.forced.is_empty() { None } else { clients("tool_choice") },
             explicit_only: options.explicit_only,
@@ -55,7 +60,7 @@ impl Echo {
         ]);
         let mut patches = Vec::new();
         replace(id, self.id.as_deref().map(quoted), &mut patches);
-        replace(tools, self.tools.clone(), &mut patches);
+        replace(tools, self.tools_to_show(tools), &mut patches);
         replace(tool_choice, self.tool_choice.clone(), &mut patches);
         replace(previous_id, self.previous_id.as_deref().map(quoted), &mut patches);
         if !self.explicit_only {
@@ -67,6 +72,36 @@ impl Echo {
         }
         patches
     }
+
+    /// The client's tools with their credentials masked. `echoed` is the upstream's list.
+    fn tools_to_show(&self, echoed: Option<Json>) -> Option<Bytes> {
+        let tools = self.tools.as_ref()?;
+        if !self.has_secrets {
+            return Some(tools.clone());
+        }
+        let mut patches = Vec::new();
+        for tool in Json::known(tools).elements().filter(|tool| !tool.get("type").is("function")) {
+            let label = |tool: Json| tool.pick(["type", "server_label"]).map(Maybe::string);
+            patches.extend(mask_secrets(tool, echoed.elements().find(|other| label(*other) == label(tool))));
+        }
+        Some(apply(tools, patches).into_bytes())
+    }
+}
+
+/// The patches that show each of a tool's credentials as the upstream does, which masks each kind in a way of its own.
+/// One that the upstream does not show is masked whole.
+fn mask_secrets(tool: Json, echoed: Option<Json>) -> Vec<Patch> {
+    const REDACTED: &str = r#""<redacted>""#;
+    let mut changes = Vec::new();
+    for &key in SECRETS {
+        match (echoed.get(key), tool.get(key)) {
+            (Some(shown), _) => changes.push(set(key, copy(shown))),
+            (None, Some(secret)) if secret.is_string() => changes.push(set(key, REDACTED)),
+            (None, Some(_)) => changes.push(set(key, "null")),
+            (None, None) => {}
+        }
+    }
+    edit(tool, changes)
 }
 
 fn replace(old: Option<Json>, new: Option<Bytes>, patches: &mut Vec<Patch>) {

@@ -7,6 +7,7 @@ mod item;
 mod known;
 mod loading;
 mod prompt;
+mod replay;
 mod reply;
 mod request;
 pub mod stored;

@@ -26,7 +26,7 @@ impl ReplyReader for Responses {
     }
 
     fn read_reply(&self, body: &Bytes, toolset: &Toolset) -> Option<(CallSummary, Vec<ContentBlock>)> {
-        let response = Json::parse(body).ok()?;
+        let response = Json::parse_reply(body).ok()?;
         let blocks = response.get("output")?.elements().map(|item| read_item(body.slice_ref(item.bytes()), toolset));
         Some((summarise(response), blocks.collect()))
     }
@@ -42,12 +42,12 @@ impl ReplyReader for Responses {
 
 /// Turns the response to the last model call into the one that the client gets.
 pub fn join(body: &Bytes, joined: &JoinedReply, echo: &Echo) -> Rope {
-    apply(body, echo.patches(Json::known(body), Some(joined)))
+    apply(body, echo.patches(Json::known_reply(body), Some(joined)))
 }
 
 pub fn summarise(response: Json) -> CallSummary {
-    let [id, model, status, reported, service_tier, output] =
-        response.pick(["id", "model", "status", "usage", "service_tier", "output"]);
+    let [id, model, status, reported, service_tier, output, transformations] =
+        response.pick(["id", "model", "status", "usage", "service_tier", "output", "input_transformations"]);
     let mut usage = USAGE.read(reported, service_tier);
     if let Some(usage) = &mut usage {
         // Searches are billed, but the usage does not count them.
@@ -61,6 +61,15 @@ pub fn summarise(response: Json) -> CallSummary {
         model: model.string().unwrap_or_default(),
         usage,
         cut_short: matches!(&*status.word(), "incomplete" | "failed" | "cancelled"),
+        reasoning_dropped: transformations.elements().filter(|change| drops_reasoning(*change)).count() as u32,
         ..CallSummary::default()
     }
+}
+
+/// Reasoning that is removed only because its turn is over is no loss, since that happens in every conversation.
+fn drops_reasoning(transformation: Json) -> bool {
+    let [kind, action, reason] = transformation.pick(["type", "action", "reason"]);
+    kind.word().starts_with("reasoning")
+        && action.is_none_or(|action| action.is("removed"))
+        && !reason.is("turn_boundary")
 }

@@ -4,11 +4,11 @@ use bytes::Bytes;
 
 use super::echo::Echo;
 use super::item::read_item;
+pub use super::replay::Replay;
 use super::{Responses, reply};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{Patch, Rope, apply, array, copy, edit};
-use crate::model::tokens::Tokens;
 use crate::wire::call::Call;
 use crate::wire::dialect::openai::MARKER;
 use crate::wire::dialect::{Api, ReplyReader};
@@ -18,8 +18,10 @@ use crate::wire::tools::Toolset;
 
 /// What we added to a conversation, and so must hide from the client.
 pub struct Hidden<'a> {
-    /// The [`fingerprint`] of each item that is ours.
+    /// The [`fingerprint`] or the [`item_id`] of each item that is ours.
     pub ours: &'a [Digest],
+    /// How the names of our tools begin. A response that ran in the background may call them without our knowing.
+    pub our_tools: &'a [&'a str],
     /// The tools that the client sent.
     pub toolset: &'a Toolset,
     /// The name of our dispatcher tool, if the conversation has one.
@@ -42,34 +44,43 @@ pub fn fingerprint(item: &Bytes) -> Digest {
     Digest::of(names.join(" "))
 }
 
+/// The hash of an item's own id. It recognises hidden text, whose words the model may repeat in its answer.
+pub fn item_id(item: &Bytes) -> Option<Digest> {
+    IssuedId::of(Json::known(item).get("id")).map(|id| id.digest)
+}
+
 impl Hidden<'_> {
     /// Joins the stored responses of one request's model calls into the one that the client got. The other arguments
     /// are what the client expects there: the id, the previous response's id, and the cache mode that it asked for.
     pub fn join(&self, bodies: &[Bytes], id: &str, previous: Option<String>, explicit_only: bool) -> Option<Rope> {
         let mut blocks = Vec::new();
-        let mut total = Tokens::default();
+        let mut joined = JoinedReply::default();
         for body in bodies {
             let (summary, items) = Responses.read_reply(body, self.toolset)?;
-            if let Some(usage) = summary.usage {
-                total += usage.tokens;
-            }
+            joined.add_call(&summary);
             blocks.extend(items.into_iter().filter_map(|item| self.show(item)));
         }
-        let joined = JoinedReply { blocks: Some(&blocks), calls: bodies.len() as u32, total };
-        let echo = Echo {
+        joined.blocks = Some(&blocks);
+        Some(reply::join(bodies.last()?, &joined, &self.echo(id, previous, explicit_only)))
+    }
+
+    /// The values that the client expects in the response that it knows by this id.
+    pub fn echo(&self, id: &str, previous: Option<String>, explicit_only: bool) -> Echo {
+        Echo {
             id: Some(id.to_owned()),
             tools: Some(self.toolset.json()),
+            // Tools are stored without their credentials, so only the upstream knows whether they had any.
+            has_secrets: true,
             previous_id: previous,
             tool_choice: None,
             explicit_only,
-        };
-        Some(reply::join(bodies.last()?, &joined, &echo))
+        }
     }
 
     /// Takes our items out of a page of input items, or out of a compacted history.
     pub fn filter(&self, body: &Bytes) -> Rope {
         let [data, output, first_id, last_id, has_more] =
-            Json::known(body).pick(["data", "output", "first_id", "last_id", "has_more"]);
+            Json::known_reply(body).pick(["data", "output", "first_id", "last_id", "has_more"]);
         let Some(list) = data.or(output) else { return body.clone().into() };
         let items = list.elements().map(|item| read_item(body.slice_ref(item.bytes()), self.toolset));
         let shown: Vec<ContentBlock> = items.filter_map(|item| self.show(item)).collect();
@@ -88,14 +99,25 @@ impl Hidden<'_> {
     }
 
     /// An item as the client knows it. Returns `None` for one of ours.
-    fn show(&self, mut item: ContentBlock) -> Option<ContentBlock> {
-        if self.ours.contains(&fingerprint(&item.json)) {
+    pub(super) fn show(&self, mut item: ContentBlock) -> Option<ContentBlock> {
+        if self.ours.contains(&fingerprint(&item.json)) || item_id(&item.json).is_some_and(|id| self.ours.contains(&id))
+        {
             return None;
         }
         if !self.marked {
             item.json = without_markers(&item.json);
         }
-        Some(self.unwrap_dispatched(&item).unwrap_or(item))
+        let item = self.unwrap_dispatched(&item).unwrap_or(item);
+        if self.calls_our_tool(&item) { None } else { Some(item) }
+    }
+
+    fn calls_our_tool(&self, item: &ContentBlock) -> bool {
+        if item.kind != BlockKind::Call {
+            return false;
+        }
+        let name = item.value().get("name").word();
+        self.our_tools.iter().any(|ours| name.starts_with(ours))
+            && self.toolset.tools.iter().all(|tool| *tool.name != *name)
     }
 
     /// If the item calls our dispatcher, returns the call that it stands for.

@@ -12,7 +12,6 @@ use super::item::{read_item, strip_namespace};
 use super::reply::summarise;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{Change, Patch, Rope, concat, copy, edited, set};
-use crate::model::tokens::Tokens;
 use crate::wire::framing::{Frame, Framing};
 use crate::wire::outline::ContentBlock;
 use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, UpstreamIndex};
@@ -69,15 +68,21 @@ impl Stream for ResponsesStream {
             (ITEM_DONE, Some(upstream_index), Some(item)) => {
                 events.push(Event::Close { upstream_index, block: Some(self.block(item)), frames: vec![frame] });
             }
+            (ITEM_ADDED | ITEM_DONE, ..) => events.push(Event::Unreadable(frame)),
             (_, Some(upstream_index), _) => events.push(Event::Part { upstream_index, frame }),
             ("response.completed" | "response.incomplete", ..) => {
+                if response.is_none() {
+                    events.push(Event::Unreadable(frame));
+                    events.push(Event::End);
+                    return;
+                }
                 self.ending = Some(frame);
                 events.push(Event::End);
             }
             ("response.failed" | "error", ..) => events.push(Event::Failed(frame)),
             // The client has had these from the first call.
             ("response.created" | "response.in_progress" | "response.queued", ..) if self.first_id.is_some() => {}
-            _ => events.push(Event::Pass(frame)),
+            _ => events.push(Event::unknown(frame)),
         }
     }
 
@@ -96,25 +101,11 @@ impl Stream for ResponsesStream {
             frame.write(Vec::new(), out);
             return;
         }
-        frame.write(self.rewrite(frame.data(), client_index, None, request), out);
+        self.write_frame(frame, client_index, &|| Echo::of(request), out);
     }
 
     fn write_call(&mut self, call: &ContentBlock, index: u64, _request: &Request, out: &mut Rope) {
-        let [id, name, arguments] =
-            call.value().pick(["id", "name", "arguments"]).map(|value| value.map_or("\"\"".into(), copy));
-        let start = edited(&call.json, vec![set("arguments", "\"\""), set("status", "\"in_progress\"")]);
-        let delta = vec![set("item_id", id.clone()), set("delta", arguments.clone())];
-        let done = vec![set("item_id", id), set("name", name), set("arguments", arguments)];
-        for (kind, mut fields) in [
-            (ITEM_ADDED, vec![set("item", start)]),
-            ("response.function_call_arguments.delta", delta),
-            ("response.function_call_arguments.done", done),
-            (ITEM_DONE, vec![set("item", call.json.clone())]),
-        ] {
-            fields.insert(0, set("output_index", index.to_string()));
-            self.write_event(kind, fields, out);
-        }
-        self.shown.push(call.clone());
+        self.write_whole_call(call, index, out);
     }
 
     fn next_call(&mut self) {
@@ -123,10 +114,7 @@ impl Stream for ResponsesStream {
     }
 
     fn finish(&mut self, joined: &JoinedReply, request: &Request, out: &mut Rope) {
-        if let Some(frame) = self.ending.take() {
-            self.last_delta = None;
-            frame.write(self.rewrite(frame.data(), None, Some(joined), request), out);
-        }
+        self.write_ending(joined, &|| Echo::of(request), out);
     }
 
     /// The event is documented with the error's fields at the top, but the SDKs raise only on a nested `error`. So it
@@ -160,6 +148,44 @@ impl ResponsesStream {
         }
     }
 
+    /// Writes a frame of the upstream's. `echo` is called only for an event that holds a response.
+    pub(super) fn write_frame(
+        &mut self,
+        frame: &Frame,
+        client_index: Option<u64>,
+        echo: &dyn Fn() -> Echo,
+        out: &mut Rope,
+    ) {
+        frame.write(self.rewrite(frame.data(), client_index, None, echo), out);
+    }
+
+    /// Writes all the events of a call.
+    pub(super) fn write_whole_call(&mut self, call: &ContentBlock, index: u64, out: &mut Rope) {
+        let [id, name, arguments] =
+            call.value().pick(["id", "name", "arguments"]).map(|value| value.map_or("\"\"".into(), copy));
+        let start = edited(&call.json, vec![set("arguments", "\"\""), set("status", "\"in_progress\"")]);
+        let delta = vec![set("item_id", id.clone()), set("delta", arguments.clone())];
+        let done = vec![set("item_id", id), set("name", name), set("arguments", arguments)];
+        for (kind, mut fields) in [
+            (ITEM_ADDED, vec![set("item", start)]),
+            ("response.function_call_arguments.delta", delta),
+            ("response.function_call_arguments.done", done),
+            (ITEM_DONE, vec![set("item", call.json.clone())]),
+        ] {
+            fields.insert(0, set("output_index", index.to_string()));
+            self.write_event(kind, fields, out);
+        }
+        self.shown.push(call.clone());
+    }
+
+    /// Writes the event that ended the last model call, changed to describe the whole reply.
+    pub(super) fn write_ending(&mut self, joined: &JoinedReply, echo: &dyn Fn() -> Echo, out: &mut Rope) {
+        if let Some(frame) = self.ending.take() {
+            self.last_delta = None;
+            frame.write(self.rewrite(frame.data(), None, Some(joined), echo), out);
+        }
+    }
+
     fn block(&self, item: Json) -> ContentBlock {
         read_item(copy(item), &self.toolset)
     }
@@ -170,7 +196,7 @@ impl ResponsesStream {
         event: Json,
         client_index: Option<u64>,
         joined: Option<&JoinedReply>,
-        request: &Request,
+        echo: &dyn Fn() -> Echo,
     ) -> Vec<Patch> {
         let [kind, sequence, index, item, response] =
             event.pick(["type", "sequence_number", "output_index", "item", "response"]);
@@ -188,16 +214,16 @@ impl ResponsesStream {
             patches.extend(strip_namespace(item, &self.toolset));
         }
         if let Some(response) = response {
-            patches.extend(self.response_patches(response, joined, request));
+            patches.extend(self.response_patches(response, joined, echo()));
         }
         patches
     }
 
-    fn response_patches(&self, response: Json, joined: Option<&JoinedReply>, request: &Request) -> Vec<Patch> {
-        let echo = Echo { id: self.first_id.clone(), ..Echo::of(request) }.embeddable(self.framing);
+    fn response_patches(&self, response: Json, joined: Option<&JoinedReply>, echo: Echo) -> Vec<Patch> {
+        let echo = Echo { id: self.first_id.clone(), ..echo }.embeddable(self.framing);
         if joined.is_none() && response.get("status").is("failed") {
             // A failed response lists the items so far, and those may include hidden ones.
-            let so_far = JoinedReply { blocks: Some(&self.shown), calls: 1, total: Tokens::default() };
+            let so_far = JoinedReply { blocks: Some(&self.shown), calls: 1, ..JoinedReply::default() };
             return echo.patches(response, Some(&so_far));
         }
         echo.patches(response, joined)
