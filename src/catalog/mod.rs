@@ -5,6 +5,7 @@ pub mod contract;
 mod effort;
 pub mod lint;
 pub mod names;
+mod orders;
 mod search;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,8 @@ pub struct Catalog {
     pub groups: Vec<Group>,
     /// This is built for the first search, as many catalogs are never searched.
     index: OnceLock<Index>,
+    /// Each tool's standing orders. They are found for the first plan.
+    orders: OnceLock<Vec<String>>,
 }
 
 /// The tools of one server, which are those whose names have the same prefix.
@@ -68,6 +71,7 @@ impl Catalog {
             groups: group_by_server(&tools),
             tools,
             index: OnceLock::new(),
+            orders: OnceLock::new(),
         }
     }
 
@@ -83,6 +87,12 @@ impl Catalog {
 
     pub fn get(&self, name: &str) -> Option<&Tool> {
         self.position(name).map(|at| &self.tools[at])
+    }
+
+    /// The sentences of a tool's description that say when it must be called. It is empty for most tools.
+    pub fn standing_orders(&self, tool: usize) -> &str {
+        let find = |tool: &Tool| orders::find(&tool.name, &tool.description(self.api));
+        &self.orders.get_or_init(|| self.tools.iter().map(find).collect())[tool]
     }
 
     /// The group with the same server prefix as this name.

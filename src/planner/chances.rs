@@ -49,6 +49,12 @@ impl<'a> UseHistory<'a> {
         own_choice.or_else(|| self.by_all_agents(tool)?.resident)
     }
 
+    /// Whether a tool is used clearly less when it is deferred.
+    pub fn is_underused(&self, tool: usize) -> bool {
+        let history = self.by_this_agent(tool).or_else(|| self.by_all_agents(tool));
+        history.is_some_and(|history| history.by_exposure.is_underused)
+    }
+
     /// The chance for each tool of the catalog. It is zero for a tool that cannot be deferred.
     pub fn chances(&self) -> Vec<f64> {
         let mut chances = vec![0.0; self.catalog.tools.len()];

@@ -3,6 +3,8 @@
 //! The choice takes three steps. First each tool is judged alone. Then the tools that gain by deferral must together
 //! pay for the loader, or none is deferred. Last, as a new set of resident tools is a new prefix that must be written
 //! to the cache, it replaces the set in use only if it is expected to repay that write.
+//!
+//! A tool that is used clearly less when deferred is resident whatever that costs.
 
 use super::Planner;
 use super::costs::Costs;
@@ -66,15 +68,19 @@ pub(super) fn choose(planner: &Planner, constraints: &Constraints, now: Time) ->
     let best = choice.cheapest();
     let history = planner.history();
     let present = choice.resident_set(|tool| history.is_resident(tool).unwrap_or(best[tool]));
-    let changed = choice.change_repays(&present, &best, now);
-    let learned = if changed { best } else { present };
+    let repays = choice.change_repays(&present, &best, now);
+    let learned = if repays { best } else { present };
+    let underused: Vec<usize> = resident_tools(&learned).filter(|&tool| choice.underused[tool]).collect();
+    let changed = repays || underused.iter().any(|&tool| history.is_resident(tool) == Some(false));
     let resident = choice.with_forced_tools(&learned);
+    // Standing orders are listed beside a search too, so only the names count here.
+    let name_tokens: f64 = deferred_tools(&resident).map(|tool| planner.name_tokens(tool)).sum();
     Layout {
-        searches: choice.listed_tokens(&resident) > MAX_LISTED_TOKENS,
+        searches: name_tokens > MAX_LISTED_TOKENS,
         resident,
         learned,
         changed,
-        underused_when_deferred: Vec::new(),
+        underused_when_deferred: underused,
         common: choice.common,
         list_position: planner.statistics.own_or_all(planner.agent).list_position(),
     }
@@ -89,6 +95,8 @@ struct LayoutChoice<'a> {
     common: Vec<bool>,
     /// For each tool, the dollars that deferring it saves a conversation. It is negative for a tool that is used often.
     gains: Vec<f64>,
+    /// For each tool, whether it is used clearly less when deferred, and has no pin that settles its place.
+    underused: Vec<bool>,
     /// The most tools that the API takes in one request.
     max_tools: usize,
 }
@@ -102,7 +110,10 @@ impl<'a> LayoutChoice<'a> {
         let common: Vec<bool> =
             groups.map(|group| rules.long_descriptions && planner.statistics.is_common(group)).collect();
         let gains = deferral_gains(planner, &costs, &common);
-        Self { planner, constraints, costs, common, gains, max_tools: rules.max_tools }
+        let history = planner.history();
+        let pins = constraints.pinned.iter().enumerate();
+        let underused = pins.map(|(tool, pin)| pin.is_none() && history.is_underused(tool)).collect();
+        Self { planner, constraints, costs, common, gains, underused, max_tools: rules.max_tools }
     }
 
     /// The set that would cost least if changing to it were free.
@@ -112,10 +123,11 @@ impl<'a> LayoutChoice<'a> {
         if self.saving(&selective) > self.saving(&everything) { selective } else { everything }
     }
 
-    /// The set that follows `is_wanted` as far as the pins and the API's limit allow.
+    /// The set that follows `is_wanted` as far as the pins, the underused tools and the API's limit allow.
     fn resident_set(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<bool> {
         let pins = self.constraints.pinned.iter().enumerate();
-        let mut resident: Vec<bool> = pins.map(|(tool, pin)| pin.unwrap_or_else(|| is_wanted(tool))).collect();
+        let mut resident: Vec<bool> =
+            pins.map(|(tool, pin)| pin.unwrap_or_else(|| self.underused[tool] || is_wanted(tool))).collect();
         self.fit_to_limit(&mut resident, &[]);
         resident
     }
@@ -144,7 +156,10 @@ impl<'a> LayoutChoice<'a> {
         let mut movable: Vec<usize> = resident_tools(resident)
             .filter(|tool| self.constraints.pinned[*tool].is_none() && !forced.contains(tool))
             .collect();
-        movable.sort_by(|&one, &other| self.gains[other].total_cmp(&self.gains[one]));
+        movable.sort_by(|&one, &other| {
+            let underused_last = self.underused[one].cmp(&self.underused[other]);
+            underused_last.then(self.gains[other].total_cmp(&self.gains[one]))
+        });
         for tool in movable.into_iter().take(count + OUR_TOOLS - self.max_tools) {
             resident[tool] = false;
         }
@@ -165,7 +180,7 @@ impl<'a> LayoutChoice<'a> {
         for (group, &is_common) in self.planner.catalog.groups.iter().zip(&self.common) {
             if is_common && group.members.iter().any(|&tool| !resident[tool]) {
                 for &tool in &group.members {
-                    shared_name_tokens += self.planner.name_tokens(tool);
+                    shared_name_tokens += self.planner.listing_tokens(tool);
                 }
             }
         }
@@ -200,9 +215,9 @@ impl<'a> LayoutChoice<'a> {
         definitions + self.constraints.system_tokens + names
     }
 
-    /// The tokens that the names of the deferred tools take.
+    /// The tokens that the names and orders of the deferred tools take.
     fn listed_tokens(&self, resident: &[bool]) -> f64 {
-        deferred_tools(resident).map(|tool| self.planner.name_tokens(tool)).sum()
+        deferred_tools(resident).map(|tool| self.planner.listing_tokens(tool)).sum()
     }
 }
 
@@ -214,9 +229,9 @@ fn deferral_gains(planner: &Planner, costs: &Costs, common: &[bool]) -> Vec<f64>
         for &tool in &group.members {
             let tokens = planner.definition_tokens(tool);
             // A common server's names are listed all together or not at all, so they count as overhead instead.
-            let name_tokens = if is_common { 0.0 } else { planner.name_tokens(tool) };
+            let listing_tokens = if is_common { 0.0 } else { planner.listing_tokens(tool) };
             let cost_if_used = costs.hidden_call * SHARE_OF_A_CALL + tokens * costs.loaded_token;
-            gains[tool] = (tokens - name_tokens) * costs.resident_token - chances[tool] * cost_if_used;
+            gains[tool] = (tokens - listing_tokens) * costs.resident_token - chances[tool] * cost_if_used;
         }
     }
     gains

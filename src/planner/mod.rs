@@ -19,6 +19,7 @@
 //! | [`rates`] | What does a token cost? |
 //! | `costs` | What does it cost to carry a token, to load one, and to make a hidden call? |
 //! | `chances` | How likely is a conversation to use a tool? |
+//! | [`exposure`] | Is a tool used less when it is deferred? |
 //! | [`layout`] | Which tools are resident? |
 //! | [`likely`] | Which deferred tools should be loaded before the model asks? |
 //! | [`reuse`] | Which lifetime is cheapest for a prefix? |
@@ -28,6 +29,7 @@
 pub mod breakpoints;
 mod chances;
 mod costs;
+pub mod exposure;
 pub mod keep_warm;
 pub mod layout;
 pub mod likely;
@@ -93,6 +95,11 @@ impl<'a> Planner<'a> {
     /// The tokens of a tool's whole definition.
     fn definition_tokens(&self, tool: usize) -> f64 {
         f64::from(self.catalog.tools[tool].weight) * self.estimator.tools
+    }
+
+    /// The tokens that a deferred tool still takes: those of its name and of its standing orders.
+    fn listing_tokens(&self, tool: usize) -> f64 {
+        self.name_tokens(tool) + self.catalog.standing_orders(tool).len() as f64 * self.estimator.text
     }
 
     /// The tokens that a tool takes in the list of names: a space, and its name without its server's prefix.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::exposure::Exposure;
 use super::layout::Layout;
 use super::reuse::Tail;
 use crate::base::digest::Digest;
@@ -42,6 +43,8 @@ pub struct Opening {
     pub system: Digest,
     /// The planner's choice, if it was asked for one.
     pub layout: Option<Arc<Layout>>,
+    /// How each tool of the catalog is presented. It is `None` where a call would not be the model's own choice.
+    pub exposures: Vec<Option<Exposure>>,
 }
 
 /// A conversation's first call to a tool.
@@ -52,6 +55,8 @@ pub struct FirstUse {
     pub after: Vec<Arc<str>>,
     /// The rank of the guess that predicted this call, if one did.
     pub rank: Option<u8>,
+    /// `None` if the call was forced, or the tool joined the conversation after its start.
+    pub exposure: Option<Exposure>,
 }
 
 impl Observation {

@@ -91,7 +91,7 @@ impl Statistics {
 
     /// About how many bytes of memory the statistics take.
     pub fn size(&self) -> usize {
-        const BYTES_PER_TOOL: usize = 80;
+        const BYTES_PER_TOOL: usize = 100;
         const FIXED_BYTES: usize = 3000;
         // Everything is counted in tools: an agent takes as much as eight, and a sighting or a server a third of one.
         let agents: usize = self.agents.iter().map(|own| own.workload.tools.len() + 8).sum();
@@ -109,11 +109,17 @@ impl Statistics {
             Some(mut own) => {
                 own.apply(seen, &recurrence);
                 own.remember_plan(seen);
+                own.compare_exposures(seen);
                 own.forget_old_counts();
                 self.agents.insert(0, AgentWorkload { agent: seen.agent, workload: own });
                 self.agents.truncate(MAX_AGENTS);
             }
-            None => self.all.remember_plan(seen),
+            None => {
+                self.all.remember_plan(seen);
+                // Agents with counts of their own are left out here. One that needs a tool and so has it resident,
+                // beside one that does neither, would look like a loss through deferral.
+                self.all.compare_exposures(seen);
+            }
         }
         self.odds.apply(seen);
         if let Some(opening) = &seen.opening {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::exposure::UseByExposure;
 use super::observation::{FirstUse, Observation, Opening};
 use super::reuse::{Pauses, Tails};
 use crate::base::time::Time;
@@ -80,6 +81,7 @@ pub struct ToolUse {
     pub resident: Option<bool>,
     /// The tools that conversations went on to use after this one, the most frequent first.
     pub followers: Vec<Follower>,
+    pub by_exposure: UseByExposure,
 }
 
 /// A tool that was used after another, and the number of conversations in which it was.
@@ -151,6 +153,28 @@ impl Workload {
         for tool in catalog.deferrable() {
             if let Some(history) = self.tools.get_mut(&catalog.tools[tool].name) {
                 history.resident = Some(layout.learned[tool]);
+            }
+        }
+    }
+
+    /// Counts a request towards the comparison of each tool's use in sight and deferred.
+    pub(super) fn compare_exposures(&mut self, seen: &Observation) {
+        if let Some(Opening { catalog, exposures, .. }) = &seen.opening {
+            for (tool, exposure) in catalog.tools.iter().zip(exposures) {
+                if let Some(exposure) = exposure
+                    && let Some(history) = self.tools.get_mut(&tool.name)
+                {
+                    // The new conversation has had no time to call the tool, so it is counted after the judgement.
+                    history.by_exposure.judge(catalog.tools.len());
+                    history.by_exposure.count_offer(*exposure);
+                }
+            }
+        }
+        for first_use in &seen.uses {
+            if let Some(exposure) = first_use.exposure
+                && let Some(history) = self.tools.get_mut(&first_use.tool)
+            {
+                history.by_exposure.count_use(exposure);
             }
         }
     }

@@ -6,6 +6,7 @@ use super::Exchange;
 use crate::base::digest::Digest;
 use crate::conversation::prompt::markers::shared_prefix_keys;
 use crate::ledger::row::Row;
+use crate::planner::exposure::Exposure;
 use crate::planner::observation::{FirstUse, Observation, Opening};
 use crate::planner::reuse::Tail;
 use crate::wire::outline::Message;
@@ -20,6 +21,7 @@ pub fn observe(exchange: &Exchange, row: &Row) -> Observation {
         catalog: context.catalog.clone(),
         system: context.request.instructions().map(Message::digest).fold(Digest::default(), Digest::then),
         layout: decisions.layout.clone(),
+        exposures: opening_exposures(exchange),
     });
     // Only the usage of one pass over a prompt that we saw whole says how many tokens a byte makes.
     let plain_call = bill.first().filter(|first| !account.provider_holds_history && !first.usage.looped);
@@ -66,8 +68,38 @@ fn first_uses(exchange: &Exchange) -> Vec<FirstUse> {
         tool: tool.clone(),
         after: called.all.iter().filter(|other| *other != tool).rev().take(MAX_EARLIER_TOOLS).cloned().collect(),
         rank: guesses.iter().find(|guess| guess.is_of(tool)).map(|guess| guess.rank),
+        exposure: exposure(exchange, tool),
     };
     called.all[called.before..].iter().map(first_use).collect()
+}
+
+/// How a new conversation presents each tool of its catalog.
+fn opening_exposures(exchange: &Exchange) -> Vec<Option<Exposure>> {
+    let catalog = &exchange.context.catalog;
+    let mut exposures: Vec<_> = catalog.tools.iter().map(|tool| exposure(exchange, &tool.name)).collect();
+    // A history that is new to us may hold calls already, and those tools can have no first use.
+    for tool in exchange.context.tools_called().iter().filter_map(|name| catalog.position(name)) {
+        exposures[tool] = None;
+    }
+    exposures
+}
+
+/// How the conversation presents a tool. Returns `None` if the request forces it, or it came after the plan was made.
+fn exposure(exchange: &Exchange, tool: &str) -> Option<Exposure> {
+    let draft = &exchange.reply.draft;
+    if exchange.context.request.options.forced.iter().any(|forced| forced == tool) {
+        return None;
+    }
+    // A conversation that we do not optimise has a plan too, which says what tools it began with.
+    let pinned = draft.pinned.as_ref()?;
+    if pinned.resident(tool).is_some() {
+        return Some(Exposure::InSight);
+    }
+    if !pinned.defers(tool) {
+        return None;
+    }
+    let is_deferred = draft.plan.as_ref().is_some_and(|plan| plan.defers(tool));
+    Some(if is_deferred { Exposure::Deferred } else { Exposure::InSight })
 }
 
 /// How many of the tools that were called before it a first use is related to.

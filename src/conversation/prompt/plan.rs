@@ -181,7 +181,7 @@ impl Loader {
         let dispatcher = (method == LoadMethod::Dispatcher).then(|| free_name(catalog, CALL));
 
         let (in_description, in_preface) = match &search {
-            Some(search) => (String::new(), Some(search_preface(catalog, layout, search))),
+            Some(search) => (String::new(), Some(search_preface(catalog, layout, search, &load))),
             None => {
                 let lists = NameLists::new(catalog, layout);
                 (lists.common, (!lists.own.is_empty()).then(|| wording::preface(&load, &lists.own)))
@@ -227,18 +227,21 @@ impl NameLists {
                 common.extend(members);
             }
         }
-        let describe = |tools: Vec<usize>| names::describe(catalog.api, tools.iter().map(|tool| &catalog.tools[*tool]));
-        Self { common: describe(common), own: describe(own) }
+        Self { common: names::describe_in(catalog, common), own: names::describe_in(catalog, own) }
     }
 }
 
-/// The preface for a plan with too many deferred tools to list. It names only their servers.
-fn search_preface(catalog: &Catalog, layout: &Layout, search: &str) -> String {
+/// The preface for a plan with too many deferred tools to list. It names their servers, and only those tools that have
+/// standing orders, as the model would never think of searching for them.
+fn search_preface(catalog: &Catalog, layout: &Layout, search: &str, load: &str) -> String {
     let groups = catalog.groups.iter().filter(|group| group.members.iter().any(|tool| !layout.resident[*tool]));
     let servers = groups.map(|group| group.prefix.trim_end_matches('_')).filter(|server| !server.is_empty());
     let servers: Vec<&str> = servers.take(MAX_SERVERS_NAMED).collect();
     let count = layout.resident.iter().filter(|is_resident| !**is_resident).count();
-    wording::servers(search, count, &servers.join(" "))
+    let text = wording::servers(search, count, &servers.join(" "));
+    let has_orders = |tool: &usize| !layout.resident[*tool] && !catalog.standing_orders(*tool).is_empty();
+    let list = names::describe_in(catalog, catalog.deferrable().filter(has_orders));
+    if list.is_empty() { text } else { format!("{text}\n{}", wording::among_them(load, &list)) }
 }
 
 /// The inside of the JSON string for `text`.

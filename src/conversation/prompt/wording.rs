@@ -41,6 +41,11 @@ pub fn servers(search: &str, count: usize, servers: &str) -> String {
     format!("{count} more tools can be found with {search}. Their servers include: {servers}")
 }
 
+/// The few names that follow a count of tools, because they have standing orders.
+pub fn among_them(load: &str, list: &str) -> String {
+    format!("Among them, to get with {load}:\n{list}")
+}
+
 pub fn added(load: &str, list: &str) -> String {
     format!("[Tools added, to get with {load}:\n{list}\n]")
 }

@@ -1,6 +1,7 @@
 //! The planner's choices on small, made-up workloads. This file holds what the tests share.
 
 mod breakpoints;
+mod exposure;
 mod layout;
 mod lifetimes;
 mod preloading;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Planner;
+use super::exposure::Exposure;
 use super::layout::{Constraints, Layout};
 use super::observation::{FirstUse, Observation, Opening};
 use super::rates::{Rates, WritePrice};
@@ -84,13 +86,22 @@ impl Traffic {
     /// The first request of a conversation that calls these tools, in this order. It has not been applied yet.
     fn opening(&self, used: &[usize]) -> Observation {
         let names: Vec<Arc<str>> = used.iter().map(|&tool| self.catalog.tools[tool].name.clone()).collect();
-        let uses =
-            (0..names.len()).map(|nth| FirstUse { tool: names[nth].clone(), after: names[..nth].to_vec(), rank: None });
+        let uses = (0..names.len()).map(|nth| FirstUse {
+            tool: names[nth].clone(),
+            after: names[..nth].to_vec(),
+            rank: None,
+            exposure: None,
+        });
         let layout = Some(Arc::new(self.layout()));
         Observation {
             agent: AGENT,
             at: self.now,
-            opening: Some(Opening { catalog: self.catalog.clone(), system: Digest::of("system"), layout }),
+            opening: Some(Opening {
+                catalog: self.catalog.clone(),
+                system: Digest::of("system"),
+                layout,
+                exposures: Vec::new(),
+            }),
             shared: [None, Some(Digest::of("tools")), None, None],
             context: 3000,
             uses: uses.collect(),

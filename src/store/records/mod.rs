@@ -6,14 +6,14 @@
 //! `tests/suite/released` holds a state folder of each.
 
 mod journal_v1;
-pub mod statistics_v1;
+mod statistics_v1;
+mod statistics_v2;
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::journal_v1::{EntryRecord, PlanRecord};
-use self::statistics_v1::StatisticsRecord;
 use crate::conversation::journal::JournalEntry;
 use crate::conversation::prompt::plan::Plan;
 use crate::planner::statistics::Statistics;
@@ -55,12 +55,13 @@ impl Versioned for Plan {
 
 impl Versioned for Statistics {
     fn encode(&self) -> Bytes {
-        write(1, &StatisticsRecord::from(self))
+        write(2, &statistics_v2::StatisticsRecord::from(self))
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         match bytes.split_first()? {
-            (1, record) => read::<StatisticsRecord>(record).map(Self::from),
+            (1, record) => read::<statistics_v1::StatisticsRecord>(record).map(Self::from),
+            (2, record) => read::<statistics_v2::StatisticsRecord>(record).map(Self::from),
             _ => None,
         }
     }

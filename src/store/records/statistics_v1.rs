@@ -213,7 +213,7 @@ impl ToolUseRecord {
     fn into_entry(self) -> (Arc<str>, ToolUse) {
         let Self { name, offered, used, resident, followers } = self;
         let followers = followers.into_iter().map(|next| Follower { name: next.name, count: next.count }).collect();
-        (name, ToolUse { offered, used, resident, followers })
+        (name, ToolUse { offered, used, resident, followers, ..ToolUse::default() })
     }
 }
 
@@ -305,7 +305,7 @@ mod tests {
             tail: Tail { turn: 1, pause: Some(Duration::from_secs(400)), repeated: 11, new: 13 },
             context: 17,
             hidden: (2, 19),
-            uses: vec![FirstUse { tool: "two".into(), after: vec!["one".into()], rank: Some(1) }],
+            uses: vec![FirstUse { tool: "two".into(), after: vec!["one".into()], rank: Some(1), exposure: None }],
             guesses: vec![(1, 0.5)],
             spent: Some((0.25, 0.75)),
             ..Observation::default()

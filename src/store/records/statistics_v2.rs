@@ -1,0 +1,114 @@
+//! Version 2 of the planner's stored statistics: all of version 1, and then each tool's use by exposure.
+//!
+//! As in version 1, the order and the types of the fields are the format, and must not change.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::statistics_v1;
+use crate::planner::exposure::{UseByExposure, UseSample};
+use crate::planner::statistics::Statistics;
+use crate::planner::workload::Workload;
+
+/// The stored form of [`Statistics`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StatisticsRecord {
+    counts: statistics_v1::StatisticsRecord,
+    all: Vec<ExposureRecord>,
+    /// One list for each agent of `counts`, in the same order.
+    agents: Vec<Vec<ExposureRecord>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct ExposureRecord {
+    tool: Arc<str>,
+    in_sight: SampleRecord,
+    deferred: SampleRecord,
+    is_underused: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SampleRecord {
+    offered: f32,
+    used: f32,
+}
+
+impl From<&Statistics> for StatisticsRecord {
+    fn from(live: &Statistics) -> Self {
+        let agents = live.agents.iter().map(|own| exposure_records(&own.workload)).collect();
+        Self { counts: live.into(), all: exposure_records(&live.all), agents }
+    }
+}
+
+impl From<StatisticsRecord> for Statistics {
+    fn from(record: StatisticsRecord) -> Self {
+        let mut live = Self::from(record.counts);
+        restore_exposures(&mut live.all, record.all);
+        for (own, records) in live.agents.iter_mut().zip(record.agents) {
+            restore_exposures(&mut own.workload, records);
+        }
+        live
+    }
+}
+
+fn exposure_records(workload: &Workload) -> Vec<ExposureRecord> {
+    let sample = |live: UseSample| SampleRecord { offered: live.offered, used: live.used };
+    let mut records = Vec::new();
+    for (name, tool) in &workload.tools {
+        if tool.by_exposure != UseByExposure::default() {
+            let UseByExposure { in_sight, deferred, is_underused } = tool.by_exposure;
+            let tool = name.clone();
+            records.push(ExposureRecord { tool, in_sight: sample(in_sight), deferred: sample(deferred), is_underused });
+        }
+    }
+    records
+}
+
+fn restore_exposures(workload: &mut Workload, records: Vec<ExposureRecord>) {
+    let sample = |record: SampleRecord| UseSample { offered: record.offered, used: record.used };
+    for ExposureRecord { tool, in_sight, deferred, is_underused } in records {
+        if let Some(tool) = workload.tools.get_mut(&tool) {
+            tool.by_exposure = UseByExposure { in_sight: sample(in_sight), deferred: sample(deferred), is_underused };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Versioned, write};
+    use super::*;
+    use crate::base::digest::Digest;
+    use crate::planner::statistics::AgentWorkload;
+    use crate::planner::workload::ToolUse;
+
+    fn workload(used: f32) -> Workload {
+        let by_exposure = UseByExposure {
+            in_sight: UseSample { offered: 40.0, used },
+            deferred: UseSample { offered: 50.0, used: 1.0 },
+            is_underused: true,
+        };
+        let mut workload = Workload::default();
+        workload.tools.insert("one".into(), ToolUse { offered: 90.0, by_exposure, ..ToolUse::default() });
+        workload
+    }
+
+    fn statistics() -> Statistics {
+        let agents = vec![AgentWorkload { agent: Digest::of("agent"), workload: workload(30.0) }];
+        Statistics { all: workload(20.0), agents, ..Statistics::default() }
+    }
+
+    #[test]
+    fn format_2_is_written_and_comes_back_as_it_was() {
+        let bytes = statistics().encode();
+        assert_eq!(bytes[0], 2);
+        assert_eq!(format!("{:?}", Statistics::decode(&bytes).unwrap()), format!("{:?}", statistics()));
+    }
+
+    #[test]
+    fn format_1_is_read_with_no_use_by_exposure() {
+        let bytes = write(1, &statistics_v1::StatisticsRecord::from(&statistics()));
+        let tool = &Statistics::decode(&bytes).unwrap().all.tools["one"];
+        assert_eq!((tool.offered, tool.by_exposure), (90.0, UseByExposure::default()));
+    }
+}
