@@ -16,6 +16,7 @@ use super::failure::Failure;
 use super::headers;
 use super::intake::{Buffer, Claim};
 use super::upstream::{Download, broke_off, silence};
+use crate::base::json::BYTE_ORDER_MARK;
 use crate::config::Limits;
 use crate::wire::framing::Framing;
 
@@ -101,10 +102,6 @@ impl Reply {
             Some(Shape::Events) if may_be_stream => Some(Framing::ServerSentEvents),
             _ => labelled,
         };
-        // The mark is no part of the first event, and in the middle of a joined stream it would hide one.
-        if reply.framing.is_some() && start.starts_with(BYTE_ORDER_MARK) {
-            start = start.slice(BYTE_ORDER_MARK.len()..);
-        }
         let mut already_read = Vec::new();
         if !start.is_empty() {
             already_read.push(Ok(start));
@@ -146,7 +143,6 @@ fn shape_of(start: &[u8]) -> Option<Shape> {
     if may_become_event && start.len() < MOST_BYTES_TO_TELL { None } else { Some(Shape::Other) }
 }
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// The fields of server-sent events, and a comment.
 const EVENT_STARTS: [&[u8]; 5] = [b"data:", b"event:", b"id:", b"retry:", b":"];
 /// Some servers send white space to keep a connection open while the model works.
