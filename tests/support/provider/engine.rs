@@ -182,6 +182,9 @@ impl Engine {
         if !prompt.prewarm && endpoint.is_empty() {
             call.blocks = std::mem::take(&mut reply.opening);
             call.blocks.extend(reply.blocks.take().unwrap_or_else(|| self.unscripted(body, prompt)));
+            if let Some(model) = reply.fallback {
+                call.blocks = [&call.blocks[..], &[Block::Fallback(model)], &call.blocks].concat();
+            }
         }
         let blocks: Vec<_> = call.blocks.iter().map(|block| dispatched(prompt, block)).collect();
         let loads =

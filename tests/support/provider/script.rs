@@ -11,6 +11,7 @@ use tokio::sync::watch;
 pub struct Reply {
     pub(super) blocks: Option<Vec<Block>>,
     pub(super) opening: Vec<Block>,
+    pub(super) fallback: Option<&'static str>,
     pub(super) unstored: bool,
     pub(super) stop: Option<Stop>,
     pub(super) error: Option<u16>,
@@ -119,6 +120,11 @@ impl Reply {
     /// Puts these blocks before whatever the model writes.
     pub fn opening_with(self, blocks: impl Into<Vec<Block>>) -> Reply {
         Reply { opening: blocks.into(), ..self }
+    }
+
+    /// Messages only: this fallback model takes over at the end, and writes the same blocks again.
+    pub fn repeated_by(self, model: &'static str) -> Reply {
+        Reply { fallback: Some(model), ..self }
     }
 
     /// Serves a thread's turn without storing it, so that a `continue` gets `thread_not_found`.

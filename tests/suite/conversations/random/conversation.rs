@@ -4,80 +4,82 @@ use std::sync::Arc;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::World;
+use super::{
+    World,
+    setup::{Feature, MISTRAL, NEWEST_GPT, Setup},
+};
 use crate::support::{Answer, Api, At, Call, Client, Fault, Habits, Provider, Reply, Response, Tool, catalog, task};
 
+/// A client that acts at random, and what the design promises it so far.
 pub struct Conversation<'a> {
-    world: &'a World,
+    pub world: &'a World,
     provider: &'a Provider,
-    seed: u64,
-    random: StdRng,
-    client: Client,
+    pub seed: u64,
+    pub random: StdRng,
+    pub setup: Setup,
+    pub client: Client,
     exchanges: u32,
     /// Requests since the last reply that was kept.
     sends: u32,
     /// The last upstream call, unless the client has since done something that would change the prefix directly too.
-    last_call: Option<Arc<Call>>,
+    pub last_call: Option<Arc<Call>>,
     /// The tools at the head of the last upstream call.
-    resident: Vec<String>,
-    /// Whether the prefix was once given up while the server held the history, after which tools go as they are.
-    follows_client: bool,
+    pub resident: Vec<String>,
+    /// Whether the proxy is sure to have a plan. Without one, a change of tools changes the prefix, as it does directly.
+    pub has_plan: bool,
+    pub has_changed_tools: bool,
+    /// Whether the upstream has refused a call, after which the client's requests may go as they are.
+    has_recovered: bool,
+    /// Whether a recovery, a new plan or the client itself has changed what came before some reasoning.
+    pub may_lose_reasoning: bool,
+    /// Whether the provider did not store a turn of the present thread.
+    has_lost_turn: bool,
+    /// Whether the conversation has met a refusal from which the design promises no recovery.
+    is_over: bool,
     /// The tools that this turn must still call, and those that it calls without having seen them.
-    wanted: Vec<String>,
-    guessed: Vec<String>,
-    story: Vec<String>,
+    pub wanted: Vec<String>,
+    pub guessed: Vec<String>,
+    pub story: Vec<String>,
 }
 
-/// A member whose bytes would not survive being parsed and written again.
-const ODD: &str = r#""future":{"z":1.50, "a":"\u00e9"}"#;
+/// Members whose bytes would not survive being parsed and written again. Every API has the first, and none the second.
+const ODD_METADATA: &str = r#""metadata":{"user_id" : "\u00e9"}"#;
+const ODD_FIELD: &str = r#""future":{"z":1.50, "a":"\u00e9"}"#;
 
 impl<'a> Conversation<'a> {
     pub fn new(world: &'a World, seed: u64) -> Conversation<'a> {
         let mut random = StdRng::seed_from_u64(seed);
-        let (api, compatible) = (Api::ALL[random.random_range(0..3)], random.random_bool(0.2));
-        let first_tool = random.random_range(0..4) * 7;
-        let tools = (first_tool..first_tool + random.random_range(1..9)).map(catalog::tool).collect();
-        let mut client = Client::new(api, world.proxy.borrow().address()).streamed(random.random()).with_tools(tools);
-        // Tenants come and go, since a workload whose pinned deferral never pays is in time left alone.
-        (client.http, client.key) =
-            (world.http.clone(), format!("sk-tenant-{}-{}", seed / 300, random.random_range(0..3)));
-        let mut sometimes = || random.random_bool(0.25);
-        let stores = !compatible && api != Api::Chat && sometimes();
-        let item_references = stores && api == Api::Responses && sometimes();
-        client.habits = Habits {
-            drops_fields: sometimes(),
-            reorders_blocks: sometimes(),
-            respells_arguments: sometimes(),
-            strips_thinking: !stores && sometimes() && sometimes(),
-            shuffles_tools: sometimes(),
-            marks: sometimes(),
-            server_state: stores && !item_references,
-            item_references,
-            skips_usage: sometimes(),
-        };
-        if sometimes() {
-            client.model = api.other_model().into();
+        let api = Api::ALL[random.random_range(0..3)];
+        let mut client = Client::new(api, world.proxy.borrow().address());
+        client.http = world.http.clone();
+        let setup = Setup::draw(seed, &mut random, &mut client);
+        let provider = if setup.compatible { &world.compatible } else { &world.vendor };
+        let mut story =
+            vec![format!("{api:?} {} stream {} {setup:?} {:?}", client.model, client.stream, client.habits)];
+        if let Some(refusing) = setup.draw_refusing(&mut random, &client.key) {
+            story.push(format!("{refusing:?}"));
+            provider.refuse(refusing);
         }
-        let story = vec![format!(
-            "{api:?} {} compatible {compatible} stream {} {:?}",
-            client.model, client.stream, client.habits
-        )];
-        let provider = if compatible { &world.compatible } else { &world.vendor };
-        let (last_call, resident, follows_client, wanted, guessed) = Default::default();
         Conversation {
             world,
             provider,
             seed,
             random,
-            client,
             exchanges: 0,
             sends: 0,
-            last_call,
-            resident,
-            follows_client,
-            wanted,
-            guessed,
+            last_call: None,
+            resident: Vec::new(),
+            has_plan: setup.feature.has_plan(),
+            has_changed_tools: false,
+            has_recovered: false,
+            may_lose_reasoning: client.model == NEWEST_GPT && client.habits.strips_thinking,
+            has_lost_turn: false,
+            is_over: false,
+            wanted: Vec::new(),
+            guessed: Vec::new(),
             story,
+            setup,
+            client,
         }
     }
 
@@ -91,17 +93,27 @@ impl<'a> Conversation<'a> {
                 self.edit_history();
                 self.change_tools(0.4);
             }
-            self.ask(turn);
-            while !self.step().await {
-                self.change_tools(0.1);
-                assert!(self.exchanges < 60, "the conversation does not end");
+            let lines = self.before_asking(turn).await;
+            self.ask(turn, &lines);
+            self.after_asking(turn);
+            self.finish_turn(None).await;
+            if self.is_over {
+                return;
             }
             assert!(self.wanted.is_empty(), "the model never reached {:?}", self.wanted);
         }
     }
 
-    fn ask(&mut self, turn: u32) {
-        let mut text = format!("Conversation {}, turn {turn}.\n", self.seed);
+    /// Runs the tool loop to its end, with this reply to its first call.
+    pub async fn finish_turn(&mut self, mut first_reply: Option<Reply>) {
+        while !self.is_over && !self.step(first_reply.take()).await {
+            self.change_tools(0.1);
+            assert!(self.exchanges < 80, "the conversation does not end");
+        }
+    }
+
+    fn ask(&mut self, turn: u32, first_lines: &str) {
+        let mut text = format!("Conversation {}, turn {turn}.\n{first_lines}", self.seed);
         let mut named = Vec::new();
         self.guessed.clear();
         for line in 0..self.random.random_range(0..3) {
@@ -114,6 +126,7 @@ impl<'a> Conversation<'a> {
             if named.contains(&name) {
                 continue;
             }
+            let offered = offered && self.client.offers(&name);
             let (lines, wanted) = match self.random.random_range(0..10) {
                 0 | 1 if line > 0 => (task::ahead(&name), false),
                 2 | 3 if line > 0 => (task::also(&name), offered),
@@ -152,14 +165,26 @@ impl<'a> Conversation<'a> {
             }
         };
         self.story.push(format!("{kind} {name}"));
+        self.has_changed_tools = true;
         if !self.can_absorb(kind, &name) {
-            self.last_call = None;
-            self.follows_client |= self.client.habits.server_state && self.client.api == Api::Responses;
+            self.give_up_prefix();
         }
         if self.client.api == Api::Messages {
             // A thread's tools are fixed, so a new one begins.
             self.leave_thread();
         }
+    }
+
+    /// The client has changed its tools in a way that may change the prefix.
+    pub fn give_up_prefix(&mut self) {
+        self.last_call = None;
+        self.may_lose_reasoning |= self.client.model == NEWEST_GPT;
+        if self.client.api == Api::Messages && !self.has_plan {
+            // The provider would refuse the old signatures directly too.
+            self.client.forget_reasoning();
+        }
+        // Once the prefix is given up while the server holds the history, tools go as they are.
+        self.has_plan &= !(self.client.habits.server_state && self.client.api == Api::Responses);
     }
 
     /// Whether the design promises that this change keeps the prefix.
@@ -169,7 +194,7 @@ impl<'a> Conversation<'a> {
             Api::Responses => !self.resident.contains(name),
             Api::Chat => false,
         };
-        self.holds_an_id() && !self.follows_client && (kind == "withdraw" || defines)
+        self.holds_an_id() && self.has_plan && (kind == "withdraw" || defines)
     }
 
     fn edit_history(&mut self) {
@@ -180,6 +205,7 @@ impl<'a> Conversation<'a> {
             "trim" => client.trim(1),
             "compact" => client.compact(),
             "forget reasoning" => client.forget_reasoning(),
+            "switch model" if !self.setup.feature.survives_rough_edits() => return,
             "switch model" => {
                 let (usual, other) = (client.api.model(), client.api.other_model());
                 client.model = if client.model == usual { other } else { usual }.into();
@@ -190,25 +216,37 @@ impl<'a> Conversation<'a> {
             _ => client.key.push('+'),
         }
         self.story.push(edit.into());
+        // What is left may be taken for a new conversation, which gets no plan if it holds something made up.
+        self.has_plan &= !matches!(self.setup.feature, Feature::MadeUpInput | Feature::MadeUpOutput);
+        self.may_lose_reasoning |= self.client.model == NEWEST_GPT && edit != "refresh the credential";
         self.last_call = None;
     }
 
     /// Gets one reply into the history, and says whether it ends the turn.
-    async fn step(&mut self) -> bool {
+    async fn step(&mut self, reply: Option<Reply>) -> bool {
         let resendable = self.client.api != Api::Messages || !self.client.habits.server_state;
         let mishap = self.random.random_range(0..25);
         if mishap == 0 && resendable {
             self.story.push("a fork, or a reply thrown away".into());
             let _ = self.exchange().await;
         }
+        let mut reply = reply.or_else(|| self.draw_reply());
+        let is_scripted = reply.is_some();
+        if is_scripted {
+            self.story.push("the feature acts".into());
+        }
         if mishap == 1 && self.client.stream && !self.client.habits.server_state {
             let events = self.random.random_range(1..25);
             self.story.push(format!("interrupted after {events} events"));
-            let script = [Reply::model().fault(At::Event(events), Fault::ErrorEvent)];
-            self.provider.script_for(&format!("Conversation {},", self.seed), script);
+            reply = Some(reply.unwrap_or_default().fault(At::Event(events), Fault::ErrorEvent));
         }
-        match self.exchange().await {
+        let name = format!("Conversation {},", self.seed);
+        self.provider.script_for(&name, reply);
+        let outcome = self.exchange().await;
+        self.provider.clear_script_for(&name);
+        match outcome {
             Ok((answer, last_call)) => {
+                self.has_lost_turn = is_scripted && self.setup.loses_turns(&self.client);
                 self.client.keep(&answer);
                 self.client.give_results(&answer.calls);
                 self.wanted.retain(|name| answer.calls.iter().all(|call| call.name != *name));
@@ -217,12 +255,16 @@ impl<'a> Conversation<'a> {
                 self.last_call = last_call.filter(|_| !self.client.habits.strips_thinking && !ambiguous);
                 let Habits { server_state, item_references, .. } = self.client.habits;
                 if self.client.api == Api::Responses && (server_state || item_references) && !self.guessed.is_empty() {
-                    // The server holds a call with no namespace, so the tools must go as they are from here on.
-                    (self.last_call, self.follows_client) = (None, true);
+                    // The server holds a call with no namespace, so the tools may go as they are from here on. On
+                    // the newest GPT that would lose reasoning, so there the prefix must hold.
+                    self.has_plan = false;
+                    if self.client.model != NEWEST_GPT {
+                        self.last_call = None;
+                    }
                 }
                 answer.calls.is_empty()
             }
-            Err(partial) if self.client.stream && !self.client.habits.server_state && self.random.random() => {
+            Err(partial) if self.can_keep_half() && self.random.random() => {
                 self.story.push("keeps half".into());
                 self.client.keep_partial(&partial);
                 self.client.say("Go on.");
@@ -240,79 +282,65 @@ impl<'a> Conversation<'a> {
         }
     }
 
+    fn can_keep_half(&self) -> bool {
+        let is_valid = self.setup.feature.survives_rough_edits() && self.client.model != MISTRAL;
+        is_valid && self.client.stream && !self.client.habits.server_state
+    }
+
     /// Sends the next request. A broken reply gives the part of it that arrived.
     async fn exchange(&mut self) -> Result<(Answer, Option<Arc<Call>>), serde_json::Value> {
-        if self.random.random_bool(self.world.kill_chance) {
+        if self.random.random_range(0..1_000_000) < self.world.kills_per_million {
             self.world.proxy.borrow_mut().restart();
             self.world.kills.update(|kills| kills + 1);
         }
         self.exchanges += 1;
         self.sends += 1;
         let (label, kills) = (format!("{}.{}", self.seed, self.exchanges), self.world.kills.get());
-        self.client.headers = vec![("x-exchange".into(), label.clone())];
-        let path = format!("{}{}", if self.is_compatible() { "/local" } else { "" }, self.client.api.path());
+        self.client.headers.retain(|(name, _)| name != "x-exchange");
+        self.client.headers.push(("x-exchange".into(), label.clone()));
         let request = self.client.request();
-        let body = request.to_string().replacen('{', &format!("{{{ODD},"), 1);
-        let response = Response::read(self.client.open(&path, body.clone()).await).await;
+        let odd_member = if self.setup.feature == Feature::MadeUpField { ODD_FIELD } else { ODD_METADATA };
+        let body = request.to_string().replacen('{', &format!("{{{odd_member},"), 1);
+        let response = Response::read(self.client.open(&self.path(), body.clone()).await).await;
         let calls = self.provider.take_calls_with("x-exchange", &label);
         let killed = self.world.kills.get() > kills;
-        self.story.push(format!("{} calls{}", calls.len(), if killed { ", killed" } else { "" }));
-        self.check_upstream(&calls);
-        calls.iter().for_each(|call| self.resident.clone_from(&call.prompt().resident));
+        let statuses: Vec<_> = calls.iter().map(|call| call.status).collect();
+        self.story.push(format!("calls {statuses:?}{}", if killed { ", killed" } else { "" }));
+        if self.world.is_verbose {
+            println!("\nThe client sent {body}");
+            for call in &calls {
+                println!("The proxy sent {}\nThe provider said {:?} {}", call.text(), call.refusal, call.reply);
+            }
+        }
+        self.check_upstream(&calls, odd_member);
         match self.client.read(&request, response) {
             Ok(answer) => {
                 let last_call = calls.last().expect("an upstream call").clone();
                 self.check_answer(&answer, &last_call, calls.len());
                 // A conversation that is left alone changes its prefix as it would directly.
-                Ok((answer, Some(last_call).filter(|call| call.body != body)))
+                let is_left_alone = last_call.body == body || self.has_recovered && self.client.habits.shuffles_tools;
+                self.may_lose_reasoning |= is_left_alone && self.client.habits.shuffles_tools;
+                Ok((answer, Some(last_call).filter(|_| !is_left_alone)))
             }
             Err(failure) => {
-                assert!(killed || failure.response.text().contains("Overloaded"), "{failure}");
+                self.is_over = self.is_beyond_recovery(&calls);
+                let is_lost_turn = self.has_lost_turn && failure.response.status == 404;
+                let is_scripted = failure.response.text().contains("Overloaded");
+                assert!(killed || is_scripted || is_lost_turn || self.is_over, "the client got an error: {failure}");
                 Err(failure.partial)
             }
         }
     }
 
-    fn check_upstream(&self, calls: &[Arc<Call>]) {
-        let said = self
-            .client
-            .history
-            .iter()
-            .filter(|entry| entry["role"] == "user")
-            .filter_map(|entry| entry["content"].as_str());
-        let mut earlier = self.last_call.as_ref();
-        for call in calls {
-            let prompt = call.prompt();
-            assert_eq!(prompt.dropped_reasoning, 0);
-            assert!(call.text().contains(ODD), "an unknown field lost its bytes");
-            assert!(said.clone().all(|text| prompt.contains(text)), "a user's message is missing");
-            assert_eq!(
-                earlier.and_then(|earlier| prompt.divergence_from(earlier.prompt())),
-                None,
-                "the prefix changed"
-            );
-            earlier = Some(call);
-        }
-    }
-
-    fn check_answer(&self, answer: &Answer, last_call: &Call, calls: usize) {
-        for tool in self.client.tools.iter().filter(|tool| answer.calls.iter().any(|call| call.name == tool.name)) {
-            assert!(
-                self.guessed.contains(&tool.name) || last_call.prompt().knows(tool),
-                "{} was shown stale",
-                tool.name
-            );
-        }
-        if !answer.body["usage"].is_null() {
-            assert_eq!(answer.context_tokens(), last_call.bill.prompt(), "the context's size is misreported");
-        }
-        if calls == 1 && self.client.api == Api::Messages && answer.calls.is_empty() {
-            assert_eq!(answer.response.body, last_call.reply_body, "a plain reply lost its bytes");
-        }
+    pub fn note_recovery(&mut self) {
+        self.last_call = None;
+        self.has_plan = false;
+        self.has_recovered = true;
+        self.may_lose_reasoning = true;
     }
 
     /// The history that the client then sends may be spelled otherwise than the one that the server held.
-    fn leave_thread(&mut self) {
+    pub fn leave_thread(&mut self) {
         let Habits { server_state, respells_arguments, .. } = self.client.habits;
         self.last_call.take_if(|_| server_state && respells_arguments);
         self.client.held = None;
@@ -326,12 +354,18 @@ impl<'a> Conversation<'a> {
             .any(|id| history.contains(id))
     }
 
-    fn some_tool(&mut self) -> &mut Tool {
+    pub fn some_tool(&mut self) -> &mut Tool {
         let index = self.random.random_range(0..self.client.tools.len());
         &mut self.client.tools[index]
     }
 
-    fn is_compatible(&self) -> bool {
-        std::ptr::eq(self.provider, &self.world.compatible)
+    pub fn path(&self) -> String {
+        format!("{}{}", if self.setup.compatible { "/local" } else { "" }, self.client.api.path())
+    }
+}
+
+impl Drop for Conversation<'_> {
+    fn drop(&mut self) {
+        self.provider.stop_refusing(self.client.key.trim_end_matches('+'));
     }
 }

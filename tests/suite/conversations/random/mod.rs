@@ -1,9 +1,20 @@
-//! Random conversations, tool changes, client habits and kills, checked against the first four promises.
+//! Random conversations, checked against the first four promises. They draw tool changes, client habits, kills, the
+//! APIs' features and made-up ones, and an upstream that refuses one of our additions.
 //!
-//! `WARMFRONT_CONVERSATIONS` sets their number, `WARMFRONT_SEED` the first one's seed, and `WARMFRONT_BINARY` another
-//! build to test. A failure names its conversation's seed and what that conversation did.
+//! | Variable | Sets |
+//! |---|---|
+//! | `WARMFRONT_CONVERSATIONS` | their number; a single one prints all that is sent |
+//! | `WARMFRONT_SEED` | the first one's seed |
+//! | `WARMFRONT_KILLS` | how many requests in a million are preceded by a kill |
+//! | `WARMFRONT_FAILURES` | how many failures end the run; 10 unless set |
+//! | `WARMFRONT_BINARY` | another build to test |
+//!
+//! A failure names its conversation's seed, says what that conversation did, and gives the settings that repeat it.
 
+mod checks;
 mod conversation;
+mod features;
+mod setup;
 
 use std::{
     cell::{Cell, RefCell},
@@ -21,14 +32,14 @@ struct World {
     compatible: Provider,
     proxy: RefCell<Proxy>,
     http: Http,
-    /// The chance that a request is preceded by a kill, which hits the other conversations at any moment.
-    kill_chance: f64,
+    /// A kill comes before a request, and hits the other conversations at any moment.
+    kills_per_million: u64,
+    is_verbose: bool,
     kills: Cell<u64>,
 }
 
 #[tokio::test]
 async fn random_conversations_keep_the_promises() {
-    let number = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
     let (count, first) = (number("WARMFRONT_CONVERSATIONS", 200), number("WARMFRONT_SEED", 1));
     let world = World::start(count).await;
     let mut failed = Vec::new();
@@ -36,39 +47,70 @@ async fn random_conversations_keep_the_promises() {
         let outcomes = join_all(batch.iter().map(async |&seed| {
             let mut conversation = Conversation::new(&world, seed);
             let outcome = AssertUnwindSafe(conversation.hold()).catch_unwind().await;
-            outcome.map_err(|_| eprintln!("That was seed {seed}: {}", conversation.story())).err().map(|()| seed)
+            if outcome.is_ok() {
+                return None;
+            }
+            eprintln!("That was seed {seed}: {}\n{}", conversation.story(), world.how_to_repeat(first, seed));
+            Some(seed)
         }));
         failed.extend(outcomes.await.into_iter().flatten());
-        assert!(failed.len() < 10, "seeds {failed:?} failed");
+        assert!(failed.len() < number("WARMFRONT_FAILURES", 10) as usize, "seeds {failed:?} failed");
         for provider in [&world.vendor, &world.compatible] {
             provider.forget();
-            provider.take_calls();
+            // These are the calls with a bad schema, and those that arrived after their proxy was killed.
+            for call in provider.take_calls().iter().filter(|call| call.refused_addition.is_none()) {
+                let refusal = call.refusal.as_deref().filter(|words| call.status != 404 && !words.contains("anyOf"));
+                assert_eq!(refusal, None, "in exchange {:?}", call.header("x-exchange"));
+            }
         }
     }
     assert!(failed.is_empty(), "seeds {failed:?} failed");
     let counts = [world.vendor.counts(), world.compatible.counts()];
     println!("{count} conversations, {} kills: {counts:?}", world.kills.get());
-    assert!(counts.iter().all(|counts| counts.refusals == 0 && counts.dropped_reasoning == 0), "{counts:?}");
+    assert!(count < 100 || counts[0].refused_additions > 0, "no addition was ever refused");
     assert!(count < 100 || counts.iter().all(|counts| counts.loader_calls > 0), "nothing was ever deferred");
 }
 
 impl World {
     async fn start(count: u64) -> World {
-        let (vendor, compatible) =
-            (Provider::start().await, Provider::with(Options { compatible: true, ..Options::default() }).await);
+        let vendor = Provider::with(Options { stops_after_bare_reference: true, ..Options::default() }).await;
+        let compatible = Provider::with(Options { compatible: true, ..Options::default() }).await;
         let launch = std::env::var_os("WARMFRONT_BINARY").map_or_else(Launch::built, Launch::new);
         // One server's tools are pinned each way, and the planner decides on the rest.
         let config = format!(
-            "[tools]\ndeferred = [\"crm__*\"]\nresident = [\"wiki__*\"]\n\
+            "[tools]\ndeferred = [\"crm__*\", \"python\"]\nresident = [\"wiki__*\"]\n\
              [upstreams.anthropic]\nkind = \"anthropic\"\nurl = \"{0}\"\n\
              [upstreams.openai]\nkind = \"openai\"\nurl = \"{0}\"\n\
              [upstreams.local]\nkind = \"compatible\"\nurl = \"{1}\"\nprefix = \"/local\"\ndefer = true\n",
             vendor.url(),
             compatible.url(),
         );
-        let (proxy, kill_chance) = (launch.config(&config).start().into(), 0.15 / (count as f64).sqrt());
-        World { vendor, compatible, proxy, http: Http::default(), kill_chance, kills: Cell::new(0) }
+        World {
+            vendor,
+            compatible,
+            proxy: launch.config(&config).start().into(),
+            http: Http::default(),
+            kills_per_million: number("WARMFRONT_KILLS", 150_000 / count.isqrt()),
+            is_verbose: count == 1,
+            kills: Cell::new(0),
+        }
+    }
+
+    /// A seed decides all that its client and its model do. It does not decide what the planner has learned from the
+    /// tenant's other conversations, so a second set of settings holds those again too.
+    fn how_to_repeat(&self, first: u64, seed: u64) -> String {
+        let settings = |from: u64| {
+            let (count, kills) = (seed - from + 1, self.kills_per_million);
+            format!("WARMFRONT_SEED={from} WARMFRONT_CONVERSATIONS={count} WARMFRONT_KILLS={kills}")
+        };
+        let tenant_began = first.max(seed - seed % SEEDS_PER_TENANT);
+        format!("Alone: {}\nAfter its tenant's others: {}", settings(seed), settings(tenant_began))
     }
 }
 
+fn number(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().expect("a number"))
+}
+
+const SEEDS_PER_TENANT: u64 = 300;
 const SIDE_BY_SIDE: usize = 16;

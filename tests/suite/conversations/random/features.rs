@@ -1,0 +1,127 @@
+//! What a conversation's feature makes its client and its model do along the way.
+
+use rand::{RngExt, seq::IndexedRandom};
+use serde_json::json;
+
+use super::{
+    conversation::Conversation,
+    setup::{Feature, PROGRAMMATIC_TOOL, strict_tools},
+};
+use crate::support::{
+    Api, Block, Reply, Tool,
+    json::{Json, remove},
+    task,
+};
+
+pub const MADE_UP_INPUT: &str = "future_input";
+
+impl Conversation<'_> {
+    /// What the client does before it asks for its next task. Returns lines to add to that task.
+    pub async fn before_asking(&mut self, turn: u32) -> String {
+        match self.setup.feature {
+            Feature::BadSchema if turn == 0 => self.offer_bad_schema().await,
+            _ if self.random.random() => {}
+            Feature::ProgrammaticCalls => {
+                let call = Block::Programmatic(PROGRAMMATIC_TOOL.into(), task::ARGUMENTS.into());
+                self.aside("Run the code.", Some(Reply::blocks([Block::Thinking, call]))).await;
+            }
+            Feature::CompactionAtThreshold if turn > 0 => {
+                self.aside("Think it over.", Some(Reply::blocks([Block::Compaction, Block::text("I have.")]))).await;
+            }
+            Feature::CompactionOnDemand if turn > 0 => {
+                self.client.extra["compaction"] = json!({"type": "summarize"});
+                self.aside("Sum up.", None).await;
+                remove(&mut self.client.extra, "compaction");
+                self.last_call = None;
+            }
+            Feature::StrictTools if turn > 0 => {
+                self.story.push("swap the strict tools".into());
+                self.client.tools.retain(|tool| tool.extra["strict"] != true);
+                self.client.tools.extend(strict_tools(turn as usize));
+                self.give_up_prefix();
+                self.leave_thread();
+            }
+            Feature::ConfigurationUpdates => return self.update_configuration(turn),
+            _ => {}
+        }
+        String::new()
+    }
+
+    /// What the client puts after its task.
+    pub fn after_asking(&mut self, turn: u32) {
+        let entry = match self.setup.feature {
+            _ if self.random.random() => return,
+            Feature::Reminders => {
+                json!({"role": "system", "content": format!("Reminder {turn}."), "clear_at": "next_user_message"})
+            }
+            Feature::MadeUpInput => {
+                // Only a conversation that already has a plan is sure to have one from here on.
+                self.has_plan &= self.last_call.is_some();
+                let block = json!({"type": MADE_UP_INPUT, "data": turn});
+                if self.client.api == Api::Responses { block } else { json!({"role": "user", "content": [block]}) }
+            }
+            _ => return,
+        };
+        self.story.push(entry.to_string());
+        self.client.history.push(entry);
+    }
+
+    /// What the provider does with the next call, if that is more than the default model's reply.
+    pub fn draw_reply(&mut self) -> Option<Reply> {
+        if !self.random.random_bool(0.4) {
+            return None;
+        }
+        let opening = match (self.setup.feature, self.client.api) {
+            (Feature::UnstoredTurns, _) => return Some(Reply::model().unstored()),
+            (Feature::Fallback(model), _) => return Some(Reply::model().repeated_by(model)),
+            (Feature::HostedTool, Api::Messages) => Block::ServerTool { answered: true },
+            (Feature::HostedTool, _) => {
+                Block::Hosted(["shell_call", "program", "clock_call"].choose(&mut self.random)?)
+            }
+            (Feature::MadeUpOutput, Api::Messages) => Block::Raw(json!({"type": "future_block", "data": [1, 2]})),
+            (Feature::MadeUpOutput, _) => Block::Hosted("future_call"),
+            _ => return None,
+        };
+        Some(Reply::model().opening_with([opening]))
+    }
+
+    /// A turn with no task of its own.
+    async fn aside(&mut self, text: &str, reply: Option<Reply>) {
+        self.story.push(text.into());
+        self.client.say(&format!("Conversation {}, aside. {text}", self.seed));
+        self.finish_turn(reply).await;
+    }
+
+    fn update_configuration(&mut self, turn: u32) -> String {
+        let mut lines = String::new();
+        let update = if self.random.random() {
+            let added = Tool::new(&format!("refund_{turn}"), "Pays a customer back.");
+            self.story.push(format!("update adds {}", added.name));
+            self.wanted.push(added.name.clone());
+            lines = task::call(&added.name);
+            json!({"add": [added.to_json(Api::Responses)]})
+        } else {
+            let name = self.some_tool().name.clone();
+            self.story.push(format!("update removes {name}"));
+            json!({"remove": [{"type": "function", "name": name}]})
+        };
+        self.client.history.push(json!({"type": "configuration_update", "tools": update}));
+        lines
+    }
+
+    /// The client gets the vendor's error, with an index into its own list of tools.
+    async fn offer_bad_schema(&mut self) {
+        let mut client = self.client.clone();
+        let mut bad = Tool::new("wiki__attach", "Attaches a file.");
+        bad.schema["anyOf"] = json!([{"required": ["query"]}, {"required": ["limit"]}]);
+        client.tools.insert(self.random.random_range(0..=client.tools.len()), bad);
+        client.say(&format!("Conversation {}, with a bad schema.", self.seed));
+        let request = client.request();
+        let index = request["tools"].list().iter().position(|tool| tool.to_string().contains("anyOf")).expect("a tool");
+        let kills = self.world.kills.get();
+        let response = client.post(&self.path(), &request).await;
+        let place = if client.api == Api::Messages { format!("tools.{index}.") } else { format!("tools[{index}].") };
+        let is_named = response.status == 400 && response.text().contains(&place);
+        assert!(is_named || self.world.kills.get() > kills, "expected a 400 for {place}: {}", response.text());
+    }
+}
