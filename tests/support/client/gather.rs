@@ -31,10 +31,10 @@ pub fn stream(api: Api, request: &Value, response: &Response) -> Result<Value, V
     if whole && failed.is_none() { Ok(reply) } else { Err(reply) }
 }
 
-/// A response repeats parts of its request, and they must be the client's own.
+/// A response repeats parts of its request, and they must be the client's own, less any secret.
 pub fn check_echo(request: &Value, response: &Value) {
     assert!(
-        response["tools"].list() == request["tools"].list() || response["tools"].list() == redacted(&request["tools"]),
+        response["tools"].list() == redacted(&request["tools"]),
         "the response echoes other tools: {}",
         response["tools"]
     );
