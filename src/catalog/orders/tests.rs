@@ -61,6 +61,8 @@ const NOT_ORDERS: &[&str] = &[
     "Always returns the newest first.",
     "When owner is omitted, all repositories are searched.",
     "After calling this tool, you must call close_issue.",
+    "Use it only if the user has asked for closed ones.",
+    "Use this for triage, typically before a release.",
     "This tool lists all issues of a user.",
     "Devuelve las incidencias abiertas del proyecto.",
     "Gibt die offenen Vorgänge eines Projekts zurück.",

@@ -53,6 +53,8 @@ pub const VOCABULARY: &[(Cue, &str)] = &[
         after|when this tool|function is called, don't|do-not use|call this|it|this-tool when|if|for|to, \
         use this|it when|if you need|want, use this tool|function when|if you need|want, use when|if you need|want, \
         when|if available|needed|necessary|possible|present|appropriate|applicable, first name, \
+        only if|when|after|once, after|once the user confirms|approves, usually|typically|often before|after, \
+        before trying|attempting, needs|has to already, must already, \
         check if, do not use this tool, if not sure, stops|returns immediately, essential for, required workflow|parameters|arguments, you don't know, don't hesitate"),
     // Spanish
     (Order, "siempre|cada-vez que, antes de responder|contestar, en cuanto, tan pronto como, de forma proactiva, proactivamente, \

@@ -28,7 +28,7 @@ async fn an_order_stands_beside_its_name_in_a_list_and_where_tools_are_searched(
 
 #[tokio::test]
 async fn a_notice_of_an_added_tool_gives_its_order() {
-    agent_on_every_upstream()
+    agent_on_vendors()
         .run(async |fixture| {
             fixture.assert_can_call(RESIDENT_TOOL).await;
             fixture.client.tools.push(ordered_tool("claims__open_claim"));
