@@ -79,7 +79,7 @@ fn note(api: Api, tool: &Tool, orders: &str) -> String {
 }
 
 /// Changes whatever in a note could be read as the end of the note, a new line, or a server's prefix.
-fn as_plain_text(note: &str) -> String {
+pub fn as_plain_text(note: &str) -> String {
     let text = note.replace(char::is_control, " ").replace("__:", "__ :");
     if brackets_are_paired(&text) { text } else { text.replace(['(', ')'], " ") }
 }

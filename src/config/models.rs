@@ -149,8 +149,9 @@ struct ModelKeys {
     caching: Option<CachingKeys>,
     minimum: Option<u32>,
     features: Option<Vec<Feature>>,
-    /// It is not one of `features`, because an entry that lists those would then turn keep-warm off unawares.
+    /// These two are not among `features`, because an entry that lists those would then turn them off unawares.
     prewarm: Option<bool>,
+    drops_reasoning: Option<bool>,
     tool_preamble: Option<u32>,
 }
 
@@ -167,6 +168,7 @@ impl ModelKeys {
             minimum: self.minimum.or(base.minimum),
             features: self.features.or_else(|| base.features.clone()),
             prewarm: self.prewarm.or(base.prewarm),
+            drops_reasoning: self.drops_reasoning.or(base.drops_reasoning),
             tool_preamble: self.tool_preamble.or(base.tool_preamble),
             ..self
         }
@@ -184,6 +186,9 @@ impl ModelKeys {
             for feature in self.features.iter().flatten() {
                 features = features.with(feature.bit());
             }
+        }
+        if self.drops_reasoning == Some(true) {
+            features = features.with(Features::DROPS_REASONING);
         }
         let tool_preamble = self.tool_preamble.unwrap_or(provider.default_tool_preamble);
         // At both vendors, the models that take breakpoints are the ones that take such a request.

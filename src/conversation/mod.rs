@@ -18,8 +18,10 @@ pub mod journal;
 pub mod prompt;
 pub mod reply;
 pub mod settings;
+mod suspensions;
 
 use self::prompt::plan_cache::PlanCache;
+use self::suspensions::Suspensions;
 use crate::catalog::check::Checker;
 use crate::ledger::account::CacheState;
 
@@ -31,4 +33,5 @@ pub struct Caches {
     pub provider: CacheState,
     /// Tools' schemas, compiled.
     pub schemas: Checker,
+    suspensions: Suspensions,
 }

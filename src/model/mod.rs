@@ -75,6 +75,8 @@ impl Features {
     pub const FORCED_LOADS: Self = Self(8);
     /// Messages: `thinking.block_binding`, with which the upstream drops reasoning that no longer fits.
     pub const REASONING_CONTROLS: Self = Self(16);
+    /// The model silently drops its earlier reasoning after any change to the prefix, including one to `tools`.
+    pub const DROPS_REASONING: Self = Self(32);
 
     /// Whether this set has every one of the needed features.
     pub fn has(self, needed: Self) -> bool {

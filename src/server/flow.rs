@@ -168,8 +168,8 @@ fn labels(exchange: &Exchange) -> HeaderMap {
         let miss = exchange.predicted_miss().map_or("none", |reason| reason.code());
         labels.insert(headers::MISS, HeaderValue::from_static(miss));
     }
-    if let Some(code) = exchange.recovery().and_then(|recovery| recovery.code()) {
-        labels.insert(headers::RECOVERED, HeaderValue::from_static(code));
+    if let Some(recovery) = exchange.recovery() {
+        labels.insert(headers::RECOVERED, HeaderValue::from_static(recovery.code()));
     }
     labels
 }

@@ -119,6 +119,14 @@ impl CallSummary {
     }
 }
 
+impl CallSummary {
+    /// The same call, as one that the provider has not stored. It has no id that a later call could name.
+    #[must_use]
+    pub fn unstored(&self) -> Self {
+        Self { id: String::new(), ..self.clone() }
+    }
+}
+
 /// The model calls of one request, as one reply.
 #[derive(Default)]
 pub struct JoinedReply<'a> {

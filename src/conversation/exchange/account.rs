@@ -42,7 +42,7 @@ pub fn open(
     };
     let is_optimized = state.treatment == Treatment::Optimized;
 
-    let sent = model_sent_prompt(&placer, draft, state);
+    let sent = model_sent_prompt(&placer, draft);
     let sent_tools = sent.chain.tools.ends.last().map(|end| end.key).unwrap_or_default();
     let fingerprint = PromptFingerprint::new(&context.request, sent_tools, draft.plan.as_ref().map(|plan| plan.id));
     let compare_with = earlier_requests(context, state);
@@ -67,7 +67,7 @@ pub fn open(
 
 /// Notes what the next hidden call will leave in the cache.
 pub fn add_hidden_call(context: &Context, caches: &Caches, account: &mut Account, reply: &mut ReplyBuilder, now: Time) {
-    // In a thread that call's prompt holds only our results, and says nothing of the whole.
+    // In a thread the provider decides what that call leaves in the cache.
     if context.will_be_stored_as(ServerHistory::Threads) {
         return;
     }
@@ -76,7 +76,7 @@ pub fn add_hidden_call(context: &Context, caches: &Caches, account: &mut Account
     reply.recorder.entry.state.footprint = account.footprint();
 }
 
-fn model_sent_prompt(placer: &MarkerPlacer, draft: &mut Draft, state: &ConversationState) -> ModelledPrompt {
+fn model_sent_prompt(placer: &MarkerPlacer, draft: &mut Draft) -> ModelledPrompt {
     let context = placer.context;
     let replay = context.history.resumed.as_ref().and_then(|entry| entry.replay.as_ref());
     if let Some(replay) = replay {
@@ -84,7 +84,7 @@ fn model_sent_prompt(placer: &MarkerPlacer, draft: &mut Draft, state: &Conversat
     }
     let preface = if context.is_continuation() { None } else { draft.plan.as_ref().and_then(|plan| plan.preface()) };
     let mut chain = prefix_chain(context, &draft.prompt, PromptKind::Sent, preface.map(|preface| preface.position));
-    if state.treatment == Treatment::Optimized && replay.is_none() {
+    if draft.may_add && replay.is_none() {
         placer.place(&mut draft.prompt, &mut chain);
     }
     placer.forecast(chain)
@@ -124,9 +124,9 @@ fn add_loads(prompt: &mut Prompt, context: &Context, plan: &Plan) {
 fn earlier_requests(context: &Context, state: &ConversationState) -> Vec<(Digest, bool)> {
     let mut keys = vec![(state.conversation, true)];
     if context.history.latest.is_none() {
-        let account = context.caller.account.tagged(context.caller.upstream.name());
-        keys.push((account.then(state.agent), !context.history.replies.is_empty()));
-        keys.push((account.then(context.request.toolset.id), false));
+        let scope = context.caller.account.tagged(context.caller.upstream.name());
+        keys.push((scope.then(state.agent), !context.history.replies.is_empty()));
+        keys.push((scope.then(context.request.toolset.id), false));
     }
     keys
 }

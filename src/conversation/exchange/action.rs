@@ -82,7 +82,7 @@ pub struct ModelCall {
 pub enum CallKind {
     /// It is the client's own request, as we have rewritten it.
     First,
-    /// The upstream refused the first call, and this is another form of it.
+    /// The upstream refused the first call, and this is another form of it. Another form of a hidden call is `Hidden`.
     Retry,
     /// It follows a hidden turn. The client's SDK knows nothing of it, and so cannot retry it.
     Hidden,
@@ -95,8 +95,8 @@ pub struct CallBody {
 }
 
 impl CallBody {
-    pub(super) fn new(context: &Arc<Context>, prompt: &Prompt) -> Self {
-        Self { context: context.clone(), prompt: prompt.clone() }
+    pub(super) fn new(context: &Arc<Context>, prompt: Prompt) -> Self {
+        Self { context: context.clone(), prompt }
     }
 
     /// Returns `None` if the client's own body is to be sent.

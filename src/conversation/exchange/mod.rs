@@ -3,11 +3,11 @@
 //! An [`Exchange`] has no socket, clock or store. Its owner asks [`Exchange::next_action`] what to do, does that, and
 //! reports what happened to [`Exchange::handle`]. The [`driver`] is that loop, and the only one.
 //!
+//! Each model call goes through these phases. A hidden turn or a refusal leads back to `AwaitingHead`.
+//!
 //! ```text
-//!                +------------------- hidden turn, or a refused call -------------------+
-//!                v                                                                      |
-//! Send --> AwaitingHead --+-- a body ----> ReadingBody --------------------------------+--> Over
-//!                         +-- a stream --> ReadingStream --> (PassingRest) ------------+
+//! Ready --> AwaitingHead --+--> ReadingBody ------------------------------------------------+--> Over
+//!                          +--> AwaitingFirstChunk --> ReadingStream --> (PassingRest) -----+
 //! ```
 
 mod account;
@@ -35,20 +35,21 @@ pub use self::settlement::{Aftermath, Renewal, Settlement};
 use super::Caches;
 use super::context::{Context, Purpose};
 use super::failure::{Failure, outcome_of};
-use super::journal::{JournalBatch, Recovery};
-use super::prompt::Draft;
+use super::journal::{JournalBatch, JournalEntry, Recovery};
+use super::prompt::{Attempt, Draft};
 use super::reply::joiner::{Progress, StreamJoiner};
 use super::reply::{AfterCall, ReplyBuilder, Stage};
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::account::Account;
-use crate::ledger::row::Outcome;
+use crate::ledger::row::{Fallback, Outcome};
 use crate::model::Features;
 use crate::wire::outline::ContentBlock;
+use crate::wire::refusal::{Refusal, with_clients_indexes};
 use crate::wire::reply::{CallSummary, JoinedReply};
 use crate::wire::sniff::is_error_body;
 
-/// After this long with nothing for the client, its stream gets a keep-alive.
+/// While we wait for a hidden call or hold a call back, the client's stream gets a keep-alive this often.
 pub const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One request on its way through its model calls.
@@ -60,6 +61,14 @@ pub struct Exchange {
     bill: Bill,
     phase: Phase,
     call: CallKind,
+    /// Whether the current call's stream has begun and is not on the bill yet.
+    is_call_unbilled: bool,
+    /// How the last hidden turn ended.
+    last_hidden_call: Option<Box<CallSummary>>,
+    /// The refusal that the current call tries to get past.
+    refusal: Option<Refusal>,
+    /// The fallback with which the upstream accepted a call that it had refused.
+    recovered_by: Option<Fallback>,
     /// The client's stream, once it has begun.
     stream: Option<StreamJoiner>,
     /// Since when the upstream has sent only what we hold back.
@@ -88,7 +97,8 @@ enum Phase {
 impl Exchange {
     /// Drafts the request's prompt. Nothing is sent before the first call to `next_action`.
     pub fn new(context: Arc<Context>, caches: Arc<Caches>) -> Self {
-        let (reply, account) = draft(&context, &caches, None);
+        let (draft, entry, account) = draft(&context, &caches, Attempt::default());
+        let reply = ReplyBuilder::new(context.clone(), caches.clone(), draft, entry);
         Self {
             context,
             caches,
@@ -97,6 +107,10 @@ impl Exchange {
             bill: Bill::default(),
             phase: Phase::Ready,
             call: CallKind::First,
+            is_call_unbilled: false,
+            last_hidden_call: None,
+            refusal: None,
+            recovered_by: None,
             stream: None,
             quiet_since: None,
             actions: VecDeque::new(),
@@ -133,7 +147,7 @@ impl Exchange {
     /// What to do next. Returns `None` once the request is settled and the client has all of its reply.
     pub fn next_action(&mut self) -> Option<Action> {
         if self.actions.is_empty() {
-            self.flush_stream(JournalBatch::default());
+            self.flush_stream();
         }
         if let Some(action) = self.actions.pop_front() {
             return Some(action);
@@ -191,7 +205,7 @@ impl Exchange {
 
     fn send(&mut self, kind: CallKind) {
         let betas = self.betas();
-        let body = CallBody::new(&self.context, &self.reply.draft.prompt);
+        let body = CallBody::new(&self.context, self.reply.draft.prompt_to_send(&self.context));
         self.call = kind;
         self.phase = Phase::AwaitingHead;
         self.actions.push_back(Action::Send(Box::new(ModelCall { kind, betas, body })));
@@ -208,6 +222,7 @@ impl Exchange {
                 self.stream = Some(StreamJoiner::new(&self.reply, framing));
                 self.output(Output::BeginStream);
             }
+            self.is_call_unbilled = true;
             self.phase = Phase::AwaitingFirstChunk;
             return;
         }
@@ -219,6 +234,9 @@ impl Exchange {
 
     /// The model has begun a reply. Only from here on does the request teach us anything, or leave any state.
     fn accept(&mut self) {
+        if let Some(refusal) = self.refusal.take() {
+            self.note_recovery(refusal);
+        }
         if self.context.purpose == Purpose::CountTokens {
             return;
         }
@@ -232,10 +250,10 @@ impl Exchange {
     }
 
     fn on_body(&mut self, status: StatusCode, body: Bytes, now: Time) {
-        if self.stream.is_some() {
-            self.on_body_in_stream(status, &body);
-        } else if !status.is_success() {
-            self.on_refusal(status, body);
+        if !status.is_success() {
+            self.on_error(status, body);
+        } else if self.stream.is_some() {
+            self.fail(no_stream(status));
         } else if self.context.purpose == Purpose::CountTokens {
             self.pass_body(status, body);
         } else {
@@ -243,31 +261,77 @@ impl Exchange {
         }
     }
 
-    /// A hidden call was answered with a body, while the client is getting a stream.
-    fn on_body_in_stream(&mut self, status: StatusCode, body: &Bytes) {
-        if !status.is_success() && is_error_body(body) {
+    fn on_error(&mut self, status: StatusCode, mut body: Bytes) {
+        if let Some(refusal) = Refusal::read(status, &body) {
+            if let Some(remedy) = recovery::choose(&self.context, &self.reply, refusal) {
+                // A prompt that was too long says nothing of what the upstream supports, whatever is refused next.
+                if self.refusal != Some(Refusal::TooLong) {
+                    self.refusal = Some(refusal);
+                }
+                self.apply(remedy);
+                return;
+            }
+            body = with_clients_indexes(body, &self.reply.draft.prompt_to_send(&self.context), &self.context.request);
+        }
+        if self.stream.is_none() {
+            self.pass_body(status, body);
+        } else if is_error_body(&body) {
             // The provider's own words go to the client, which may know what to do about them.
-            self.end_stream_with(body, outcome_of(status), None);
+            self.end_stream_with(&body, outcome_of(status), None);
         } else {
-            let message = format!("the upstream answered a follow-up call with {status}, and no stream");
-            self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, message));
+            self.fail(no_stream(status));
         }
     }
 
-    fn on_refusal(&mut self, status: StatusCode, body: Bytes) {
-        let may_be_our_fault = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
-        let remedy = if may_be_our_fault && self.call == CallKind::First {
-            recovery::remedy(&self.context, &self.reply, &body)
-        } else {
-            None
-        };
+    /// Sends the refused call again, in the form that the remedy gives it.
+    fn apply(&mut self, remedy: Remedy) {
+        let (context, caches) = (&self.context, &self.caches);
         match remedy {
-            Some(Remedy::Retry(recovery)) => {
-                (self.reply, self.account) = draft(&self.context, &self.caches, Some(recovery));
-                self.send(CallKind::Retry);
+            Remedy::WaitForStore => {
+                self.fail(Failure::store_is_down());
+                return;
             }
-            Some(Remedy::WaitForStore) => self.fail(Failure::store_is_down()),
-            None => self.pass_body(status, body),
+            Remedy::SendWholeThread => {
+                self.reply.draft.send_whole_thread();
+                self.refusal = None;
+            }
+            Remedy::DropAdditions => {
+                self.reply.draft.drop_optional_additions(context);
+                let state = &mut self.reply.recorder.entry.state;
+                state.fallback = Some(Fallback::WithoutAdditions);
+                if self.last_hidden_call.is_none() {
+                    self.account =
+                        account::open(context, caches, &context.statistics.read(), &mut self.reply.draft, state);
+                    state.footprint = self.account.footprint();
+                }
+            }
+            Remedy::Redraft(attempt) => match &self.last_hidden_call {
+                Some(last_call) if !recovery::can_start_again(&self.reply, self.stream.is_some()) => {
+                    recovery::go_on_from_turns(context, caches, &mut self.reply, attempt, last_call);
+                }
+                last_hidden_call => {
+                    let (draft, entry, account) = draft(context, caches, attempt);
+                    self.reply.start_again(draft, entry);
+                    // The account is that of the first call that is paid for.
+                    if last_hidden_call.is_none() {
+                        self.account = account;
+                    }
+                }
+            },
+        }
+        self.send(if self.call == CallKind::Hidden { CallKind::Hidden } else { CallKind::Retry });
+    }
+
+    /// The upstream has accepted a call that it refused before, so what we left out was probably the cause.
+    fn note_recovery(&mut self, refusal: Refusal) {
+        let state = self.reply.state();
+        let Some(fallback) = state.fallback else { return };
+        self.recovered_by = Some(fallback);
+        // If reasoning was dropped too, that may have been the cure.
+        let dropped_reasoning = matches!(refusal, Refusal::UnboundReasoning | Refusal::UnpairedReasoning)
+            || (fallback == Fallback::ClientsRequest && recovery::has_bound_reasoning(&self.context, &self.reply));
+        if refusal != Refusal::TooLong && !dropped_reasoning {
+            self.caches.suspensions.note_recovery(&self.context, state.conversation, fallback);
         }
     }
 
@@ -319,8 +383,15 @@ impl Exchange {
             self.phase = Phase::ReadingStream;
         }
         let Some(stream) = &mut self.stream else { return };
-        match stream.feed(&mut self.reply, chunk) {
-            Progress::Open if stream.has_output() => self.quiet_since = None,
+        let had_id = !stream.summary().id.is_empty();
+        let progress = stream.feed(&mut self.reply, chunk);
+        let has_output = stream.has_output();
+        if !had_id && !stream.summary().id.is_empty() {
+            let batch = self.reply.journal_writes_at_start(&stream.summary().id);
+            self.persist(batch);
+        }
+        match progress {
+            Progress::Open if has_output => self.quiet_since = None,
             Progress::Open => {
                 let quiet_since = *self.quiet_since.get_or_insert(now);
                 if now.since(quiet_since) >= KEEP_ALIVE_INTERVAL {
@@ -333,11 +404,12 @@ impl Exchange {
 
     fn on_end_of_stream(&mut self, now: Time) {
         let Some(stream) = &mut self.stream else { return };
-        let progress = stream.close(&mut self.reply);
-        self.on_stream_progress(progress, now);
+        match stream.close(&mut self.reply) {
+            Progress::Open => self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, CUT_SHORT)),
+            progress => self.on_stream_progress(progress, now),
+        }
     }
 
-    /// The upstream's current stream has no more for us, for better or worse.
     fn on_stream_progress(&mut self, progress: Progress, now: Time) {
         match progress {
             Progress::Ended => self.on_streamed_call_ended(now),
@@ -345,7 +417,7 @@ impl Exchange {
                 self.settle(Outcome::UpstreamError, None);
                 self.leave_stream();
             }
-            Progress::Open => self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, CUT_SHORT)),
+            Progress::Open => {}
             Progress::TooLarge => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, TOO_LARGE)),
         }
     }
@@ -353,8 +425,6 @@ impl Exchange {
     fn on_streamed_call_ended(&mut self, now: Time) {
         let Some(mut stream) = self.stream.take() else { return };
         let after_call = self.end_call(stream.summary(), now);
-        // The call is on the bill, so we leave the phase in which settling would bill it as one that broke off.
-        self.phase = Phase::AwaitingHead;
         let batch = match after_call {
             AfterCall::CallAgain => {
                 let batch = self.reply.journal_writes(Stage::StreamSoFar, stream.summary());
@@ -372,7 +442,8 @@ impl Exchange {
         match after_call {
             AfterCall::CallAgain => {
                 self.actions.push_back(Action::ReleaseConnection);
-                self.flush_stream(batch);
+                self.persist_ahead_of_stream(batch);
+                self.flush_stream();
                 self.send(CallKind::Hidden);
             }
             AfterCall::ReplyIsWhole => {
@@ -390,12 +461,14 @@ impl Exchange {
         let after_call = self.reply.end_call(summary);
         if matches!(after_call, AfterCall::CallAgain) {
             account::add_hidden_call(&self.context, &self.caches, &mut self.account, &mut self.reply, now);
+            self.last_hidden_call = Some(Box::new(summary.clone()));
         }
         after_call
     }
 
     fn charge(&mut self, summary: &CallSummary) {
         self.bill.add(&self.context, summary, &self.reply);
+        self.is_call_unbilled = false;
     }
 
     fn joined<'a>(&self, blocks: Option<&'a [ContentBlock]>) -> JoinedReply<'a> {
@@ -428,7 +501,7 @@ impl Exchange {
             // The client's stream breaks as the upstream's did, so that half a reply never looks whole.
             Phase::AwaitingFirstChunk | Phase::ReadingStream | Phase::PassingRest => {
                 self.settle(failure.outcome, Some(failure.clone()));
-                self.flush_stream(JournalBatch::default());
+                self.flush_stream();
                 self.output(Output::Break(failure));
                 self.phase = Phase::Over;
             }
@@ -458,24 +531,23 @@ impl Exchange {
     /// Accounts for the request, once. This comes before the client's last bytes, so that whoever has the reply finds
     /// it counted.
     fn settle(&mut self, outcome: Outcome, failure: Option<Failure>) {
-        match self.phase {
-            Phase::PassingRest | Phase::Over => return,
-            // A call that did not come to its end is billed too, for as much as it has reported.
-            Phase::AwaitingFirstChunk | Phase::ReadingStream => {
-                if let Some(stream) = &self.stream {
-                    self.bill.add(&self.context, stream.summary(), &self.reply);
-                }
-            }
-            Phase::Ready | Phase::AwaitingHead | Phase::ReadingBody(_) => {}
+        if matches!(self.phase, Phase::PassingRest | Phase::Over) {
+            return;
+        }
+        // A call that did not come to its end is billed too, for as much as it has reported.
+        if self.is_call_unbilled
+            && let Some(stream) = &self.stream
+        {
+            self.bill.add(&self.context, stream.summary(), &self.reply);
         }
         self.phase = Phase::Over;
         let settlement = Settlement::new(self, outcome, failure);
         self.actions.push_back(Action::Settle(Box::new(settlement)));
     }
 
-    /// Hands the client's stream what is ready for it, after the journal has what those bytes depend on.
-    fn flush_stream(&mut self, batch: JournalBatch) {
-        self.persist_ahead_of_stream(batch);
+    /// Hands the client's stream what is ready for it, after any journal write that those bytes depend on.
+    fn flush_stream(&mut self) {
+        self.persist_ahead_of_stream(JournalBatch::default());
         if let Some(stream) = self.stream.as_mut().filter(|stream| stream.has_output()) {
             self.actions.push_back(Action::Output(Output::Chunks(stream.take_output())));
         }
@@ -507,13 +579,22 @@ impl Exchange {
 }
 
 /// Drafts a request's prompt, places its markers, and opens its account.
-fn draft(context: &Arc<Context>, caches: &Arc<Caches>, recovery: Option<Recovery>) -> (ReplyBuilder, Account) {
+fn draft(context: &Context, caches: &Caches, attempt: Attempt) -> (Draft, JournalEntry, Account) {
     let statistics = context.statistics.read();
+    // This does nothing in a release build.
     context.panic_if_model_is("panic-in-request");
-    let (mut draft, mut entry) = Draft::new(context, &statistics, &caches.plans, recovery);
+    let (mut draft, mut entry) =
+        Draft::new(context, &statistics, &caches.plans, attempt, caches.suspensions.of(context));
     let account = account::open(context, caches, &statistics, &mut draft, &entry.state);
     entry.state.footprint = account.footprint();
-    (ReplyBuilder::new(context.clone(), caches.clone(), draft, entry), account)
+    (draft, entry, account)
+}
+
+fn no_stream(status: StatusCode) -> Failure {
+    Failure::upstream(
+        StatusCode::BAD_GATEWAY,
+        format!("the upstream answered a follow-up call with {status}, and no stream"),
+    )
 }
 
 const UNREADABLE: &str = "the upstream's reply cannot be read, so its tool calls cannot be checked";

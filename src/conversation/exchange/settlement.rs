@@ -8,7 +8,6 @@ use crate::base::label;
 use crate::cache::forecast::CacheEntry;
 use crate::conversation::context::Purpose;
 use crate::conversation::failure::Failure;
-use crate::conversation::journal::Recovery;
 use crate::ledger::account::tail_lifetime;
 use crate::ledger::row::{Outcome, Row, Treatment};
 use crate::model::charge::Charge;
@@ -83,9 +82,11 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
         agent: state.agent,
         conversation: state.conversation,
         treatment: state.treatment,
-        recovered: state.recovery.and_then(Recovery::code).is_some(),
+        recovered: state.recovery.is_some(),
         reasoning_dropped: bill.reasoning_dropped,
         unknown_feature: reply.draft.decisions.unknown_feature.clone(),
+        fallback: exchange.recovered_by,
+        suspension: exchange.caches.suspensions.of(context).gravest(),
         tools_resident: resident as u32,
         tools_deferred: context.catalog.tools.len().saturating_sub(resident) as u32,
         ..Row::default()
@@ -162,7 +163,7 @@ fn shadow_dollars(exchange: &Exchange, first: &Charge) -> Option<f64> {
 /// Returns `None` if the API has no request that only renews the cache, or the provider holds nothing to renew.
 fn renewal(exchange: &Exchange) -> Option<Renewal> {
     let Exchange { context, account, reply, bill, .. } = exchange;
-    if reply.draft.plan.is_none() || account.provider_holds_history || !context.request.options.can_prewarm {
+    if !reply.draft.may_add || account.provider_holds_history || !context.request.options.can_prewarm {
         return None;
     }
     let lifetime = tail_lifetime(&account.sent.chain)?;

@@ -63,7 +63,7 @@ struct Matcher<'e, 'a> {
 impl<'e, 'a> Matcher<'e, 'a> {
     fn new(api: Api, entry: &'e JournalEntry) -> Self {
         let mut free = Vec::new();
-        for (turn, Turn { slots }) in entry.turns.iter().enumerate() {
+        for (turn, Turn { slots, .. }) in entry.turns.iter().enumerate() {
             for (slot, content) in slots.iter().enumerate() {
                 if matches!(content, Slot::Visible { .. }) {
                     free.push((Position { turn, slot }, content));

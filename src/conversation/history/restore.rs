@@ -1,15 +1,19 @@
 //! Rebuilds the history that the upstream saw. Our own blocks go back in, and the client's stay as it sent them.
 
-use super::PastReply;
-use super::matching::{ClientBlock, PlacedBlock, place};
+use super::matching::{ClientBlock, PlacedBlock, Position, place};
 use super::writer::{HistoryWriter, ResultForm};
+use super::{FoundEntry, PastReply};
+use crate::base::json::Json;
 use crate::base::splice::apply;
 use crate::conversation::context::Context;
 use crate::conversation::journal::keys::identifier;
-use crate::conversation::journal::knowledge::ToolUpdate;
+use crate::conversation::journal::knowledge::{ToolKnowledge, ToolUpdate};
 use crate::conversation::journal::{ConversationState, HiddenResult, JournalEntry, Notice, Recovery, Slot, Turn};
 use crate::conversation::prompt::plan::Plan;
+use crate::conversation::prompt::usable_features;
+use crate::ledger::row::Fallback;
 use crate::model::Features;
+use crate::wire::dialect::Boundary;
 use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
 
 /// The plan that a history is restored under.
@@ -20,13 +24,15 @@ pub enum Under<'a> {
     OwnPlan(&'a Plan),
     /// A plan that stands in for the conversation's own for one request. No earlier load or notice holds under it.
     StandIn(&'a Plan),
+    /// The upstream has refused our form of the conversation. Nothing that we added before then is restored.
+    ClientsRequest,
 }
 
 /// Returns the messages to send, and the writer with which more can be added to them.
 pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (Vec<Message>, HistoryWriter) {
     let clients = &context.request.messages;
     let (plan, epoch) = match under {
-        Under::NoPlan => (None, Some(state.epoch)),
+        Under::NoPlan | Under::ClientsRequest => (None, Some(state.epoch)),
         Under::OwnPlan(plan) => (Some(plan), Some(state.epoch)),
         Under::StandIn(plan) => (Some(plan), None),
     };
@@ -37,21 +43,41 @@ pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (V
         writer: HistoryWriter::new(context.api()),
         messages: Vec::with_capacity(clients.len() * 9 / 8 + 1),
         open_turn: Vec::new(),
+        features: usable_features(context),
+        reasoning: Reasoning::Kept,
     };
     let mut next = restorer.continue_server_history();
     for reply in &context.history.replies {
         let start = reply.messages.start;
-        restorer.messages.extend_from_slice(&clients[next.min(start)..start]);
-        let strips_reasoning = reply.has_unknown_reasoning && state.recovery == Some(Recovery::StripUnknown);
-        next = reply.messages.end;
-        if strips_reasoning || reply.entries.iter().any(|found| found.entry.has_hidden_blocks()) {
-            next += restorer.rebuild_reply(reply);
+        restorer.copy_clients(&clients[next.min(start)..start]);
+        let is_abandoned = |found: &FoundEntry| {
+            matches!(under, Under::ClientsRequest) && found.entry.state.fallback != Some(Fallback::ClientsRequest)
+        };
+        let entries = if reply.entries.iter().any(is_abandoned) { &[] } else { &reply.entries[..] };
+        let has_hidden_blocks = entries.iter().any(|found| found.entry.has_hidden_blocks());
+        // A reply in the middle of which we fell back began under our prefix too.
+        let is_bound_to_us = matches!(under, Under::ClientsRequest) && (entries.is_empty() || has_hidden_blocks);
+        let reasoning = if state.recovery == Some(Recovery::Strip) && (reply.has_unknown_reasoning || is_bound_to_us) {
+            Reasoning::LeftOut
         } else {
-            restorer.keep_reply(reply);
+            Reasoning::Kept
+        };
+        next = reply.messages.end;
+        if reasoning == Reasoning::LeftOut || has_hidden_blocks {
+            next += restorer.rebuild_reply(reply, entries, reasoning);
+        } else {
+            restorer.keep_reply(reply, entries);
         }
     }
-    restorer.messages.extend_from_slice(&clients[next..]);
+    restorer.copy_clients(&clients[next..]);
     (restorer.messages, restorer.writer)
+}
+
+/// Whether a reply's signed reasoning goes back upstream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reasoning {
+    Kept,
+    LeftOut,
 }
 
 struct Restorer<'a> {
@@ -59,10 +85,14 @@ struct Restorer<'a> {
     plan: Option<&'a Plan>,
     /// Only the loads and notices of this epoch hold.
     epoch: Option<u32>,
+    /// What our notices may use.
+    features: Features,
     writer: HistoryWriter,
     messages: Vec<Message>,
     /// The blocks of the model's turn that is being put together. A turn that was paused goes on in the next reply.
     open_turn: Vec<ContentBlock>,
+    /// What becomes of the reasoning in the reply that is being rebuilt.
+    reasoning: Reasoning,
 }
 
 impl Restorer<'_> {
@@ -81,45 +111,92 @@ impl Restorer<'_> {
         self.writer.write_results(&mut self.messages, state.pending_results.iter(), form, following)
     }
 
+    /// Writes some of the client's own messages as they are.
+    fn copy_clients(&mut self, messages: &[Message]) {
+        self.messages.extend_from_slice(messages);
+        for message in messages {
+            self.note_compactions(message, None);
+        }
+    }
+
     /// Writes a reply that had no hidden block. Its messages keep their bytes, but for calls to deferred tools.
-    fn keep_reply(&mut self, reply: &PastReply) {
-        for found in &reply.entries {
+    fn keep_reply(&mut self, reply: &PastReply, entries: &[FoundEntry]) {
+        for found in entries {
             self.write_notices(&found.entry);
         }
         for message in &self.context.request.messages[reply.messages.clone()] {
             self.messages.push(self.with_upstream_calls(message));
+            self.note_compactions(message, entries.first().map(|found| &*found.entry));
         }
+    }
+
+    fn note_compactions(&mut self, message: &Message, entry: Option<&JournalEntry>) {
+        for part in message.parts().iter().filter(|part| part.kind == BlockKind::Other) {
+            self.note_if_compaction(message.span(&part.span), entry);
+        }
+    }
+
+    /// After a compaction the model has lost the tools that were loaded. `entry` is that of the block's own reply.
+    fn note_if_compaction(&mut self, block: Json, entry: Option<&JournalEntry>) {
+        let dialect = self.context.api().dialect();
+        if dialect.boundary(block) != Some(Boundary::Compaction) {
+            return;
+        }
+        let recorded = dialect.features_recorded(block);
+        match entry {
+            Some(entry) if recorded != Features::NONE && Some(entry.state.epoch) == self.epoch => {
+                self.writer.knowledge.compact(&entry.survives_compaction);
+            }
+            _ => self.writer.knowledge.compact(&ToolKnowledge::default()),
+        }
+        // The block may record changes that we made, and the client then does not know that it needs their beta.
+        if !self.context.caller.only_observes() || self.plan.is_some() {
+            self.writer.features = self.writer.features.with(recorded);
+        }
+    }
+
+    /// The position of a reply's compaction block, if nothing may stand before it because it begins the history.
+    fn opening_compaction(&self, placed: &[PlacedBlock]) -> Option<Position> {
+        if !self.messages.is_empty() {
+            return None;
+        }
+        let dialect = self.context.api().dialect();
+        let is_compaction = |block: &ContentBlock| {
+            block.kind == BlockKind::Other && dialect.boundary(block.value()) == Some(Boundary::Compaction)
+        };
+        placed.iter().find(|placed| is_compaction(&placed.client.block)).map(|placed| placed.position)
     }
 
     /// Takes a reply apart, and writes it as the turns that the model took. Returns how many of the client's messages
     /// after the reply were written too.
-    fn rebuild_reply(&mut self, reply: &PastReply) -> usize {
+    fn rebuild_reply(&mut self, reply: &PastReply, entries: &[FoundEntry], reasoning: Reasoning) -> usize {
         let (run, following) = self.context.request.messages[reply.messages.start..].split_at(reply.messages.len());
+        self.reasoning = reasoning;
         let mut blocks = Vec::new();
         for message in run {
             for (block, part) in self.context.api().dialect().blocks(message).into_iter().zip(message.parts()) {
                 blocks.push(ClientBlock { block, identifier: identifier(part), tool: part.tool.as_deref() });
             }
         }
-        let Some(first) = reply.entries.first() else {
-            // We rebuild a reply that we do not know only in order to leave its reasoning out.
-            for client in blocks.iter().filter(|client| client.block.kind != BlockKind::Reasoning) {
-                self.add_to_turn(client);
+        let Some(first) = entries.first() else {
+            // We rebuild a reply with nothing to restore only in order to leave its reasoning out.
+            for client in &blocks {
+                self.add_to_turn(client, None);
             }
             self.close_turn();
             return 0;
         };
         // What stands before the first entry's blocks is the rest of an earlier reply.
         for client in blocks.iter().take(first.first_part) {
-            self.add_to_turn(client);
+            self.add_to_turn(client, None);
         }
         let mut taken = 0;
-        for (index, found) in reply.entries.iter().enumerate() {
+        for (index, found) in entries.iter().enumerate() {
             if self.open_turn.is_empty() {
                 self.write_notices(&found.entry);
             }
             let start = found.first_part.min(blocks.len());
-            taken = match reply.entries.get(index + 1) {
+            taken = match entries.get(index + 1) {
                 Some(next) => self.write_turns(&found.entry, &blocks[start..next.first_part.min(blocks.len())], None),
                 None => self.write_turns(&found.entry, &blocks[start..], Some(following)),
             };
@@ -137,6 +214,7 @@ impl Restorer<'_> {
         let is_resumed = self.context.history.resumed.is_some() && following.is_some_and(<[Message]>::is_empty);
         let turn_count =
             if is_resumed { entry.turns.len() } else { placed.last().map_or(0, |last| last.position.turn + 1) };
+        let first_turn = self.opening_compaction(&placed).map_or(0, |position| position.turn);
         let mut taken = 0;
         for (number, turn) in entry.turns.iter().enumerate().take(turn_count) {
             let start = placed.partition_point(|block| block.position.turn < number);
@@ -144,18 +222,21 @@ impl Restorer<'_> {
             let visible = &placed[start..end];
             let is_last = number + 1 == turn_count;
             // Hidden blocks at the very end of a reply that has no call for the client were never answered.
-            let slots = if is_last && !visible.iter().any(|block| block.client.block.kind.is_client_call()) {
+            let slots = if number < first_turn {
+                0
+            } else if is_last && !visible.iter().any(|block| block.client.block.kind.is_client_call()) {
                 visible.last().map_or(0, |last| last.position.slot.saturating_add(1))
             } else {
                 turn.slots.len()
             };
-            let results = self.merge_turn(turn, slots, visible);
+            let results = self.merge_turn(entry, turn, slots, visible);
             let following = if is_last { following } else { None };
             if !results.is_empty() || following.is_some() {
                 self.close_turn();
                 let form = self.result_form(entry);
                 let following = following.unwrap_or_default();
                 taken = self.writer.write_results(&mut self.messages, results.into_iter(), form, following);
+                self.writer.write_follow_up(&mut self.messages, turn);
             }
         }
         taken
@@ -163,7 +244,13 @@ impl Restorer<'_> {
 
     /// Adds the hidden blocks among a turn's first `slots`, and the client's `visible` ones, to the open turn in the
     /// model's order. Returns our results for the hidden ones.
-    fn merge_turn<'t>(&mut self, turn: &'t Turn, slots: usize, visible: &[PlacedBlock]) -> Vec<&'t HiddenResult> {
+    fn merge_turn<'t>(
+        &mut self,
+        entry: &JournalEntry,
+        turn: &'t Turn,
+        slots: usize,
+        visible: &[PlacedBlock],
+    ) -> Vec<&'t HiddenResult> {
         let mut visible = visible.iter().peekable();
         let mut results = Vec::new();
         for (index, slot) in turn.slots.iter().enumerate().take(slots) {
@@ -172,16 +259,21 @@ impl Restorer<'_> {
                 results.extend(result);
             }
             while let Some(placed) = visible.next_if(|placed| placed.position.slot <= index) {
-                self.add_to_turn(&placed.client);
+                self.add_to_turn(&placed.client, Some(entry));
             }
         }
         for placed in visible {
-            self.add_to_turn(&placed.client);
+            self.add_to_turn(&placed.client, Some(entry));
         }
         results
     }
 
-    fn add_to_turn(&mut self, client: &ClientBlock) {
+    fn add_to_turn(&mut self, client: &ClientBlock, entry: Option<&JournalEntry>) {
+        match client.block.kind {
+            BlockKind::Reasoning if self.reasoning == Reasoning::LeftOut => return,
+            BlockKind::Other => self.note_if_compaction(client.block.value(), entry),
+            _ => {}
+        }
         let mut block = client.block.clone();
         if let Some((plan, tool)) = self.plan.zip(client.tool) {
             let patches = plan.upstream_call(self.context.api(), client.block.value(), tool);
@@ -206,8 +298,8 @@ impl Restorer<'_> {
             return;
         }
         for notice in &entry.notices {
-            if self.context.model.features.has(notice.needs) && !self.names_undeclared_tool(notice) {
-                self.writer.write_notice(&mut self.messages, notice);
+            if self.features.has(notice.needs) && !self.names_undeclared_tool(notice) {
+                self.writer.write_notice(&mut self.messages, notice, entry.notice_form);
             }
         }
     }

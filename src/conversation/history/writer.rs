@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::conversation::journal::knowledge::ToolKnowledge;
-use crate::conversation::journal::{HiddenResult, Notice};
+use crate::conversation::journal::{HiddenResult, Notice, NoticeForm, Turn};
 use crate::model::Features;
 use crate::wire::Api;
 use crate::wire::outline::{ContentBlock, Message, Role};
@@ -17,6 +17,8 @@ pub struct HistoryWriter {
     pub features: Features,
     /// The messages and results that we have added.
     pub additions: Vec<Bytes>,
+    /// The size of the notices and definitions among them, which a new plan would leave out.
+    pub bytes_of_plan: usize,
 }
 
 /// Which form of our results is written.
@@ -30,11 +32,25 @@ pub enum ResultForm {
 
 impl HistoryWriter {
     pub fn new(api: Api) -> Self {
-        Self { api, knowledge: ToolKnowledge::default(), features: Features::NONE, additions: Vec::new() }
+        Self {
+            api,
+            knowledge: ToolKnowledge::default(),
+            features: Features::NONE,
+            additions: Vec::new(),
+            bytes_of_plan: 0,
+        }
     }
 
-    pub fn write_notice(&mut self, messages: &mut Vec<Message>, notice: &Notice) {
-        messages.push(Message::new(self.api, notice.message.clone()));
+    pub fn write_notice(&mut self, messages: &mut Vec<Message>, notice: &Notice, form: NoticeForm) {
+        if form == NoticeForm::InLastResult
+            && let Some(result) = messages.last_mut().filter(|last| last.role() == Role::Tool)
+            && let Some(raw) = self.api.dialect().add_to_result(result, &notice.message)
+        {
+            *result = Message::new(self.api, raw);
+        } else {
+            messages.push(Message::new(self.api, notice.message.clone()));
+        }
+        self.bytes_of_plan += notice.message.len();
         self.additions.push(notice.message.clone());
         self.knowledge.apply(&notice.updates);
         self.features = self.features.with(notice.needs);
@@ -45,6 +61,11 @@ impl HistoryWriter {
         for raw in self.api.dialect().assistant(blocks) {
             messages.push(Message::new(self.api, raw));
         }
+    }
+
+    /// Writes the messages that follow our results for a hidden turn.
+    pub fn write_follow_up(&self, messages: &mut Vec<Message>, turn: &Turn) {
+        messages.extend(turn.follow_up.iter().map(|raw| Message::new(self.api, raw.clone())));
     }
 
     /// Writes our results for a turn. The client's results for the same turn, at the start of `following`, must stand
@@ -65,6 +86,8 @@ impl HistoryWriter {
                     blocks.push(disclosure.result.as_ref().unwrap_or(&result.plain).clone());
                     messages_after.extend(disclosure.message.clone());
                     expansion += disclosure.expansion;
+                    let texts = disclosure.result.iter().chain(&disclosure.message);
+                    self.bytes_of_plan += texts.map(Bytes::len).sum::<usize>() + disclosure.expansion as usize;
                     self.knowledge.apply(&disclosure.updates);
                 }
                 _ => blocks.push(result.plain.clone()),

@@ -92,6 +92,23 @@ impl ToolKnowledge {
         kept
     }
 
+    /// What the API's own tool changes have told the model. A compaction block records those, and nothing else.
+    #[must_use]
+    pub fn only_native_changes(&self) -> Self {
+        let changed = self.iter().filter(|(_, known)| known.is_inline || known.availability == Availability::Removed);
+        Self(changed.map(|(name, known)| (name.clone(), known.clone())).collect())
+    }
+
+    /// The model's context has been replaced by a summary. It has lost every definition and notice, but for `recorded`.
+    /// The references may still stand in the request, so `tools` must go on holding what they point to.
+    pub fn compact(&mut self, recorded: &Self) {
+        self.0.retain(|_, known| {
+            *known = KnownTool { referenced: known.referenced.take(), ..KnownTool::default() };
+            known.referenced.is_some()
+        });
+        self.0.extend(recorded.0.clone());
+    }
+
     pub fn apply(&mut self, updates: &[ToolUpdate]) {
         for update in updates {
             let known = self.0.entry(update.name().clone()).or_default();

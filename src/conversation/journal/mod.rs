@@ -18,7 +18,7 @@ use self::keys::JournalKey;
 use self::knowledge::{ToolKnowledge, ToolUpdate};
 use crate::base::digest::Digest;
 use crate::ledger::account::Footprint;
-use crate::ledger::row::Treatment;
+use crate::ledger::row::{Fallback, Treatment};
 use crate::model::Features;
 use crate::planner::likely::Guess;
 use crate::wire::outline::{BlockKind, ContentBlock};
@@ -33,6 +33,10 @@ pub struct JournalEntry {
     pub is_durable: bool,
     /// What we put after the client's last message.
     pub notices: Vec<Notice>,
+    pub notice_form: NoticeForm,
+    /// What our notices have told the model that a compaction block in this reply would record. The notices themselves
+    /// are gone from the history after a compaction.
+    pub survives_compaction: ToolKnowledge,
     /// The model's turns. All but the last are hidden.
     pub turns: Vec<Turn>,
     /// Set in the entry that is stored under the reply's own id.
@@ -52,7 +56,7 @@ pub struct ConversationState {
     /// How many plans came before this one. Loads and notices hold only under the plan that they were given in.
     pub epoch: u32,
     /// Whether the provider holds a call to a tool that was never loaded. It would refuse that history once the tool
-    /// is loaded, so from the next request on all tools are resident.
+    /// is loaded, so the tool must not be loaded from then on.
     pub must_flatten: bool,
     /// A hash of the tenant and of the first request's tools. Keys that could be guessed cover it.
     pub scope: Digest,
@@ -63,6 +67,8 @@ pub struct ConversationState {
     pub turn: u32,
     /// How many tool calls the client had before this reply.
     pub calls: u32,
+    /// How much of our doing is left out since the upstream refused one of its requests.
+    pub fallback: Option<Fallback>,
     pub recovery: Option<Recovery>,
     /// The tools that matched the user's latest words. We learn from whether they go on to be called.
     pub guesses: Vec<Guess>,
@@ -70,17 +76,13 @@ pub struct ConversationState {
     pub footprint: Footprint,
 }
 
-/// How a conversation goes on after the upstream has refused one of its requests.
+/// What becomes of reasoning that was signed against a prefix which we can no longer send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {
-    /// The upstream is asked to drop the reasoning that no longer fits.
+    /// The upstream is asked to drop it.
     DropUnbound,
-    /// We leave out the reasoning of the replies that we do not know.
-    StripUnknown,
-    /// The upstream lacks something that we added, so we add nothing.
-    Untouched,
-    /// The upstream refuses to be asked for a stream's usage.
-    WithoutUsage,
+    /// We leave it out.
+    Strip,
 }
 
 /// A message of ours that tells the model of a change to its tools.
@@ -92,10 +94,22 @@ pub struct Notice {
     pub updates: Vec<ToolUpdate>,
 }
 
+/// Where a request's notices stand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NoticeForm {
+    /// Each is a message of its own.
+    #[default]
+    Messages,
+    /// Their text is added to the client's last tool result, because some servers take no user message after one.
+    InLastResult,
+}
+
 /// What the model wrote in one call.
 #[derive(Clone, Debug, Default)]
 pub struct Turn {
     pub slots: Vec<Slot>,
+    /// The messages that we put after our results, if this is a hidden turn.
+    pub follow_up: Vec<Bytes>,
 }
 
 /// The place of one block in a turn.
@@ -252,12 +266,11 @@ impl Slot {
 }
 
 impl Recovery {
-    /// The value of `x-warmfront-recovered`. Only a recovery that loses reasoning has one.
-    pub fn code(self) -> Option<&'static str> {
+    /// The value of `x-warmfront-recovered`.
+    pub fn code(self) -> &'static str {
         match self {
-            Self::DropUnbound => Some("drop_block"),
-            Self::StripUnknown => Some("reasoning_removed"),
-            Self::Untouched | Self::WithoutUsage => None,
+            Self::DropUnbound => "drop_block",
+            Self::Strip => "reasoning_removed",
         }
     }
 }

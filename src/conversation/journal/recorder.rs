@@ -58,7 +58,7 @@ impl Recorder {
     pub fn begin_turn(&mut self) {
         // Thousands of these may be open at once, and most replies have one turn of one block.
         self.entry.turns.reserve_exact(1);
-        self.entry.turns.push(Turn { slots: Vec::with_capacity(1) });
+        self.entry.turns.push(Turn { slots: Vec::with_capacity(1), follow_up: Vec::new() });
         self.visible.push(Vec::with_capacity(1));
         self.keys_left = MAX_KEYS_PER_TURN;
     }
@@ -225,7 +225,7 @@ impl Recorder {
         for turn in 0..self.entry.turns.len() - 1 {
             let blocks = self.whole_turn(turn);
             let slots = blocks.map(|(block, result)| Slot::Hidden { block: block.clone(), result: result.cloned() });
-            turns.push(Turn { slots: slots.collect() });
+            turns.push(Turn { slots: slots.collect(), follow_up: self.entry.turns[turn].follow_up.clone() });
         }
         JournalEntry { replay: Some(Arc::new(Replay { turns, markers })), ..self.entry.clone() }
     }

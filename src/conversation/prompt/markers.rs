@@ -65,7 +65,7 @@ impl MarkerPlacer<'_> {
     /// Adds markers to a prompt and to its chain, where the request allows that, and chooses their lifetimes.
     pub fn place(&self, prompt: &mut Prompt, chain: &mut PrefixChain) {
         let context = self.context;
-        if !context.caller.allows_markers || context.purpose != Purpose::Generate {
+        if !context.may_add_markers() || context.purpose != Purpose::Generate {
             return;
         }
         if is_unmarked_thread(context) {

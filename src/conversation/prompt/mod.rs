@@ -1,6 +1,8 @@
 //! Turns a client's request into the prompt that we send: a plan for its tools, its history with our turns restored,
 //! and whatever the model must be told now.
 
+mod draft;
+mod limits;
 pub(super) mod markers;
 mod opening;
 pub mod plan;
@@ -12,113 +14,50 @@ pub(super) mod wording;
 
 use std::sync::Arc;
 
+pub use self::draft::{Decisions, Draft};
 use self::plan::Plan;
 use self::plan_cache::PlanCache;
 use self::tool_changes::{NeedsNewPlan, ToolChanges};
 use super::context::Context;
 use super::history::restore::{Under, restore};
-use super::history::writer::{HistoryWriter, ResultForm};
-use super::journal::{JournalEntry, Notice, Recovery, Turn};
+use super::history::writer::ResultForm;
+use super::journal::{JournalEntry, Notice, NoticeForm, Recovery, Turn};
+use super::suspensions::Suspended;
 use crate::catalog::can_be_listed;
-use crate::ledger::row::Treatment;
-use crate::model::{CacheStyle, Features};
+use crate::ledger::row::{Fallback, Treatment};
+use crate::model::Features;
 use crate::planner::Planner;
-use crate::planner::layout::Layout;
-use crate::planner::statistics::Statistics;
-use crate::wire::dialect::{Adjustment, Loading, ServerHistory};
-use crate::wire::outline::{BlockKind, ContentBlock, Role};
-use crate::wire::prompt::Prompt;
-use crate::wire::reply::CallSummary;
+use crate::wire::dialect::{Adjustment, Loading};
+use crate::wire::outline::{BlockKind, Role, pair_results};
 
-/// A prompt as we are about to send it, but for our cache markers.
-pub struct Draft {
-    pub prompt: Prompt,
-    pub writer: HistoryWriter,
-    /// The plan that the conversation has, or would have if we did more than observe it.
-    pub pinned: Option<Arc<Plan>>,
-    /// The plan that this request is sent under. `None` if we do not optimise the conversation.
-    pub plan: Option<Arc<Plan>>,
-    pub decisions: Decisions,
+/// How a request is drafted after the upstream has refused it. The default is a first try.
+#[derive(Clone, Copy, Default)]
+pub struct Attempt {
+    pub fallback: Option<Fallback>,
+    pub recovery: Option<Recovery>,
 }
 
-/// What was decided while drafting, which the planner and the reports learn from.
-#[derive(Default)]
-pub struct Decisions {
-    /// The planner's choice of resident tools, if this request made one.
-    pub layout: Option<Arc<Layout>>,
-    /// The feature that we do not know, if that is why the new plan has no loader.
-    pub unknown_feature: Option<Arc<str>>,
-    /// Whether the conversation had to give up its plan for a new one.
-    pub replanned: bool,
-    pub tools_changed: bool,
-    /// The tools that joined the conversation with this request.
-    pub added: Vec<Arc<str>>,
-    /// For each tool that matched the user's words, its rank and its weight.
-    pub guesses: Vec<(u8, f32)>,
+/// The model's features that this request may use.
+pub(super) fn usable_features(context: &Context) -> Features {
+    let features = context.model.features;
+    // A request must be valid for every model that it may fall back to, and not all of those take tool changes.
+    if context.request.options.has_fallbacks {
+        return features.without(Features::TOOL_CHANGES.with(Features::INLINE_TOOLS));
+    }
+    features
 }
 
-impl Draft {
-    /// Returns the draft, and the start of the reply's journal entry, which holds what the draft added.
-    ///
-    /// `recovery` is set when the upstream has refused an earlier draft of this request.
-    pub fn new(
-        context: &Context,
-        statistics: &Statistics,
-        plans: &PlanCache,
-        recovery: Option<Recovery>,
-    ) -> (Self, JournalEntry) {
-        let state = opening::conversation_state(context, statistics, recovery);
-        let mut drafter = Drafter {
-            context,
-            plans,
-            planner: context.planner(statistics, state.agent),
-            entry: JournalEntry { state, ..JournalEntry::default() },
-            draft: Self {
-                prompt: Prompt::without_messages(&context.request),
-                writer: HistoryWriter::new(context.api()),
-                pinned: context.plan.clone(),
-                plan: None,
-                decisions: Decisions::default(),
-            },
-        };
-        drafter.write();
-        (drafter.draft, drafter.entry)
-    }
-
-    /// Adds a turn of the model that we have answered, so that this is the prompt of the next model call.
-    pub fn append_hidden_turn(
-        &mut self,
-        context: &Context,
-        summary: &CallSummary,
-        blocks: &[ContentBlock],
-        turn: &Turn,
-    ) {
-        let before = self.prompt.messages.len();
-        self.prompt.adjust(&context.request, Adjustment::ContinueFrom(summary));
-        // A thread holds the model's turn already, so the next call brings only our results.
-        let is_thread = context.will_be_stored_as(ServerHistory::Threads);
-        if !is_thread {
-            self.writer.write_turn(&mut self.prompt.messages, blocks);
-        }
-        self.writer.write_results(&mut self.prompt.messages, turn.results(), ResultForm::Full, &[]);
-        self.move_last_marker(context, before);
-        if is_thread {
-            self.prompt.keep_from(before);
-        }
-    }
-
-    /// Moves the breakpoint at the end of the first `before` messages onto those that we have put after them.
-    fn move_last_marker(&mut self, context: &Context, before: usize) {
-        if context.model.caching.style == CacheStyle::Explicit && context.caller.allows_markers {
-            self.prompt.follow_tail(before);
-        }
-    }
+/// Whether the model is one of the upstream's own, whose rules for a history we know. An upstream of the kind `openai`
+/// is often another maker's server, and only our table of models can tell.
+fn is_vendors_own_model(context: &Context) -> bool {
+    context.caller.upstream.is_vendor() && context.model.features.has(Features::DEFERRAL)
 }
 
 struct Drafter<'a> {
     context: &'a Context,
     plans: &'a PlanCache,
     planner: Planner<'a>,
+    suspended: Suspended,
     entry: JournalEntry,
     draft: Draft,
 }
@@ -131,8 +70,9 @@ impl Drafter<'_> {
             self.choose_plan();
         }
         match self.draft.pinned.clone() {
+            _ if self.entry.state.fallback == Some(Fallback::ClientsRequest) => self.write_clients_request(),
             Some(pinned) if treatment == Treatment::Optimized => self.write_optimized(pinned),
-            _ => self.write_unoptimized(),
+            _ => self.write_unoptimized(Under::NoPlan),
         }
         for alias in &self.context.history.aliases {
             self.draft.prompt.fields.set_text(request, alias.path, &alias.upstream_id);
@@ -142,10 +82,16 @@ impl Drafter<'_> {
         }
     }
 
+    fn write_clients_request(&mut self) {
+        // The model may remember our loader, and under a plan the gate answers a call to that.
+        self.draft.plan = Some(self.plans.flat(&self.context.catalog));
+        self.write_unoptimized(Under::ClientsRequest);
+    }
+
     /// Keeps the client's prompt, but for the tools that a policy hides and the calls that the gate has refused.
-    fn write_unoptimized(&mut self) {
+    fn write_unoptimized(&mut self, under: Under) {
         let request = &self.context.request;
-        self.restore(Under::NoPlan);
+        self.restore(under);
         if let Some(allowed) = &self.context.allowed
             && request.has_tools_field()
         {
@@ -159,6 +105,7 @@ impl Drafter<'_> {
         let request = &context.request;
         let (plan, notices) = self.restore_under_a_plan(pinned);
         self.draft.plan = Some(plan.clone());
+        self.draft.may_add = self.entry.state.fallback.is_none() && self.suspended.additions.is_none();
 
         // The provider's copy of a conversation has the list of names already.
         if let Some(preface) = plan.preface()
@@ -170,9 +117,10 @@ impl Drafter<'_> {
 
         let restored_messages = self.draft.prompt.messages.len();
         let can_append = self.can_append();
-        self.write_notices(notices);
+        let form = if is_vendors_own_model(context) { NoticeForm::Messages } else { NoticeForm::InLastResult };
+        self.write_notices(notices, form);
         self.repeat_resumed_request();
-        if can_append {
+        if can_append && context.can_hide() {
             self.preload(&plan);
         }
         self.draft.move_last_marker(context, restored_messages);
@@ -181,8 +129,8 @@ impl Drafter<'_> {
             let tools = self.plans.tool_list(&plan, &context.catalog, &self.draft.writer.knowledge);
             self.draft.prompt.set_tools(tools, request);
         }
-        if context.can_hide() && self.entry.state.recovery != Some(Recovery::WithoutUsage) {
-            self.draft.prompt.adjust(request, Adjustment::AskForUsage);
+        if self.draft.writer.features.has(Features::INLINE_TOOLS) {
+            self.entry.survives_compaction = self.draft.writer.knowledge.only_native_changes();
         }
     }
 
@@ -208,7 +156,20 @@ impl Drafter<'_> {
         if context.request.toolset.tools.is_empty() && !context.api().rules().reasoning_binds_tools {
             return false;
         }
-        context.model.features.has(plan.needs()) && (context.can_hide() || plan.follows_client)
+        context.model.features.has(plan.needs())
+            && (context.can_hide() || plan.follows_client || self.keeps_plan_without_hiding(plan))
+    }
+
+    /// A request that cannot have hidden turns, such as a background job, usually gets the client's tools as they are.
+    /// But some models drop all their reasoning when the tools change. They get the deferred tools at the end instead.
+    fn keeps_plan_without_hiding(&self, plan: &Plan) -> bool {
+        let context = self.context;
+        context.model.features.has(Features::DROPS_REASONING)
+            && !context.caller.body_is_fixed
+            && !context.request.options.unseen_history
+            && plan.catalog == context.catalog.id
+            && plan.dispatcher().is_none()
+            && tool_changes::ends_in_ordinary_turn(&context.request.messages)
     }
 
     fn keep_plan(&mut self, plan: &Plan) -> Result<Vec<Notice>, NeedsNewPlan> {
@@ -217,7 +178,9 @@ impl Drafter<'_> {
             // A history that is sent whole replaces the provider's copy, and we can correct the calls in it.
             self.entry.state.must_flatten = false;
         }
-        if self.entry.state.must_flatten && !plan.follows_client {
+        let holds_unloaded_call = self.entry.state.must_flatten && !plan.follows_client;
+        let can_quote = context.is_continuation() && context.model.features.has(Features::DROPS_REASONING);
+        if (holds_unloaded_call && !can_quote) || context.client_overrides(plan) {
             return Err(NeedsNewPlan);
         }
         self.restore(Under::OwnPlan(plan));
@@ -225,13 +188,48 @@ impl Drafter<'_> {
             return Ok(Vec::new());
         }
         let changes = ToolChanges::find(context, plan, &self.draft.writer.knowledge);
+        if holds_unloaded_call && changes.redefines_any() {
+            return Err(NeedsNewPlan);
+        }
         let mut notices = changes.announce(self.can_append())?;
+        let knowledge = &self.draft.writer.knowledge;
+        if limits::exceeds_strict_limits(context, plan, knowledge) {
+            return Err(NeedsNewPlan);
+        }
         if !notices.is_empty() {
+            if limits::additions_outweigh_request(context, &self.draft.writer, &notices) {
+                self.draft.decisions.outgrew_plan = true;
+                return Err(NeedsNewPlan);
+            }
             self.draft.decisions.tools_changed = true;
             self.draft.decisions.added = changes.added.iter().map(|tool| tool.name.clone()).collect();
         }
+        notices.extend(self.give_tools_that_cannot_be_loaded(plan, &notices));
         notices.extend(self.allow_forced_tools(plan)?);
         Ok(notices)
+    }
+
+    /// The notices for the deferred tools that the model could not get from the loader in this request.
+    fn give_tools_that_cannot_be_loaded(&self, plan: &Plan, earlier: &[Notice]) -> Vec<Notice> {
+        let context = self.context;
+        let mut notices = Vec::new();
+        if (!self.entry.state.must_flatten && context.can_hide()) || !self.can_append() {
+            return notices;
+        }
+        let mut knowledge = self.draft.writer.knowledge.clone();
+        for notice in earlier {
+            knowledge.apply(&notice.updates);
+        }
+        if self.entry.state.must_flatten
+            && let Some(notice) = tool_changes::quote_tools_called_unloaded(context, plan, &knowledge)
+        {
+            knowledge.apply(&notice.updates);
+            notices.push(notice);
+        }
+        if !context.can_hide() {
+            notices.extend(tool_changes::define_all_unloaded(context, plan, &knowledge));
+        }
+        notices
     }
 
     fn replace_plan(&mut self) -> (Arc<Plan>, Vec<Notice>) {
@@ -249,7 +247,8 @@ impl Drafter<'_> {
 
     fn choose_plan(&mut self) -> Arc<Plan> {
         let context = self.context;
-        let may_defer = planning::may_defer(context, &self.entry.state);
+        let is_suspended = self.suspended.deferral.is_some() && !context.has_too_many_tools();
+        let may_defer = !is_suspended && planning::may_defer(context, &self.entry.state);
         if may_defer {
             self.draft.decisions.unknown_feature = planning::unknown_feature(context);
         }
@@ -269,6 +268,10 @@ impl Drafter<'_> {
     fn restore(&mut self, under: Under) {
         let (messages, writer) = restore(self.context, &self.entry.state, under);
         self.draft.prompt.messages = messages;
+        // Restoring outlines some messages afresh, and a message alone does not show who made the call that it answers.
+        if self.context.request.toolset.may_involve_provider() {
+            pair_results(&mut self.draft.prompt.messages);
+        }
         self.draft.writer = writer;
     }
 
@@ -316,7 +319,8 @@ impl Drafter<'_> {
             self.draft.decisions.guesses = guesses.iter().map(|(guess, weight)| (guess.rank, *weight)).collect();
             self.entry.state.guesses = guesses.into_iter().map(|(guess, _)| guess).collect();
         }
-        if let Some(turn) = preload.turn {
+        if let Some(mut turn) = preload.turn {
+            turn.follow_up.extend(draft::words_after_references(self.context, &turn));
             self.write_hidden_turn(turn);
         }
     }
@@ -329,15 +333,16 @@ impl Drafter<'_> {
         if self.context.request.messages.last().is_some_and(|last| last.role() == Role::Assistant) {
             return;
         }
-        self.write_notices(entry.notices.clone());
+        self.write_notices(entry.notices.clone(), entry.notice_form);
         for turn in &replay.turns {
             self.write_hidden_turn(turn.clone());
         }
     }
 
-    fn write_notices(&mut self, notices: Vec<Notice>) {
+    fn write_notices(&mut self, notices: Vec<Notice>, form: NoticeForm) {
+        self.entry.notice_form = form;
         for notice in &notices {
-            self.draft.writer.write_notice(&mut self.draft.prompt.messages, notice);
+            self.draft.writer.write_notice(&mut self.draft.prompt.messages, notice, form);
         }
         self.entry.notices = notices;
     }
@@ -346,6 +351,7 @@ impl Drafter<'_> {
         let Draft { prompt, writer, .. } = &mut self.draft;
         writer.write_turn(&mut prompt.messages, &turn.hidden_blocks().cloned().collect::<Vec<_>>());
         writer.write_results(&mut prompt.messages, turn.results(), ResultForm::Full, &[]);
+        writer.write_follow_up(&mut prompt.messages, &turn);
         self.entry.turns.push(turn);
     }
 

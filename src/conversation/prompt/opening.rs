@@ -1,8 +1,9 @@
 //! Works out a conversation's state at the start of a request, and how a new conversation is treated.
 
+use super::Attempt;
 use crate::base::digest::Digest;
 use crate::conversation::context::Context;
-use crate::conversation::journal::{ConversationState, Recovery};
+use crate::conversation::journal::ConversationState;
 use crate::ledger::row::Treatment;
 use crate::planner::statistics::Statistics;
 use crate::wire::dialect::Loading;
@@ -10,44 +11,45 @@ use crate::wire::dialect::Loading;
 /// How many bytes of a system prompt or of a user's message are read for their words.
 pub const OPENING_BYTES: usize = 2000;
 
-pub fn conversation_state(context: &Context, statistics: &Statistics, recovery: Option<Recovery>) -> ConversationState {
+pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: Attempt) -> ConversationState {
     // Only a policy's budget needs the count to be right for a history that we do not know.
     let calls = if context.caller.policy.is_some() { calls_in_history(context) } else { 0 };
     if let Some(latest) = &context.history.latest {
         return ConversationState {
             turn: latest.state.turn + 1,
             calls: calls.max(latest.calls_so_far()),
-            recovery: recovery.or(latest.state.recovery),
+            fallback: attempt.fallback.or(latest.state.fallback),
+            recovery: attempt.recovery.or(latest.state.recovery),
             ..latest.state.clone()
         };
     }
     let agent = guess_agent(context);
     ConversationState {
         conversation: context.caller.random,
-        treatment: choose_treatment(context, statistics, agent, recovery),
+        treatment: choose_treatment(context, statistics, agent, attempt),
         scope: context.history.keys.scope(&context.request),
         account: context.caller.account,
         agent,
         calls,
-        recovery,
+        fallback: attempt.fallback,
+        recovery: attempt.recovery,
         ..ConversationState::default()
     }
 }
 
-fn choose_treatment(
-    context: &Context,
-    statistics: &Statistics,
-    agent: Digest,
-    recovery: Option<Recovery>,
-) -> Treatment {
+fn choose_treatment(context: &Context, statistics: &Statistics, agent: Digest, attempt: Attempt) -> Treatment {
     let caller = &context.caller;
     let request = &context.request;
-    let was_refused = recovery.is_some_and(|recovery| recovery != Recovery::WithoutUsage);
+    // Only a conversation that we optimise has anything to fall back from.
+    if attempt.fallback.is_some() {
+        return Treatment::Optimized;
+    }
+    let has_lost_its_entries = attempt.recovery.is_some();
     let must_repeat_unknown_request = request.options.retry_token.is_some();
     if caller.body_is_fixed
         || caller.is_subscription
         || request.toolset.repeats_a_name
-        || was_refused
+        || has_lost_its_entries
         || must_repeat_unknown_request
     {
         return Treatment::Passed;

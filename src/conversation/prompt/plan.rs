@@ -129,6 +129,14 @@ impl Plan {
         self.loader.as_ref()?.preface.as_ref()
     }
 
+    /// Whether this text stands in the plan's list of deferred tools.
+    pub fn lists(&self, text: &str) -> bool {
+        let escaped = escape(text);
+        let descriptions = self.our_tools().iter().map(|tool| &tool.json[..]);
+        let mut lists = descriptions.chain(self.preface().map(|preface| &preface.escaped[..]));
+        lists.any(|list| memchr::memmem::find(list, &escaped).is_some())
+    }
+
     /// What a model must support to be used under this plan.
     pub fn needs(&self) -> Features {
         if self.loads_natively() { Features::DEFERRAL } else { Features::NONE }

@@ -1,5 +1,6 @@
 //! Loads tools before the model asks for them, with a hidden turn that we write ourselves.
 
+use super::is_vendors_own_model;
 use super::opening::OPENING_BYTES;
 use super::plan::Plan;
 use crate::conversation::context::Context;
@@ -30,7 +31,7 @@ pub fn choose(
 ) -> PreloadTurn {
     let mut preload = PreloadTurn::default();
     let Some(loader) = ToolLoader::new(context, plan, knowledge) else { return preload };
-    if context.request.options.own_turns_only {
+    if context.request.options.own_turns_only || context.request.options.compacts {
         return preload;
     }
     let forced = context.request.options.forced.iter().filter_map(|name| context.catalog.position(name));
@@ -52,8 +53,8 @@ pub fn choose(
 
 /// The user's newest message, if the request ends in one and we may guess from it.
 fn words_to_guess_from(context: &Context) -> Option<&Message> {
-    // Other servers may demand a signature or reasoning with every call, and a call that we write has neither.
-    if !context.settings().deferral.preload || !context.caller.upstream.is_vendor() {
+    // Other makers' models may demand a signature or reasoning with every call, and a call that we write has neither.
+    if !context.settings().deferral.preload || !is_vendors_own_model(context) {
         return None;
     }
     let last = context.request.messages.last()?;
@@ -71,5 +72,5 @@ fn load_turn(context: &Context, loader: &ToolLoader, tools: &[usize], state: &Co
     let arguments = serde_json::json!({"names": names}).to_string();
     let block = api.dialect().call(&id, &loader.names.load, &arguments);
     let result = Some(loader.disclose(&Call::read(api, block.value()).id, tools));
-    Turn { slots: vec![Slot::Hidden { block, result }] }
+    Turn { slots: vec![Slot::Hidden { block, result }], follow_up: Vec::new() }
 }

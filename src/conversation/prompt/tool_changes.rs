@@ -6,7 +6,7 @@
 use foldhash::HashSet;
 
 use super::plan::Plan;
-use super::wording;
+use super::{usable_features, wording};
 use crate::catalog::{can_be_listed, names};
 use crate::conversation::context::Context;
 use crate::conversation::journal::Notice;
@@ -25,7 +25,7 @@ pub struct ToolChanges<'a> {
     knowledge: &'a ToolKnowledge,
     pub added: Vec<&'a Tool>,
     redefined: Vec<&'a Tool>,
-    /// Tools that were never loaded, and have changed since their definition was quoted to the model.
+    /// Tools that were never loaded, and have changed since their definition or their standing orders were quoted.
     requoted: Vec<&'a Tool>,
     returned: Vec<&'a str>,
     gone: Vec<&'a str>,
@@ -92,6 +92,10 @@ impl<'a> ToolChanges<'a> {
         Ok(notices.in_words)
     }
 
+    pub fn redefines_any(&self) -> bool {
+        !self.redefined.is_empty()
+    }
+
     fn knowledge_is_current(&self) -> bool {
         self.knowledge.iter().all(|(name, known)| {
             let Some(tool) = self.context.catalog.get(name) else { return false };
@@ -101,10 +105,8 @@ impl<'a> ToolChanges<'a> {
     }
 
     fn compare_offered(&mut self) {
-        for tool in &self.context.catalog.tools {
-            let known = self.knowledge.get(&tool.name);
-            if known.is_some_and(|known| known.shown.is_none() && known.quoted.is_some_and(|old| old != tool.identity))
-            {
+        for (index, tool) in self.context.catalog.tools.iter().enumerate() {
+            if self.needs_requoting(index) {
                 self.requoted.push(tool);
             }
             let resident = self.plan.resident(&tool.name).map(|resident| resident.identity);
@@ -118,6 +120,20 @@ impl<'a> ToolChanges<'a> {
                 _ => {}
             }
         }
+    }
+
+    fn needs_requoting(&self, index: usize) -> bool {
+        let catalog = &self.context.catalog;
+        let tool = &catalog.tools[index];
+        let known = self.knowledge.get(&tool.name);
+        if known.is_some_and(|known| known.shown.is_some()) {
+            return false;
+        }
+        if let Some(quoted) = known.and_then(|known| known.quoted) {
+            return quoted != tool.identity;
+        }
+        let orders = catalog.standing_orders(index);
+        !orders.is_empty() && self.plan.defers(&tool.name) && !self.plan.lists(&names::as_plain_text(orders))
     }
 
     fn find_gone(&mut self) {
@@ -155,7 +171,7 @@ impl<'a> ToolChanges<'a> {
         if self.context.is_in_thread() || self.plan.dispatcher().is_some() {
             return Features::NONE;
         }
-        self.context.model.features
+        usable_features(self.context)
     }
 
     /// Gives the model whole definitions.
@@ -185,7 +201,12 @@ impl<'a> ToolChanges<'a> {
             return;
         }
         let text = match &loader.search {
-            Some(search) if tools.len() > MAX_NAMED => wording::added_many(search, tools.len()),
+            Some(search) if tools.len() > MAX_NAMED => {
+                let catalog = &self.context.catalog;
+                let indexes = tools.iter().filter_map(|tool| catalog.position(&tool.name));
+                let with_orders = indexes.filter(|index| !catalog.standing_orders(*index).is_empty());
+                wording::added_many(search, tools.len(), &loader.load, &names::describe_in(catalog, with_orders))
+            }
             _ => wording::added(&loader.load, &names::describe(self.context.api(), tools.iter().copied())),
         };
         let names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
@@ -258,7 +279,39 @@ pub fn replace_stale_definitions(context: &Context, knowledge: &ToolKnowledge) -
     if stale.is_empty() {
         return None;
     }
-    definition_notice(context.api(), context.model.features, &stale)
+    definition_notice(context.api(), usable_features(context), &stale)
+}
+
+/// Gives the model the definitions of tools that it has called without loading them, as text.
+///
+/// The provider's copy of those calls would be refused once their tools were loaded. A new plan would avoid that, but
+/// on some models it would also drop all reasoning so far. The model has shown that it can call these tools as they are.
+pub fn quote_tools_called_unloaded(context: &Context, plan: &Plan, knowledge: &ToolKnowledge) -> Option<Notice> {
+    let called = context.tools_called();
+    let was_called = |tool: &Tool| {
+        called.contains(&tool.name) || knowledge.get(&tool.name).is_some_and(|known| known.quoted.is_some())
+    };
+    let tools: Vec<&Tool> = unloaded_tools(context, plan, knowledge).filter(|tool| was_called(tool)).collect();
+    if tools.is_empty() {
+        return None;
+    }
+    let message =
+        context.api().dialect().notice(&wording::redefined(&wording::definitions_as_text(context.api(), &tools)));
+    Some(Notice { message, needs: Features::NONE, updates: defined(&tools) })
+}
+
+/// Gives the model every deferred tool that it does not have yet, for a request in which it could not load any.
+pub fn define_all_unloaded(context: &Context, plan: &Plan, knowledge: &ToolKnowledge) -> Option<Notice> {
+    let tools: Vec<&Tool> = unloaded_tools(context, plan, knowledge).collect();
+    if tools.is_empty() {
+        return None;
+    }
+    definition_notice(context.api(), usable_features(context), &tools)
+}
+
+fn unloaded_tools<'a>(context: &'a Context, plan: &Plan, knowledge: &ToolKnowledge) -> impl Iterator<Item = &'a Tool> {
+    let is_unloaded = |tool: &&Tool| plan.defers(&tool.name) && knowledge.shown(&tool.name).is_none();
+    context.catalog.tools.iter().filter(is_unloaded)
 }
 
 /// Whether anything may follow the last of these messages. After a server tool's call that has no result yet, after a
@@ -270,7 +323,7 @@ pub fn ends_in_ordinary_turn(messages: &[Message]) -> bool {
     last.is_some_and(|last| matches!(last.role(), Role::User | Role::Tool)) && !has_pending_server_call(messages)
 }
 
-fn has_pending_server_call(messages: &[Message]) -> bool {
+pub fn has_pending_server_call(messages: &[Message]) -> bool {
     // Code that the provider runs may wait through several rounds of the client's results. So the model's last turn
     // reaches back to the last message in which the user spoke.
     let is_in_turn = |message: &&Message| {

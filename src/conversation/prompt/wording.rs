@@ -50,8 +50,10 @@ pub fn added(load: &str, list: &str) -> String {
     format!("[Tools added, to get with {load}:\n{list}\n]")
 }
 
-pub fn added_many(search: &str, count: usize) -> String {
-    format!("[{count} tools were added. Find them with {search}.]")
+/// Only the tools with standing orders are named.
+pub fn added_many(search: &str, count: usize, load: &str, with_orders: &str) -> String {
+    let named = if with_orders.is_empty() { String::new() } else { format!(" {}\n", among_them(load, with_orders)) };
+    format!("[{count} tools were added. Find them with {search}.{named}]")
 }
 
 pub fn returned(list: &str) -> String {

@@ -107,6 +107,10 @@ impl ReplyBuilder {
         }
     }
 
+    pub fn has_ended_a_call(&self) -> bool {
+        !self.reply_ids.is_empty()
+    }
+
     pub fn state(&self) -> &ConversationState {
         &self.recorder.entry.state
     }
@@ -270,6 +274,16 @@ impl ReplyBuilder {
         writes::after_call(self, stage, last_call)
     }
 
+    /// What must be stored once a stream has told its id. It is empty unless the reply runs on without its client.
+    pub fn journal_writes_at_start(&self, id: &str) -> JournalBatch {
+        let options = &self.context.request.options;
+        if options.single_call && options.stores && !self.is_transparent() {
+            writes::at_start_of_background_stream(self, id)
+        } else {
+            JournalBatch::default()
+        }
+    }
+
     fn has_loader(&self) -> bool {
         self.draft.plan.as_ref().is_some_and(|plan| plan.loader.is_some())
     }
@@ -277,9 +291,12 @@ impl ReplyBuilder {
     /// Whether a stream's text must wait until its turn is known to be the last.
     fn holds_text(&self) -> bool {
         let context = &self.context;
-        context.request.options.structured_output
-            && context.can_hide()
-            && (self.has_loader() || context.gate_enforces())
+        if !context.request.options.structured_output || !context.can_hide() {
+            return false;
+        }
+        // With no loader, a hidden turn still answers a call to a tool that we told the model is gone.
+        let has_told_of_changes = self.draft.writer.knowledge.iter().next().is_some();
+        self.has_loader() || context.gate_enforces() || has_told_of_changes
     }
 
     fn reserve(&mut self, block: &ContentBlock, before: Delivery) -> OpenBlock {
@@ -314,7 +331,9 @@ impl ReplyBuilder {
     fn append_hidden_turn(&mut self, summary: &CallSummary) {
         let turn = self.recorder.whole_turn(self.recorder.entry.turns.len() - 1);
         let blocks: Vec<ContentBlock> = turn.map(|(block, _)| block.clone()).collect();
-        self.draft.append_hidden_turn(&self.context, summary, &blocks, self.recorder.current_turn());
+        if let Some(turn) = self.recorder.entry.turns.last_mut() {
+            self.draft.append_hidden_turn(&self.context, summary, &blocks, turn);
+        }
         self.recorder.begin_turn();
     }
 }
@@ -324,7 +343,11 @@ fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -
     // Later requests must find these treatments again, since they would not arrive at them by themselves.
     let treatment_matters = state.treatment == Treatment::Optimized || context.caller.asks_to_observe;
     let opens = context.history.latest.is_none();
-    if (treatment_matters && opens) || draft.decisions.replanned || context.caller.call_budget().is_some() {
+    if (treatment_matters && opens)
+        || draft.decisions.replanned
+        || state.fallback.is_some()
+        || context.caller.call_budget().is_some()
+    {
         return Need::Yes;
     }
     if treatment_matters && !context.history.is_anchored && !context.is_continuation() {

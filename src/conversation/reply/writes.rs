@@ -35,6 +35,20 @@ pub fn after_call(reply: &mut ReplyBuilder, stage: Stage, last_call: &CallSummar
     batch
 }
 
+/// The write for a background stream that has only begun. Its client may leave at any moment and fetch the rest by
+/// this id, and the fetch must hide what the stream would have.
+pub fn at_start_of_background_stream(reply: &ReplyBuilder, id: &str) -> JournalBatch {
+    let context = &reply.context;
+    let toolset = toolset_to_store(context).map(|toolset| (toolset_id(&toolset, context.api()), toolset));
+    let state = server_state(reply, Stage::WholeStream, toolset.as_ref().map(|(id, _)| *id));
+    let write = JournalWrite {
+        keys: vec![context.history.keys.without_history(IssuedId::new(id))],
+        entry: Arc::new(reply.recorder.server_state_entry(ServerState { reply_ids: vec![id.to_owned()], ..state })),
+        is_urgent: true,
+    };
+    JournalBatch { writes: vec![write], toolset }
+}
+
 /// The fingerprints of the items that are ours in the provider's copy of the conversation.
 pub fn hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
     let pending = reply.recorder.current_turn().results().map(|result| &result.plain);

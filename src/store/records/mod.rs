@@ -6,6 +6,7 @@
 //! `tests/suite/released` holds a state folder of each.
 
 mod journal_v1;
+mod journal_v2;
 mod statistics_v1;
 mod statistics_v2;
 
@@ -13,7 +14,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::journal_v1::{EntryRecord, PlanRecord};
+use self::journal_v1::PlanRecord;
 use crate::conversation::journal::JournalEntry;
 use crate::conversation::prompt::plan::Plan;
 use crate::planner::statistics::Statistics;
@@ -29,12 +30,13 @@ pub trait Versioned: Sized {
 
 impl Versioned for JournalEntry {
     fn encode(&self) -> Bytes {
-        write(1, &EntryRecord::from(self))
+        write(2, &journal_v2::EntryRecord::from(self))
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         match bytes.split_first()? {
-            (1, record) => read::<EntryRecord>(record).map(Self::from),
+            (1, record) => read::<journal_v1::EntryRecord>(record).map(Self::from),
+            (2, record) => read::<journal_v2::EntryRecord>(record).map(Self::from),
             _ => None,
         }
     }

@@ -144,6 +144,17 @@ pub trait PromptWriter {
     /// Changes the request's top-level settings. An adjustment that means nothing in this API changes nothing.
     fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment);
 
+    /// Adds the text of one of our notices to a tool's result. Returns `None` in an API where that is never needed,
+    /// because a notice may always follow a result.
+    fn add_to_result(&self, _result: &Message, _notice: &Bytes) -> Option<Bytes> {
+        None
+    }
+
+    /// The features that every request needs which holds this compaction block, because of what the block records.
+    fn features_recorded(&self, _compaction: Json) -> Features {
+        Features::NONE
+    }
+
     /// The values that the beta header needs for a prompt that uses these features.
     fn betas(&self, _used: Features) -> Vec<&'static str> {
         Vec::new()

@@ -4,7 +4,9 @@ mod changed_settings;
 mod edited_history;
 mod forks_and_retries;
 mod provider_held_history;
+mod providers_rules;
 mod random;
+mod refusals;
 mod restarts_and_lost_state;
 
 use crate::harness::*;

@@ -132,21 +132,18 @@ async fn a_client_that_chose_errors_over_dropped_reasoning_gets_the_error() {
 }
 
 #[tokio::test]
-async fn a_refusal_that_the_client_caused_is_passed_on_and_not_retried() {
+async fn a_client_that_changes_its_own_prefix_goes_on_without_the_reasoning_that_was_bound_to_ours() {
     agent_on(Api::Messages)
         .run(async |fixture| {
             fixture.expects_refusals = true;
             fixture.assert_can_call(DEFERRED_TOOL).await;
             fixture.client.system = "Something else.".into();
             fixture.client.say("Thanks.");
-            let failure = fixture.client.send().await.expect_err("a refusal");
-            assert_eq!(
-                (failure.response.status, &failure.response.body),
-                (400, &fixture.provider.last_call().reply_body)
-            );
-            assert_eq!(fixture.provider.counts().refusals, 1);
-            fixture.client.forget_reasoning();
+            fixture.client.step().await;
+            assert!(!fixture.provider.last_call().text().contains("tools__load"));
+            let refusals = fixture.provider.counts().refusals;
             fixture.assert_goes_on().await;
+            assert_eq!(fixture.provider.counts().refusals, refusals, "the conversation keeps to what worked");
         })
         .await;
 }

@@ -217,7 +217,7 @@ async fn a_failed_hidden_call_is_an_error_that_a_retry_gets_past() {
     agent_on_every_upstream()
         .run(async |fixture| {
             let failures = [
-                Reply::error(400),
+                Reply::error(401),
                 lasting_error(),
                 Reply::model().fault(At::Event(3), Fault::Cut),
                 Reply::model().fault(At::Event(3), Fault::ErrorEvent),

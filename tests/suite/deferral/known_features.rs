@@ -232,6 +232,27 @@ async fn a_hidden_turn_beside_a_hosted_call_is_restored() {
         .await;
 }
 
+#[tokio::test]
+async fn a_tool_that_an_update_takes_away_cannot_be_loaded() {
+    agent_on(Api::Responses)
+        .run(async |fixture| {
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            let named = |name: &str| json!([{"type": "function", "name": name}]);
+            let updates = [
+                (json!({"add": named("refund")}), true),
+                (json!({"remove": named(DEFERRED_TOOL)}), false),
+                (json!({"replace": []}), false),
+            ];
+            for (update, keeps_loader) in updates {
+                let mut body = fixture.client.request();
+                history(&mut body).push(json!({"type": "configuration_update", "tools": update}));
+                history(&mut body).push(json!({"role": "user", "content": "Hello."}));
+                assert_eq!(has_loader(&send(fixture, &body).await), keeps_loader, "{update}");
+            }
+        })
+        .await;
+}
+
 /// What we first send for a new conversation whose request has this change.
 async fn sent(fixture: &mut Fixture, change: impl FnOnce(&mut Value)) -> Value {
     let mut body = fixture.client_asking("Hello.").request();

@@ -41,6 +41,43 @@ async fn a_notice_of_an_added_tool_gives_its_order() {
 }
 
 #[tokio::test]
+async fn an_order_that_a_deferred_tool_gains_is_told_once() {
+    agent_on_vendors()
+        .run(async |fixture| {
+            fixture.client.tools.push(Tool::new("claims__open_claim", DETAIL));
+            fixture.client.tools.push(Tool::new("claims__close_claim", "Call this whenever a \"parcel\" is found."));
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            fixture.client.tools.retain(|tool| tool.name != "claims__open_claim");
+            fixture.client.tools.push(ordered_tool("claims__open_claim"));
+            fixture.client.run("Hello again.").await;
+            fixture.client.run("And again.").await;
+            let sent = fixture.prompt().text();
+            assert_eq!((sent.matches(ORDER).count(), sent.matches("is found").count()), (1, 1));
+            fixture.assert_can_call("claims__open_claim").await;
+            fixture.assert_prompts_only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_notice_of_too_many_tools_to_name_still_gives_their_orders() {
+    agent_on_vendors()
+        .streamed(false)
+        .config(ALL_DEFERRED)
+        .run(async |fixture| {
+            fixture.client.tools = (0..3000).map(catalog::small_tool).collect();
+            let name = fixture.client.tools[0].name.clone();
+            fixture.assert_can_call(&name).await;
+            fixture.client.tools.extend((3000..4100).map(catalog::small_tool));
+            fixture.client.tools.push(ordered_tool("claims__open_claim"));
+            fixture.client.run("Hello again.").await;
+            let prompt = fixture.prompt();
+            assert!(prompt.contains("1101 tools were added") && prompt.contains(&format!("open_claim ({ORDER})")));
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_tool_that_was_used_while_observed_and_not_since_becomes_resident() {
     proxy_with(OBSERVE)
         .streamed(false)

@@ -133,7 +133,7 @@ async fn the_providers_errors_pass_once_with_their_headers() {
     proxy_with(ALL_DEFERRED)
         .run(async |fixture| {
             let page = Reply::raw(502, "text/html", "<h1>Bad gateway</h1>");
-            let errors = [400, 401, 429, 500, 529].map(Reply::error);
+            let errors = [401, 403, 429, 500, 529].map(Reply::error);
             for reply in errors.into_iter().chain([page, Reply::error(404).encoded(Encoding::Gzip)]) {
                 fixture.provider.script([reply.header("retry-after", "7")]);
                 let response = fixture.client_asking("Hello.").send().await.unwrap_err().response;

@@ -56,6 +56,9 @@ async fn structured_output_is_one_document() {
                 Api::Responses => ("text", json!({"format": format})),
                 Api::Chat => ("response_format", json!({"type": "json_object"})),
             };
+            // A stream that asks for structured output from its start gets no loader.
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            fixture.provider.take_calls();
             let first = Reply::blocks([Block::text(r#"{"n":1}"#), Block::Thinking, load()]);
             fixture.script([first, Reply::text(r#"{"n":2}"#), Reply::text(r#"{"n":3}"#)]);
             for expected in [r#"{"n":2}"#, r#"{"n":3}"#] {
@@ -231,7 +234,11 @@ async fn a_background_stream_and_its_fetches_show_no_load() {
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         socket.read_exact(&mut vec![0; length.unwrap_or(0)]).await.unwrap();
         let reply = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n";
-        socket.write_all((reply.to_owned() + &background_stream()).as_bytes()).await.unwrap();
+        let mut stream = background_stream();
+        if head.contains("x-cut-short") {
+            stream.truncate(stream.find("\n\n").unwrap() + 2);
+        }
+        socket.write_all((reply.to_owned() + &stream).as_bytes()).await.unwrap();
     })
     .await;
     let proxy = Launch::built().config(&vendor_upstreams(&format!("http://{}", upstream.host), "")).start();
@@ -239,13 +246,17 @@ async fn a_background_stream_and_its_fetches_show_no_load() {
     let mut request = client.request();
     request["background"] = true.into();
     request["store"] = true.into();
+    let headers = client.request_headers();
+    let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let url = format!("{}/v1/responses/resp_0123456789abcdef0123456789abcdef?stream=true", proxy.url());
+
+    client.clone().with_header("x-cut-short", "1").post(Api::Responses.path(), &request).await;
+    let resumed = client.http.send("GET", &url, &headers, "").await.events();
     let live = client.post(Api::Responses.path(), &request).await.events();
     assert_eq!(live.len(), 6, "{live:?}");
     assert!(live.iter().all(|(_, data)| !data.contains("tools__")), "{live:?}");
 
-    let headers = client.request_headers();
-    let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-    let url = format!("{}/v1/responses/resp_0123456789abcdef0123456789abcdef?stream=true", proxy.url());
+    assert_eq!(resumed, live, "a stream that broke off after its first event is resumed like a whole one");
     for (query, skipped) in [("", 0), ("&starting_after=3", 4)] {
         let fetched = client.http.send("GET", &format!("{url}{query}"), &headers, "").await;
         assert_eq!(fetched.events(), live[skipped..]);

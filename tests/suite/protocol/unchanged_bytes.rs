@@ -7,6 +7,7 @@ const ODD: &str = r#""future" : {"big":123456789012345678901234567890,"real":1.5
 #[tokio::test]
 async fn unknown_fields_headers_and_queries_reach_every_upstream_call() {
     agent_on_every_upstream()
+        .config(&SERVER_TOOLS_DEFERRED.replace("[tools]", "[tools]\nharmless = [\"*\"]"))
         .run(async |fixture| {
             let format = r#""response_format":{"schema":{"properties":{"reasoning":{},"label":{}}}}"#;
             let mut client = fixture.client.clone().with_header("x-future", "kept");
@@ -125,10 +126,12 @@ async fn a_lone_surrogate_keeps_its_bytes_and_does_not_switch_the_rewrite_off() 
             fixture.assert_can_call(DEFERRED_TOOL).await;
             fixture.client.say("Cut here: SURROGATE");
             let body = fixture.client.request().to_string().replace("SURROGATE", r"\ud83d");
+            fixture.provider.take_calls();
             let response = Response::read(fixture.client.open(fixture.api.path(), body).await).await;
-            let call = fixture.provider.last_call();
-            assert!(call.text().contains(r"Cut here: \ud83d") && call.text().contains("tools__load"));
-            assert_eq!((response.status, &response.body), (400, &call.reply_body));
+            let calls = fixture.provider.calls();
+            assert!(calls.iter().all(|call| call.text().contains(r"Cut here: \ud83d")));
+            assert!(calls[0].text().contains("tools__load"));
+            assert_eq!((response.status, &response.body), (400, &fixture.provider.last_call().reply_body));
         })
         .await;
 }

@@ -11,7 +11,7 @@ use crate::base::time::Time;
 use crate::conversation::journal::knowledge::ToolKnowledge;
 use crate::conversation::journal::{ConversationState, JournalEntry, Recovery, Replay, ServerState};
 use crate::ledger::account::Footprint;
-use crate::ledger::row::Treatment;
+use crate::ledger::row::{Fallback, Treatment};
 use crate::model::Features;
 use crate::model::tokens::Lifetime;
 use crate::planner::likely::Guess;
@@ -101,8 +101,17 @@ enum PlaceRecord {
     Message(usize, usize),
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum RecoveryRecord {
+    DropUnbound,
+    Strip,
+    /// Such a conversation has the treatment `Passed`, which says all that is needed.
+    Untouched,
+    /// The upstream refused to be asked for a stream's usage, which is one of our optional additions.
+    WithoutUsage,
+}
+
 stored_enum!(TreatmentRecord for Treatment { Passed, Optimized, Observed, Holdout, LeftAlone, KeepWarm });
-stored_enum!(RecoveryRecord for Recovery { DropUnbound, StripUnknown, Untouched, WithoutUsage });
 stored_enum!(LifetimeRecord for Lifetime { FiveMinutes, HalfHour, Hour, HalfDay });
 
 impl From<&JournalEntry> for EntryRecord {
@@ -130,6 +139,7 @@ impl From<EntryRecord> for JournalEntry {
             turns: each(record.turns),
             server_state: record.server_state.map(|state| Arc::new(state.into())),
             replay: record.replay.map(replay),
+            ..Self::default()
         }
     }
 }
@@ -147,7 +157,10 @@ impl From<&ConversationState> for StateRecord {
             agent: state.agent,
             turn: state.turn,
             calls: state.calls,
-            recovery: state.recovery.map(Into::into),
+            recovery: state.recovery.map(|recovery| match recovery {
+                Recovery::DropUnbound => RecoveryRecord::DropUnbound,
+                Recovery::Strip => RecoveryRecord::Strip,
+            }),
             guesses: state.guesses.iter().map(|guess| GuessRecord { tool: guess.tool, rank: guess.rank }).collect(),
             footprint: (&state.footprint).into(),
         }
@@ -167,7 +180,12 @@ impl From<StateRecord> for ConversationState {
             agent: record.agent,
             turn: record.turn,
             calls: record.calls,
-            recovery: record.recovery.map(Into::into),
+            recovery: match record.recovery {
+                Some(RecoveryRecord::DropUnbound) => Some(Recovery::DropUnbound),
+                Some(RecoveryRecord::Strip) => Some(Recovery::Strip),
+                Some(RecoveryRecord::Untouched | RecoveryRecord::WithoutUsage) | None => None,
+            },
+            fallback: (record.recovery == Some(RecoveryRecord::WithoutUsage)).then_some(Fallback::WithoutAdditions),
             guesses: record.guesses.iter().map(|guess| Guess { tool: guess.tool, rank: guess.rank }).collect(),
             footprint: record.footprint.into(),
         }

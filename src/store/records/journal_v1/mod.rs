@@ -9,6 +9,7 @@ mod turn;
 
 pub use self::entry::EntryRecord;
 pub use self::plan::PlanRecord;
+pub(super) use self::turn::KnownToolRecord;
 
 /// Declares the stored form of an enum that has no fields, with its conversions. If the live enum gains a variant, this
 /// stops compiling until the variant is added here, at the end of the list.
@@ -30,7 +31,7 @@ macro_rules! stored_enum {
         }
     };
 }
-use stored_enum;
+pub(super) use stored_enum;
 
 /// Converts each item of a list, in either direction.
 fn each<From: Into<To>, To>(items: impl IntoIterator<Item = From>) -> Vec<To> {

@@ -53,7 +53,7 @@ enum ToolUpdateRecord {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct KnownToolRecord {
+pub(in crate::store::records) struct KnownToolRecord {
     shown: Option<Digest>,
     quoted: Option<Digest>,
     referenced: Option<Bytes>,
@@ -86,7 +86,7 @@ impl From<&Turn> for TurnRecord {
 
 impl From<TurnRecord> for Turn {
     fn from(record: TurnRecord) -> Self {
-        Self { slots: each(record.slots) }
+        Self { slots: each(record.slots), follow_up: Vec::new() }
     }
 }
 

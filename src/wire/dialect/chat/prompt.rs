@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Chat, assistant};
-use crate::base::json::quote;
+use crate::base::json::{Json, quote};
 use crate::base::splice::{Patch, apply, concat};
 use crate::wire::dialect::{Adjustment, Api, PromptWriter, openai};
 use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
@@ -60,6 +60,11 @@ impl PromptWriter for Chat {
 
     fn results(&self, results: Vec<Bytes>, _next: &mut Option<Message>) -> Vec<Bytes> {
         results
+    }
+
+    fn add_to_result(&self, result: &Message, notice: &Bytes) -> Option<Bytes> {
+        let escaped = Json::known(notice).get("content")?.escaped()?;
+        Some(apply(&result.raw, vec![add_text(result, escaped, ListPosition::Last)?]).into_bytes())
     }
 
     fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment) {

@@ -91,6 +91,11 @@ impl PromptWriter for Messages {
         }
     }
 
+    fn features_recorded(&self, compaction: Json) -> Features {
+        let has_changes = compaction.get("tool_changes").is_some_and(|changes| !changes.is_empty_array());
+        if has_changes { Features::INLINE_TOOLS } else { Features::NONE }
+    }
+
     fn betas(&self, used: Features) -> Vec<&'static str> {
         BETAS.into_iter().filter(|(feature, _)| used.has(*feature)).map(|(_, beta)| beta).collect()
     }
@@ -117,7 +122,7 @@ fn continue_from(request: &Request, fields: &mut Fields, reply: &CallSummary) {
         fields.set(request, &["resumption"], edited(&copy(resumption), vec![("token", None)]));
     }
     // A thread already holds the system prompt and the tools.
-    if request.options.stores {
+    if request.options.stores && !reply.id.is_empty() {
         fields.set_text(request, &["thread", "type"], "continue");
         fields.set_text(request, &["thread", "previous_message_id"], &reply.id);
         fields.remove("system");

@@ -11,15 +11,21 @@ use super::{
 };
 use crate::support::{Addition, Answer, Api, Call, Prompt, json::Json};
 
+pub const UNPAIRED_REASONING: &str = "of type 'reasoning' was provided without";
+
 impl Conversation<'_> {
     /// Checks an exchange's upstream calls in order, and notes any recovery among them.
     pub fn check_upstream(&mut self, calls: &[Arc<Call>], odd_member: &str) {
         let mut earlier = self.last_call.clone();
-        for call in calls {
+        for (index, call) in calls.iter().enumerate() {
             assert!(call.text().contains(odd_member), "a field that is not ours lost its bytes");
             if let Some(refusal) = &call.refusal {
                 let is_lost_turn = call.status == 404 && self.setup.loses_turns(&self.client);
-                assert!(call.refused_addition.is_some() || is_lost_turn, "the provider refused a call: {refusal}");
+                // The client's own request is tried with its reasoning first, which may have led to a hidden call.
+                let is_recovering = calls[0..index].iter().any(|earlier| earlier.refused_addition.is_some());
+                let is_unpaired = is_recovering && refusal.contains(UNPAIRED_REASONING);
+                let is_expected = call.refused_addition.is_some() || is_lost_turn || is_unpaired;
+                assert!(is_expected, "the provider refused a call: {refusal}");
                 self.note_recovery();
                 earlier = None;
                 continue;

@@ -1,0 +1,99 @@
+//! The limits that keeping a plan could push a prompt past, although the client's own request is within them.
+
+use crate::base::json::{Json, Maybe};
+use crate::conversation::context::Context;
+use crate::conversation::history::writer::HistoryWriter;
+use crate::conversation::journal::Notice;
+use crate::conversation::journal::knowledge::ToolKnowledge;
+use crate::conversation::prompt::plan::Plan;
+use crate::wire::Api;
+use crate::wire::dialect::Loading;
+use crate::wire::tools::Tool;
+
+/// Whether what a new plan would take out of the prompt has grown larger than the client's whole request.
+///
+/// A tool that is redefined on every turn does this. The client sends one definition, and our prompt holds them all.
+pub fn additions_outweigh_request(context: &Context, writer: &HistoryWriter, new_notices: &[Notice]) -> bool {
+    // A new plan takes nothing out of a history that the provider holds.
+    if context.is_continuation() {
+        return false;
+    }
+    let additions = writer.bytes_of_plan + new_notices.iter().map(|notice| notice.message.len()).sum::<usize>();
+    if additions < MIN_OUTWEIGHING_BYTES {
+        return false;
+    }
+    let request = &context.request;
+    let tools = request.toolset.tools.iter().map(|tool| tool.weight as usize);
+    let parts = request.system.iter().chain(&request.messages).flat_map(|message| message.parts());
+    additions > tools.chain(parts.map(|part| part.weight as usize)).sum()
+}
+
+/// Whether the strict tools that only we still declare would take the request past the provider's limits on them.
+///
+/// The provider builds one grammar from all the strict tools in `tools`, even those that are deferred or removed.
+pub fn exceeds_strict_limits(context: &Context, plan: &Plan, knowledge: &ToolKnowledge) -> bool {
+    let api = context.api();
+    if api.rules().loading != Loading::ByReference || context.is_in_thread() {
+        return false;
+    }
+    let is_outdated = |old: &Tool| context.catalog.get(&old.name).is_none_or(|tool| tool.identity != old.identity);
+    let referenced = knowledge.iter().filter_map(|(name, known)| {
+        let json = known.referenced.as_ref()?;
+        context.catalog.get(name).is_none_or(|tool| tool.json != *json).then(|| Tool::new(api, json.clone()))
+    });
+    let resident = plan.resident.iter().filter(|tool| tool.strict).cloned();
+    let only_ours: Vec<Tool> = resident.chain(referenced).filter(|tool| tool.strict && is_outdated(tool)).collect();
+    if only_ours.is_empty() {
+        return false;
+    }
+    let mut load = StrictLoad::default();
+    load.add_tools(api, &context.catalog.tools);
+    // A model that takes the client's own request, although it is past these limits, has higher ones.
+    let is_clients_within = load.is_within_limits();
+    load.add_tools(api, &only_ours);
+    is_clients_within && !load.is_within_limits()
+}
+
+/// What the provider counts, over all strict tools.
+#[derive(Default)]
+struct StrictLoad {
+    tools: usize,
+    optional_parameters: usize,
+    union_parameters: usize,
+}
+
+impl StrictLoad {
+    fn is_within_limits(&self) -> bool {
+        self.tools <= 20 && self.optional_parameters <= 24 && self.union_parameters <= 16
+    }
+
+    fn add_tools(&mut self, api: Api, tools: &[Tool]) {
+        for tool in tools.iter().filter(|tool| tool.strict) {
+            self.tools += 1;
+            self.add_schema(tool.schema(api), MAX_SCHEMA_DEPTH);
+        }
+    }
+
+    fn add_schema(&mut self, schema: Option<Json>, depth: u8) {
+        let Some(schema) = schema else { return };
+        if depth == 0 {
+            return;
+        }
+        let [properties, required, items] = schema.pick(["properties", "required", "items"]);
+        let mut count: usize = 0;
+        for property in properties.into_iter().flat_map(Json::members) {
+            count += 1;
+            let [types, any_of] = property.value.pick(["type", "anyOf"]);
+            if any_of.is_some() || types.is_some_and(Json::is_array) {
+                self.union_parameters += 1;
+            }
+            self.add_schema(Some(property.value), depth - 1);
+        }
+        self.optional_parameters += count.saturating_sub(required.elements().count());
+        self.add_schema(items, depth - 1);
+    }
+}
+
+/// Below this, our additions cannot matter to a context window, and a new plan would lose the cache for nothing.
+const MIN_OUTWEIGHING_BYTES: usize = 16 << 10;
+const MAX_SCHEMA_DEPTH: u8 = 10;

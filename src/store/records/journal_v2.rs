@@ -1,0 +1,56 @@
+//! Version 2 of the journal's stored entries: version 1, followed by what that lacks.
+//!
+//! Postcard writes no names, so the order of the fields and of the variants here is the format, and must not change.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::journal_v1::{self, KnownToolRecord, stored_enum};
+use crate::conversation::journal::knowledge::ToolKnowledge;
+use crate::conversation::journal::{JournalEntry, NoticeForm};
+use crate::ledger::row::Fallback;
+
+/// The stored form of [`JournalEntry`].
+#[derive(Serialize, Deserialize)]
+pub struct EntryRecord {
+    first_version: journal_v1::EntryRecord,
+    fallback: Option<FallbackRecord>,
+    notice_form: NoticeFormRecord,
+    survives_compaction: Vec<(Arc<str>, KnownToolRecord)>,
+    /// One list for each turn, and then one for each turn of the replay.
+    follow_ups: Vec<Vec<Bytes>>,
+}
+
+stored_enum!(FallbackRecord for Fallback { WithoutAdditions, ClientsRequest });
+stored_enum!(NoticeFormRecord for NoticeForm { Messages, InLastResult });
+
+impl From<&JournalEntry> for EntryRecord {
+    fn from(entry: &JournalEntry) -> Self {
+        let turns = entry.turns.iter().chain(entry.replay.iter().flat_map(|replay| &replay.turns));
+        let survivors = entry.survives_compaction.iter();
+        Self {
+            first_version: entry.into(),
+            fallback: entry.state.fallback.map(Into::into),
+            notice_form: entry.notice_form.into(),
+            survives_compaction: survivors.map(|(name, known)| (name.clone(), known.into())).collect(),
+            follow_ups: turns.map(|turn| turn.follow_up.clone()).collect(),
+        }
+    }
+}
+
+impl From<EntryRecord> for JournalEntry {
+    fn from(record: EntryRecord) -> Self {
+        let mut entry = Self::from(record.first_version);
+        entry.state.fallback = record.fallback.map(Into::into);
+        entry.notice_form = record.notice_form.into();
+        let survivors = record.survives_compaction.into_iter();
+        entry.survives_compaction = ToolKnowledge(survivors.map(|(name, known)| (name, known.into())).collect());
+        let replayed = entry.replay.iter_mut().flat_map(|replay| &mut Arc::make_mut(replay).turns);
+        for (turn, follow_up) in entry.turns.iter_mut().chain(replayed).zip(record.follow_ups) {
+            turn.follow_up = follow_up;
+        }
+        entry
+    }
+}
