@@ -16,8 +16,10 @@ mod bill;
 pub mod driver;
 mod observation;
 mod recovery;
+mod refused;
 pub mod scripted;
 mod settlement;
+mod streaming;
 #[cfg(test)]
 mod tests;
 
@@ -30,14 +32,13 @@ use http::StatusCode;
 
 pub use self::action::{Action, CallBody, CallKind, Input, ModelCall, Output, ReplyHead};
 use self::bill::Bill;
-use self::recovery::Remedy;
 pub use self::settlement::{Aftermath, Renewal, Settlement};
 use super::Caches;
 use super::context::{Context, Purpose};
 use super::failure::{Failure, outcome_of};
 use super::journal::{JournalBatch, JournalEntry, Recovery};
 use super::prompt::{Attempt, Draft};
-use super::reply::joiner::{Progress, StreamJoiner};
+use super::reply::joiner::StreamJoiner;
 use super::reply::{AfterCall, ReplyBuilder, Stage};
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
@@ -45,9 +46,8 @@ use crate::ledger::account::Account;
 use crate::ledger::row::{Fallback, Outcome};
 use crate::model::Features;
 use crate::wire::outline::ContentBlock;
-use crate::wire::refusal::{Refusal, with_clients_indexes};
+use crate::wire::refusal::Refusal;
 use crate::wire::reply::{CallSummary, JoinedReply};
-use crate::wire::sniff::is_error_body;
 
 /// While we wait for a hidden call or hold a call back, the client's stream gets a keep-alive this often.
 pub const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -261,80 +261,6 @@ impl Exchange {
         }
     }
 
-    fn on_error(&mut self, status: StatusCode, mut body: Bytes) {
-        if let Some(refusal) = Refusal::read(status, &body) {
-            if let Some(remedy) = recovery::choose(&self.context, &self.reply, refusal) {
-                // A prompt that was too long says nothing of what the upstream supports, whatever is refused next.
-                if self.refusal != Some(Refusal::TooLong) {
-                    self.refusal = Some(refusal);
-                }
-                self.apply(remedy);
-                return;
-            }
-            body = with_clients_indexes(body, &self.reply.draft.prompt_to_send(&self.context), &self.context.request);
-        }
-        if self.stream.is_none() {
-            self.pass_body(status, body);
-        } else if is_error_body(&body) {
-            // The provider's own words go to the client, which may know what to do about them.
-            self.end_stream_with(&body, outcome_of(status), None);
-        } else {
-            self.fail(no_stream(status));
-        }
-    }
-
-    /// Sends the refused call again, in the form that the remedy gives it.
-    fn apply(&mut self, remedy: Remedy) {
-        let (context, caches) = (&self.context, &self.caches);
-        match remedy {
-            Remedy::WaitForStore => {
-                self.fail(Failure::store_is_down());
-                return;
-            }
-            Remedy::SendWholeThread => {
-                self.reply.draft.send_whole_thread();
-                self.refusal = None;
-            }
-            Remedy::DropAdditions => {
-                self.reply.draft.drop_optional_additions(context);
-                let state = &mut self.reply.recorder.entry.state;
-                state.fallback = Some(Fallback::WithoutAdditions);
-                if self.last_hidden_call.is_none() {
-                    self.account =
-                        account::open(context, caches, &context.statistics.read(), &mut self.reply.draft, state);
-                    state.footprint = self.account.footprint();
-                }
-            }
-            Remedy::Redraft(attempt) => match &self.last_hidden_call {
-                Some(last_call) if !recovery::can_start_again(&self.reply, self.stream.is_some()) => {
-                    recovery::go_on_from_turns(context, caches, &mut self.reply, attempt, last_call);
-                }
-                last_hidden_call => {
-                    let (draft, entry, account) = draft(context, caches, attempt);
-                    self.reply.start_again(draft, entry);
-                    // The account is that of the first call that is paid for.
-                    if last_hidden_call.is_none() {
-                        self.account = account;
-                    }
-                }
-            },
-        }
-        self.send(if self.call == CallKind::Hidden { CallKind::Hidden } else { CallKind::Retry });
-    }
-
-    /// The upstream has accepted a call that it refused before, so what we left out was probably the cause.
-    fn note_recovery(&mut self, refusal: Refusal) {
-        let state = self.reply.state();
-        let Some(fallback) = state.fallback else { return };
-        self.recovered_by = Some(fallback);
-        // If reasoning was dropped too, that may have been the cure.
-        let dropped_reasoning = matches!(refusal, Refusal::UnboundReasoning | Refusal::UnpairedReasoning)
-            || (fallback == Fallback::ClientsRequest && recovery::has_bound_reasoning(&self.context, &self.reply));
-        if refusal != Refusal::TooLong && !dropped_reasoning {
-            self.caches.suspensions.note_recovery(&self.context, state.conversation, fallback);
-        }
-    }
-
     fn on_whole_reply(&mut self, status: StatusCode, body: Bytes, now: Time) {
         let context = self.context.clone();
         let is_generation = context.purpose == Purpose::Generate;
@@ -377,84 +303,6 @@ impl Exchange {
         self.output(Output::Body(body.into()));
     }
 
-    fn on_chunk(&mut self, chunk: Bytes, now: Time) {
-        if self.phase == Phase::AwaitingFirstChunk {
-            self.accept();
-            self.phase = Phase::ReadingStream;
-        }
-        let Some(stream) = &mut self.stream else { return };
-        let had_id = !stream.summary().id.is_empty();
-        let progress = stream.feed(&mut self.reply, chunk);
-        let has_output = stream.has_output();
-        if !had_id && !stream.summary().id.is_empty() {
-            let batch = self.reply.journal_writes_at_start(&stream.summary().id);
-            self.persist(batch);
-        }
-        match progress {
-            Progress::Open if has_output => self.quiet_since = None,
-            Progress::Open => {
-                let quiet_since = *self.quiet_since.get_or_insert(now);
-                if now.since(quiet_since) >= KEEP_ALIVE_INTERVAL {
-                    self.keep_alive();
-                }
-            }
-            progress => self.on_stream_progress(progress, now),
-        }
-    }
-
-    fn on_end_of_stream(&mut self, now: Time) {
-        let Some(stream) = &mut self.stream else { return };
-        match stream.close(&mut self.reply) {
-            Progress::Open => self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, CUT_SHORT)),
-            progress => self.on_stream_progress(progress, now),
-        }
-    }
-
-    fn on_stream_progress(&mut self, progress: Progress, now: Time) {
-        match progress {
-            Progress::Ended => self.on_streamed_call_ended(now),
-            Progress::UpstreamError => {
-                self.settle(Outcome::UpstreamError, None);
-                self.leave_stream();
-            }
-            Progress::Open => {}
-            Progress::TooLarge => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, TOO_LARGE)),
-        }
-    }
-
-    fn on_streamed_call_ended(&mut self, now: Time) {
-        let Some(mut stream) = self.stream.take() else { return };
-        let after_call = self.end_call(stream.summary(), now);
-        let batch = match after_call {
-            AfterCall::CallAgain => {
-                let batch = self.reply.journal_writes(Stage::StreamSoFar, stream.summary());
-                stream.next_call(&self.reply);
-                batch
-            }
-            AfterCall::ReplyIsWhole => {
-                let batch = self.reply.journal_writes(Stage::WholeStream, stream.summary());
-                stream.finish(&self.reply, &self.joined(self.reply.joined_blocks().as_deref()));
-                batch
-            }
-            AfterCall::Fail(_) => JournalBatch::default(),
-        };
-        self.stream = Some(stream);
-        match after_call {
-            AfterCall::CallAgain => {
-                self.actions.push_back(Action::ReleaseConnection);
-                self.persist_ahead_of_stream(batch);
-                self.flush_stream();
-                self.send(CallKind::Hidden);
-            }
-            AfterCall::ReplyIsWhole => {
-                self.persist_ahead_of_stream(batch);
-                self.settle(Outcome::Ok, None);
-                self.leave_stream();
-            }
-            AfterCall::Fail(reason) => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, reason)),
-        }
-    }
-
     /// Books a model call that has come to its end, and decides what follows it.
     fn end_call(&mut self, summary: &CallSummary, now: Time) -> AfterCall {
         self.charge(summary);
@@ -478,22 +326,6 @@ impl Exchange {
             total: self.bill.total_tokens(),
             amounts: self.bill.total_amounts(),
         }
-    }
-
-    /// The settled request has no more use for the upstream's stream, unless the client gets that byte for byte.
-    fn leave_stream(&mut self) {
-        if self.reply.is_transparent() {
-            self.phase = Phase::PassingRest;
-        } else {
-            self.actions.push_back(Action::ReleaseConnection);
-        }
-    }
-
-    fn keep_alive(&mut self) {
-        if let Some(stream) = &mut self.stream {
-            stream.keep_alive();
-        }
-        self.quiet_since = None;
     }
 
     fn on_failure(&mut self, failure: Failure) {
@@ -521,13 +353,6 @@ impl Exchange {
         }
     }
 
-    fn end_stream_with(&mut self, error: &Bytes, outcome: Outcome, failure: Option<Failure>) {
-        self.settle(outcome, failure);
-        if let Some(stream) = &mut self.stream {
-            stream.fail(error);
-        }
-    }
-
     /// Accounts for the request, once. This comes before the client's last bytes, so that whoever has the reply finds
     /// it counted.
     fn settle(&mut self, outcome: Outcome, failure: Option<Failure>) {
@@ -543,28 +368,6 @@ impl Exchange {
         self.phase = Phase::Over;
         let settlement = Settlement::new(self, outcome, failure);
         self.actions.push_back(Action::Settle(Box::new(settlement)));
-    }
-
-    /// Hands the client's stream what is ready for it, after any journal write that those bytes depend on.
-    fn flush_stream(&mut self) {
-        self.persist_ahead_of_stream(JournalBatch::default());
-        if let Some(stream) = self.stream.as_mut().filter(|stream| stream.has_output()) {
-            self.actions.push_back(Action::Output(Output::Chunks(stream.take_output())));
-        }
-    }
-
-    /// Stores `batch` and any write that is due. The part of the stream that depends on neither goes out first.
-    fn persist_ahead_of_stream(&mut self, mut batch: JournalBatch) {
-        let Some(stream) = &mut self.stream else { return };
-        batch.writes.extend(self.reply.recorder.take_due_write());
-        if batch.writes.is_empty() {
-            return;
-        }
-        let independent = stream.take_independent_output();
-        if !independent.is_empty() {
-            self.output(Output::Chunks(independent));
-        }
-        self.persist(batch);
     }
 
     fn persist(&mut self, batch: JournalBatch) {
@@ -598,5 +401,3 @@ fn no_stream(status: StatusCode) -> Failure {
 }
 
 const UNREADABLE: &str = "the upstream's reply cannot be read, so its tool calls cannot be checked";
-const CUT_SHORT: &str = "the upstream's stream ended before its reply did";
-const TOO_LARGE: &str = "the upstream sent an event larger than limits.event, or a call larger than limits.body";
