@@ -19,6 +19,7 @@ pub mod machine;
 pub mod metrics;
 pub mod provider;
 pub mod proxy;
+pub mod redis;
 pub mod sockets;
 pub mod task;
 

@@ -42,6 +42,11 @@ impl Launch {
         Launch::new(binary)
     }
 
+    /// The binary that `WARMFRONT_BINARY` names, such as an earlier release, or else the one that Cargo built.
+    pub fn chosen() -> Launch {
+        std::env::var_os("WARMFRONT_BINARY").map_or_else(Launch::built, Launch::new)
+    }
+
     pub fn new(binary: impl Into<PathBuf>) -> Launch {
         let (leading, flags, environment, config, upstream_config) = Default::default();
         Launch { binary: binary.into(), leading, flags, environment, config, upstream_config, state: None }
