@@ -41,6 +41,8 @@ pub struct Caller {
     pub policy: Option<Arc<ToolPolicy>>,
     pub tenant: Digest,
     pub tenant_name: Arc<str>,
+    /// Whether the operator has named the tenant, so that it stays the same under a new key.
+    pub is_named: bool,
     /// The account at the provider. One tenant may use several, and each has a cache of its own.
     pub account: Digest,
     /// Whether a header of this request asks us only to observe.
@@ -87,6 +89,7 @@ impl Caller {
             policy: None,
             tenant: Digest::default(),
             tenant_name: "".into(),
+            is_named: false,
             account: Digest::default(),
             asks_to_observe: false,
             allows_markers: true,
@@ -99,7 +102,7 @@ impl Caller {
     }
 
     pub fn keys(&self, api: Api) -> KeyMaker {
-        KeyMaker::new(api, self.tenant, self.upstream.as_ref())
+        KeyMaker::new(api, self)
     }
 
     /// Whether new conversations of this caller are only measured.

@@ -47,6 +47,7 @@ pub fn identify(
         policy,
         tenant,
         tenant_name,
+        is_named: named_tenant.is_some(),
         account: credentials.account.into_iter().fold(tenant, Digest::tagged),
         asks_to_observe: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),
         allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),

@@ -11,9 +11,11 @@ use super::failure::Failure;
 use super::intake::LARGE_BODY;
 use super::tracker::Tracker;
 use super::{Proxy, off_worker_if_large};
+use crate::base::time::Time;
 use crate::config::Limits;
 use crate::conversation::context::{Caller, Context, Purpose};
-use crate::conversation::history::History;
+use crate::conversation::history::{History, entitlement};
+use crate::conversation::journal::keys::KeyMaker;
 use crate::conversation::prompt::plan::Plan;
 use crate::ledger::row::Treatment;
 use crate::store::Down;
@@ -55,14 +57,12 @@ pub async fn gather(
     let proxy = tracker.proxy.clone();
     let purpose = prompt.purpose;
     let request = read_request(tracker, limits, &mut caller, prompt).await?;
-    let Conversation { history, plan, toolset, store_is_up } = find_conversation(&proxy, &caller, &request).await;
+    let keys = caller.keys(request.api);
+    let Conversation { mut history, mut plan, toolset, mut store_is_up } =
+        find_conversation(&proxy, keys, &request, caller.now).await;
     // The provider may hold hidden calls of ours, and this request would have none of the results that it waits for.
     if history.is_continuation && history.continued.is_none() && !store_is_up && !caller.settings.observe {
         return Err(Failure::store_is_down());
-    }
-    // A conversation keeps its cache when its credential is renewed.
-    if let Some(latest) = &history.latest {
-        caller.account = latest.state.account;
     }
 
     let allowed = toolset.as_ref().and_then(|toolset| caller.allowed_tools(toolset));
@@ -72,6 +72,16 @@ pub async fn gather(
     } else {
         proxy.spellings.spell(caller.tenant, request.api, offered, caller.now).await
     };
+    if entitlement::needs_other_tenants_plan(&history, &spelled.catalog, plan.as_deref()) {
+        Conversation { history, plan, store_is_up, .. } =
+            find_conversation(&proxy, keys.finding_only_own(), &request, caller.now).await;
+    }
+    entitlement::restrict(&mut history, &spelled.catalog, plan.as_deref());
+    // A conversation keeps its cache when its credential is renewed.
+    if let Some(latest) = &history.latest {
+        caller.account = latest.state.account;
+    }
+
     let model = caller.upstream.model(&request.model);
     if caller.can_keep_warm {
         caller.can_keep_warm = model.can_prewarm && proxy.warmer.renews(caller.upstream.name(), &request.model);
@@ -138,9 +148,8 @@ pub fn opaque_request(proxy: &Proxy, caller: &Caller, target: Target) -> Result<
     Request::read(target, "{}".into(), caller.tenant, bounds, &proxy.parse_cache).map_err(|_| Failure::bug())
 }
 
-async fn find_conversation(proxy: &Proxy, caller: &Caller, request: &Request) -> Conversation {
-    let FoundHistory { history, store_is_up } =
-        proxy.journal.history(request, caller.keys(request.api), caller.now).await;
+async fn find_conversation(proxy: &Proxy, keys: KeyMaker, request: &Request, now: Time) -> Conversation {
+    let FoundHistory { history, store_is_up } = proxy.journal.history(request, keys, now).await;
     let mut conversation = Conversation { history, plan: None, toolset: None, store_is_up };
     let fetched = conversation.fetch_definitions(proxy, request).await;
     if fetched.is_err() {

@@ -53,7 +53,7 @@ pub fn choose(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> Opti
     if reply.draft.has_optional_additions(context) {
         return Some(Remedy::DropAdditions);
     }
-    clients_request(context, reply).map(Remedy::Redraft)
+    clients_request(context, reply, refusal).map(Remedy::Redraft)
 }
 
 /// Whether reasoning in the prompt was signed against a prefix that only we sent.
@@ -147,22 +147,27 @@ fn for_reasoning(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> O
 }
 
 /// The next way to send the client's own request. Returns `None` if all have been tried, or none can work.
-fn clients_request(context: &Context, reply: &ReplyBuilder) -> Option<Attempt> {
+///
+/// The reasoning stays at the first try, because many models do not check it against the prefix.
+fn clients_request(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> Option<Attempt> {
     let state = reply.state();
     let fallback = Some(Fallback::ClientsRequest);
-    let has_bound_reasoning = has_bound_reasoning(context, reply);
-    if state.fallback == fallback {
-        // The upstream may not know how to drop reasoning by itself, so the last try leaves that out.
-        let can_strip = has_bound_reasoning && state.recovery != Some(Recovery::Strip);
-        return can_strip.then_some(Attempt { fallback, recovery: Some(Recovery::Strip) });
-    }
-    let is_unchanged = reply.draft.prompt_to_send(context).write(&context.request).is_none();
-    if context.has_too_many_tools() || provider_holds_our_turns(context, reply) || is_unchanged {
-        return None;
+    if state.fallback != fallback {
+        let is_unchanged = reply.draft.prompt_to_send(context).write(&context.request).is_none();
+        let cannot_help = context.has_too_many_tools() || provider_holds_our_turns(context, reply) || is_unchanged;
+        return (!cannot_help).then_some(Attempt { fallback, recovery: state.recovery });
     }
     let options = &context.request.options;
-    let asks_to_drop = has_bound_reasoning && options.can_drop_reasoning && !options.chose_binding;
-    Some(Attempt { fallback, recovery: if asks_to_drop { Some(Recovery::DropUnbound) } else { state.recovery } })
+    if !has_bound_reasoning(context, reply) || options.chose_binding {
+        return None;
+    }
+    let recovery = match state.recovery {
+        None if options.can_drop_reasoning && refusal != Refusal::UnpairedReasoning => Recovery::DropUnbound,
+        // The upstream may not know how to drop reasoning by itself, so the last try leaves that out.
+        None | Some(Recovery::DropUnbound) => Recovery::Strip,
+        Some(Recovery::Strip) => return None,
+    };
+    Some(Attempt { fallback, recovery: Some(recovery) })
 }
 
 /// Whether the request continues a history that the provider holds, with things in it that we cannot take out.

@@ -5,8 +5,10 @@ use http::StatusCode;
 
 use super::recovery::{self, Remedy};
 use super::{CallKind, Exchange, account, draft, no_stream};
+use crate::conversation::context::Purpose;
 use crate::conversation::failure::{Failure, outcome_of};
 use crate::ledger::row::Fallback;
+use crate::model::Features;
 use crate::wire::refusal::{Refusal, with_clients_indexes};
 use crate::wire::sniff::is_error_body;
 
@@ -36,6 +38,7 @@ impl Exchange {
     /// Sends the refused call again, in the form that the remedy gives it.
     fn apply(&mut self, remedy: Remedy) {
         let (context, caches) = (&self.context, &self.caches);
+        let upstream_takes_usage = self.reply.draft.upstream_takes_usage;
         match remedy {
             Remedy::WaitForStore => {
                 self.fail(Failure::store_is_down());
@@ -69,6 +72,7 @@ impl Exchange {
                 }
             },
         }
+        self.reply.draft.upstream_takes_usage = upstream_takes_usage;
         self.send(if self.call == CallKind::Hidden { CallKind::Hidden } else { CallKind::Retry });
     }
 
@@ -78,9 +82,13 @@ impl Exchange {
         let Some(fallback) = state.fallback else { return };
         self.recovered_by = Some(fallback);
         // If reasoning was dropped too, that may have been the cure.
+        let may_drop = state.recovery.is_some() || self.context.model.features.has(Features::DROPS_REASONING);
         let dropped_reasoning = matches!(refusal, Refusal::UnboundReasoning | Refusal::UnpairedReasoning)
-            || (fallback == Fallback::ClientsRequest && recovery::has_bound_reasoning(&self.context, &self.reply));
-        if refusal != Refusal::TooLong && !dropped_reasoning {
+            || (fallback == Fallback::ClientsRequest
+                && may_drop
+                && recovery::has_bound_reasoning(&self.context, &self.reply));
+        // An upstream may count tokens by other rules than those by which it generates.
+        if refusal != Refusal::TooLong && !dropped_reasoning && self.context.purpose == Purpose::Generate {
             self.caches.suspensions.note_recovery(&self.context, state.conversation, fallback);
         }
     }

@@ -1,5 +1,6 @@
 //! Recognises a request's conversation, by finding the journal entries of the replies in its history.
 
+pub mod entitlement;
 mod matching;
 pub(super) mod restore;
 pub(super) mod writer;
@@ -9,8 +10,9 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use self::entitlement::Claim;
 use super::journal::JournalEntry;
-use super::journal::keys::{JournalKey, KeyMaker, extend_history_hash, identifier, text_identifier};
+use super::journal::keys::{HistoryHash, JournalKey, KeyMaker, identifier, text_identifier};
 use crate::base::digest::Digest;
 use crate::wire::dialect::ServerHistory;
 use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
@@ -31,6 +33,10 @@ pub struct History {
     pub replies: Vec<PastReply>,
     /// The entry of the conversation's latest reply. `None` for a conversation that is new to us.
     pub latest: Option<Arc<JournalEntry>>,
+    /// What the request has shown of its right to that entry, and so to the conversation's plan.
+    pub latest_claim: Claim,
+    /// Whether the plan shows tools that the request neither holds nor has a right to.
+    pub needs_new_plan: bool,
     /// Whether the request names a reply that the provider holds, and goes on from there.
     pub is_continuation: bool,
     /// The entry of that reply.
@@ -43,7 +49,7 @@ pub struct History {
     /// The hash of the history up to the client's last message.
     pub hash_before_reply: Digest,
     /// The hash of the whole history, which may end in a part of the model's turn.
-    whole_hash: Digest,
+    whole_hash: HistoryHash,
 }
 
 /// A streamed reply with hidden turns reaches the client under the id of its first model call. When the client names
@@ -62,7 +68,7 @@ pub struct PastReply {
     /// Whether the run holds reasoning that none of its entries accounts for.
     pub has_unknown_reasoning: bool,
     /// The hash of the history before the run.
-    hash_before: Digest,
+    hash_before: HistoryHash,
 }
 
 /// The entry of one reply in a run of assistant messages.
@@ -70,6 +76,7 @@ pub struct FoundEntry {
     /// The index of the first of the run's parts that belongs to this reply.
     pub first_part: usize,
     pub entry: Arc<JournalEntry>,
+    claim: Claim,
 }
 
 impl History {
@@ -81,7 +88,7 @@ impl History {
         keys: KeyMaker,
         lookup: &dyn Fn(JournalKey) -> Lookup,
     ) -> Result<Self, Vec<JournalKey>> {
-        let mut finder = Finder { lookup, unasked: Vec::new() };
+        let mut finder = Finder { lookup, request, keys, unasked: Vec::new() };
         let mut history = Self { keys, ..Self::default() };
         history.find_named_replies(request, &mut finder);
         history.split_into_replies(request);
@@ -122,7 +129,7 @@ impl History {
     /// The hash of the history once `reply` is added to it. With this, a client that stops naming the provider's copy
     /// and sends its whole history arrives at the same keys.
     pub fn hash_after(&self, reply: &[Message]) -> Digest {
-        reply.iter().fold(self.whole_hash, extend_history_hash)
+        reply.iter().fold(self.whole_hash, HistoryHash::extended).content
     }
 
     /// Finds the replies that the request names by their ids or by a token.
@@ -147,17 +154,18 @@ impl History {
     /// Finds the runs of assistant messages, and hashes the history before each.
     fn split_into_replies(&mut self, request: &Request) {
         let mut hash = match self.continued.as_ref().and_then(|entry| entry.server_state.as_ref()) {
-            Some(state) => state.history_hash,
+            Some(state) => HistoryHash::starting_at(request.api, state.history_hash),
             None => {
                 let start = Digest::default().tagged(request.continues().unwrap_or_default());
-                request.system.iter().fold(start, extend_history_hash)
+                request.system.iter().fold(HistoryHash::starting_at(request.api, start), HistoryHash::extended)
             }
         };
+        self.hash_before_reply = hash.content;
         let is_assistant = |message: &Message| message.role() == Role::Assistant;
         let mut start = 0;
         for run in request.messages.chunk_by(|one, next| is_assistant(one) == is_assistant(next)) {
             let hash_before = hash;
-            hash = run.iter().fold(hash, extend_history_hash);
+            hash = run.iter().fold(hash, HistoryHash::extended);
             if is_assistant(&run[0]) {
                 let messages = start..start + run.len();
                 self.replies.push(PastReply {
@@ -167,7 +175,7 @@ impl History {
                     hash_before,
                 });
             } else {
-                self.hash_before_reply = hash;
+                self.hash_before_reply = hash.content;
             }
             start += run.len();
         }
@@ -177,7 +185,8 @@ impl History {
     fn find_by_unguessable_ids(&mut self, request: &Request, finder: &mut Finder) {
         for reply in &mut self.replies {
             let parts = reply.parts(request);
-            reply.find_entries(&parts, |id| finder.get(self.keys.unguessable(id)?));
+            let content = reply.hash_before.content;
+            reply.find_entries(&parts, |id| finder.claim(self.keys.unguessable(id)?, content));
             let has_call = parts.iter().any(|part| part.kind.is_client_call());
             if has_call && reply.entries.iter().any(|found| found.entry.is_durable) {
                 self.is_anchored = true;
@@ -196,21 +205,52 @@ impl History {
                 if keys.unguessable(id).is_some() {
                     return None;
                 }
-                let key = keys.in_context(id.digest, scope, hash_before);
-                finder.get(key.finished()).or_else(|| finder.get(key))
+                let key = |hash| keys.in_context(id.digest, scope, hash);
+                let finished = finder.claim_by_content(hash_before, |hash| key(hash).finished());
+                finished.or_else(|| finder.claim_by_content(hash_before, key))
             });
             if reply.entries.is_empty() && !parts.iter().any(|part| part.kind.is_client_call()) {
                 let texts = parts.iter().filter(|part| part.kind == BlockKind::Text).map(|part| part.digest);
-                if let Some(entry) = finder.get(keys.in_context(text_identifier(texts), scope, hash_before).finished())
-                {
-                    reply.entries.push(FoundEntry { first_part: 0, entry });
-                }
+                let text = text_identifier(texts);
+                let key = |hash| keys.in_context(text, scope, hash).finished();
+                reply.entries.extend(finder.claim_by_content(hash_before, key));
             }
         }
     }
 
     fn newest(&self) -> Option<&Arc<JournalEntry>> {
         self.resumed.as_ref().or(self.entries().next_back()).or(self.continued.as_ref())
+    }
+
+    fn claim_to_latest(&self, request: &Request) -> Claim {
+        if let Some(resumed) = &self.resumed {
+            return self.keys.claim(resumed, request, self.hash_before_reply);
+        }
+        let Some(latest) = self.entries().next_back() else {
+            // The provider holds the history, if there is any, and will refuse an id that is not the caller's.
+            return Claim { has_same_tenant: true, has_same_content: true };
+        };
+        // A reply that the client has split over several runs is claimed by the first of them.
+        let mut all = self.replies.iter().flat_map(|reply| &reply.entries);
+        all.find(|found| request_of(&found.entry) == request_of(latest)).map(|found| found.claim).unwrap_or_default()
+    }
+
+    /// A request that came while the store was down could not find its conversation, and began one of its own. Now that
+    /// the earlier entries can be read, the first conversation goes on under its plan.
+    fn drop_provisional_conversation(&mut self) {
+        let Some(provisional) = self.entries().next_back().filter(|entry| entry.state.is_provisional) else { return };
+        let conversation = provisional.state.conversation;
+        let is_provisional = |entry: &&Arc<JournalEntry>| entry.state.conversation == conversation;
+        let (later, earlier): (Vec<_>, Vec<_>) = self.entries().partition(is_provisional);
+        // Reasoning that began in the outage may be bound to the prefix of that time. If earlier reasoning was accepted
+        // under that prefix, it is not.
+        let has_reasoning = |entries: &[&Arc<JournalEntry>]| entries.iter().any(|entry| entry.has_reasoning());
+        if earlier.is_empty() || (has_reasoning(&later) && !has_reasoning(&earlier)) {
+            return;
+        }
+        for reply in &mut self.replies {
+            reply.entries.retain(|found| found.entry.state.conversation != conversation);
+        }
     }
 
     /// Keeps only the entries of the conversation that the latest entry belongs to. Others come from examples that the
@@ -222,11 +262,13 @@ impl History {
             && last.messages.end == request.messages.len()
             && last.entries.is_empty()
         {
-            last.entries.push(FoundEntry { first_part: 0, entry: entry.clone() });
+            let claim = self.keys.claim(entry, request, self.hash_before_reply);
+            last.entries.push(FoundEntry { first_part: 0, entry: entry.clone(), claim });
         }
+        self.drop_provisional_conversation();
         self.latest = self.newest().cloned();
+        self.latest_claim = self.claim_to_latest(request);
         let conversation = self.latest.as_ref().map(|entry| entry.state.conversation);
-        let request_of = |entry: &JournalEntry| (entry.state.turn, entry.state.footprint.at.0);
         let mut restored_requests = HashSet::default();
         for reply in &mut self.replies {
             reply.entries.retain(|found| Some(found.entry.state.conversation) == conversation);
@@ -242,6 +284,11 @@ impl History {
     }
 }
 
+/// What tells the request that made an entry from the other requests of its conversation.
+fn request_of(entry: &JournalEntry) -> (Digest, u32, u64) {
+    (entry.state.conversation, entry.state.turn, entry.state.footprint.at.0)
+}
+
 impl PastReply {
     fn parts<'a>(&self, request: &'a Request) -> Vec<&'a Part> {
         request.messages[self.messages.clone()].iter().flat_map(Message::parts).collect()
@@ -249,7 +296,7 @@ impl PastReply {
 
     /// Finds the entries of the replies in this run. It works back from the end, because the entry under a reply's last
     /// id is the fullest.
-    fn find_entries(&mut self, parts: &[&Part], mut get: impl FnMut(IssuedId) -> Option<Arc<JournalEntry>>) {
+    fn find_entries(&mut self, parts: &[&Part], mut get: impl FnMut(IssuedId) -> Option<FoundEntry>) {
         let mut end = parts.len();
         while end > 0 {
             end -= 1;
@@ -257,12 +304,12 @@ impl PastReply {
             if part.kind == BlockKind::ServerResult {
                 continue;
             }
-            let Some(entry) = part.id.and_then(&mut get) else { continue };
+            let Some(found) = part.id.and_then(&mut get) else { continue };
             // The reply begins at its earliest part with an id, or at the parts with none that come just before that.
-            let is_in_entry = |part: &&Part| entry.has_visible(part.kind, identifier(part));
+            let is_in_entry = |part: &&Part| found.entry.has_visible(part.kind, identifier(part));
             let first_id = parts[..end].iter().position(|part| part.id.is_some() && is_in_entry(part)).unwrap_or(end);
             end = first_id - parts[..first_id].iter().rev().take_while(|part| is_in_entry(part)).count();
-            self.entries.insert(0, FoundEntry { first_part: end, entry });
+            self.entries.insert(0, FoundEntry { first_part: end, ..found });
         }
         if let Some(first) = self.entries.first_mut() {
             first.first_part = 0;
@@ -280,19 +327,39 @@ impl PastReply {
 /// Looks keys up, and collects those for which the store must be asked.
 struct Finder<'a> {
     lookup: &'a dyn Fn(JournalKey) -> Lookup,
+    request: &'a Request,
+    keys: KeyMaker,
     unasked: Vec<JournalKey>,
 }
 
 impl Finder<'_> {
     fn get(&mut self, key: JournalKey) -> Option<Arc<JournalEntry>> {
         match (self.lookup)(key) {
-            Lookup::Found(entry) => Some(entry),
+            Lookup::Found(entry) => self.keys.may_find(&entry, self.request).then_some(entry),
             Lookup::Absent => None,
             Lookup::Unasked => {
                 self.unasked.push(key);
                 None
             }
         }
+    }
+
+    /// Looks up a reply that follows the content with this hash.
+    fn claim(&mut self, key: JournalKey, content: Digest) -> Option<FoundEntry> {
+        let entry = self.get(key)?;
+        Some(FoundEntry { first_part: 0, claim: self.keys.claim(&entry, self.request, content), entry })
+    }
+
+    /// Looks up a reply whose key is made from the hash of the history before it.
+    fn claim_by_content(&mut self, hash: HistoryHash, key: impl Fn(Digest) -> JournalKey) -> Option<FoundEntry> {
+        let found = self.claim(key(hash.content), hash.content);
+        if found.is_some() || hash.without_attachments == hash.content {
+            return found;
+        }
+        // The keys of format 1 leave attachments out, so such an entry may be that of another user's documents.
+        let mut found = self.claim(key(hash.without_attachments), hash.content)?;
+        found.claim.has_same_content = false;
+        found.entry.origin.is_none().then_some(found)
     }
 
     /// Fails if any key so far has still to be asked for.

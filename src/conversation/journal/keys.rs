@@ -4,10 +4,13 @@
 //! thinking block. A reply that has no such id, or only one that could be guessed, is known by what led to it instead.
 //! The hashes here are part of the stored format.
 
+use super::JournalEntry;
 use crate::base::digest::Digest;
-use crate::conversation::settings::UpstreamFacts;
+use crate::conversation::context::Caller;
+use crate::conversation::history::entitlement::Claim;
 use crate::wire::Api;
-use crate::wire::outline::{BlockKind, IssuedId, Message, Part};
+use crate::wire::dialect::TurnLayout;
+use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
@@ -26,6 +29,21 @@ pub struct KeyMaker {
     trusts_ids: bool,
     api: Digest,
     tenant: Digest,
+    account: Digest,
+    /// Whether the entries of other tenants are as good as absent.
+    finds_only_own: bool,
+}
+
+/// The hash of a history, as far as it has been read.
+#[derive(Clone, Copy, Default)]
+pub struct HistoryHash {
+    /// It covers text, results, documents, images and files. Clients strip reasoning and respell arguments, so neither
+    /// counts.
+    pub content: Digest,
+    /// The hash that the keys of format 1 were made from. It is the same as `content` if there are no attachments.
+    pub without_attachments: Digest,
+    /// Whether the model's unknown parts are fields of its message. Those often hold reasoning, and so do not count.
+    has_turns_of_fields: bool,
 }
 
 impl JournalKey {
@@ -38,8 +56,41 @@ impl JournalKey {
 }
 
 impl KeyMaker {
-    pub fn new(api: Api, tenant: Digest, upstream: &dyn UpstreamFacts) -> Self {
-        Self { trusts_ids: upstream.is_vendor(), api: Digest::default().tagged(api.name()), tenant }
+    pub fn new(api: Api, caller: &Caller) -> Self {
+        Self {
+            trusts_ids: caller.upstream.is_vendor(),
+            api: Digest::default().tagged(api.name()),
+            tenant: caller.tenant,
+            account: caller.account,
+            // A tenant that is known by its key becomes another when the key is rotated. One with a name does not.
+            finds_only_own: caller.is_named,
+        }
+    }
+
+    #[must_use]
+    pub fn finding_only_own(self) -> Self {
+        Self { finds_only_own: true, ..self }
+    }
+
+    pub fn may_find(&self, entry: &JournalEntry, request: &Request) -> bool {
+        !self.finds_only_own || self.is_own(entry, request)
+    }
+
+    /// What a request shows of its right to an entry, if the reply follows content with this hash.
+    pub fn claim(&self, entry: &JournalEntry, request: &Request, content: Digest) -> Claim {
+        Claim {
+            has_same_tenant: self.is_own(entry, request),
+            // An entry of format 1 cannot tell, and its conversation must go on.
+            has_same_content: entry.origin.is_none_or(|origin| origin.content == content),
+        }
+    }
+
+    fn is_own(&self, entry: &JournalEntry, request: &Request) -> bool {
+        match entry.origin {
+            Some(origin) => origin.tenant == self.tenant,
+            // Both of these are hashes of the tenant, among other things.
+            None => entry.state.account == self.account || entry.state.scope == self.scope(request),
+        }
     }
 
     /// The key made from an id alone. Returns `None` for an id that could be guessed.
@@ -73,16 +124,31 @@ pub fn toolset_id(toolset: &Toolset, api: Api) -> Digest {
     toolset.content().tagged(api.name())
 }
 
-/// Extends the hash of a history by one message. Clients strip reasoning and respell arguments, so neither counts.
-pub fn extend_history_hash(mut hash: Digest, message: &Message) -> Digest {
-    for part in message.parts() {
-        match part.kind {
-            BlockKind::Call => hash = hash.then(identifier(part)),
-            BlockKind::Text | BlockKind::Result => hash = hash.then(part.digest),
-            _ => {}
-        }
+impl HistoryHash {
+    pub fn starting_at(api: Api, start: Digest) -> Self {
+        let has_turns_of_fields = api.rules().turn_layout == TurnLayout::Fields;
+        Self { content: start, without_attachments: start, has_turns_of_fields }
     }
-    hash
+
+    #[must_use]
+    pub fn extended(mut self, message: &Message) -> Self {
+        for part in message.parts() {
+            match part.kind {
+                BlockKind::Call => self.add(identifier(part)),
+                BlockKind::Text | BlockKind::Result => self.add(part.digest),
+                BlockKind::Other if self.has_turns_of_fields && message.role() == Role::Assistant => {}
+                BlockKind::Other | BlockKind::ServerResult => self.content = self.content.then(part.digest),
+                _ => {}
+            }
+        }
+        self
+    }
+
+    fn add(&mut self, digest: Digest) {
+        let has_attachments = self.content != self.without_attachments;
+        self.content = self.content.then(digest);
+        self.without_attachments = if has_attachments { self.without_attachments.then(digest) } else { self.content };
+    }
 }
 
 /// What matches a part of the client's history to a slot of an entry: its id, or else its content.

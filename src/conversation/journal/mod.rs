@@ -29,6 +29,8 @@ use crate::wire::tools::Toolset;
 #[derive(Clone, Debug, Default)]
 pub struct JournalEntry {
     pub state: ConversationState,
+    /// `None` in an entry of format 1.
+    pub origin: Option<Origin>,
     /// Whether the entry was stored before the client had the reply, so that no crash can have lost it.
     pub is_durable: bool,
     /// What we put after the client's last message.
@@ -45,12 +47,22 @@ pub struct JournalEntry {
     pub replay: Option<Arc<Replay>>,
 }
 
+/// Whose request an entry was made for. A later request must match it in order to get what we hid.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub tenant: Digest,
+    /// The hash of the history before the reply.
+    pub content: Digest,
+}
+
 /// What a conversation carries from one request to the next.
 #[derive(Clone, Debug, Default)]
 pub struct ConversationState {
     pub conversation: Digest,
     /// This is decided at the first request, and holds for the conversation's life.
     pub treatment: Treatment,
+    /// Whether it began in the middle of a history while the store was down, and so may be the rest of another.
+    pub is_provisional: bool,
     /// The id of its plan. A conversation that we only observe has the plan that it would have had.
     pub plan: Option<Digest>,
     /// How many plans came before this one. Loads and notices hold only under the plan that they were given in.
@@ -213,6 +225,10 @@ impl JournalEntry {
         self.slots().any(|slot| matches!(slot, Slot::Hidden { .. }))
     }
 
+    pub fn has_reasoning(&self) -> bool {
+        self.slots().any(|slot| matches!(slot, Slot::Visible { kind: BlockKind::Reasoning, .. }))
+    }
+
     pub fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.turns.iter().flat_map(|turn| &turn.slots)
     }
@@ -256,6 +272,11 @@ impl Turn {
 }
 
 impl Slot {
+    /// A slot that no block will fill. It keeps the places of the others.
+    pub fn unfilled() -> Self {
+        Self::Visible { kind: BlockKind::Other, identifiers: Vec::new(), text_length: 0 }
+    }
+
     /// Whether this is the slot of a visible block of this kind, with this id or text.
     pub fn is_visible(&self, wanted: BlockKind, identifier: Digest) -> bool {
         match self {

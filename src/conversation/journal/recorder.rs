@@ -118,8 +118,8 @@ impl Recorder {
         let turn = self.visible.len() - 1;
         for slot in 0..fallback {
             if matches!(self.entry.turns[turn].slots[slot], Slot::Hidden { .. }) {
-                // Only calls are hidden while a turn goes on. This one becomes a slot that no block will fill.
-                self.set(slot, Slot::Visible { kind: BlockKind::Other, identifiers: Vec::new(), text_length: 0 }, None);
+                // Only calls are hidden while a turn goes on.
+                self.set(slot, Slot::unfilled(), None);
                 // The entry may be stored with the call in it already, and must then be replaced in time.
                 self.need = Need::Yes;
                 self.void.push((turn, slot));
@@ -214,6 +214,7 @@ impl Recorder {
     pub fn server_state_entry(&self, server_state: ServerState) -> JournalEntry {
         JournalEntry {
             state: ConversationState { calls: self.entry.calls_so_far(), ..self.entry.state.clone() },
+            origin: self.entry.origin,
             server_state: Some(Arc::new(server_state)),
             ..JournalEntry::default()
         }

@@ -10,7 +10,7 @@ use super::tool_changes::has_pending_server_call;
 use super::{Attempt, Drafter, opening, wording};
 use crate::conversation::context::Context;
 use crate::conversation::history::writer::{HistoryWriter, ResultForm};
-use crate::conversation::journal::{JournalEntry, Turn};
+use crate::conversation::journal::{JournalEntry, Origin, Turn};
 use crate::conversation::suspensions::Suspended;
 use crate::model::CacheStyle;
 use crate::planner::layout::Layout;
@@ -31,6 +31,9 @@ pub struct Draft {
     pub plan: Option<Arc<Plan>>,
     /// Whether we may make the additions that no signature covers: cache markers, and asking for a stream's usage.
     pub may_add: bool,
+    /// Whether the upstream has accepted a call of this request in which we asked for usage. We then go on asking
+    /// whatever else is refused, or the bill would lack the later calls.
+    pub upstream_takes_usage: bool,
     pub decisions: Decisions,
     thread: Option<ThreadPosition>,
 }
@@ -71,18 +74,20 @@ impl Draft {
         suspended: Suspended,
     ) -> (Self, JournalEntry) {
         let state = opening::conversation_state(context, statistics, attempt);
+        let origin = Origin { tenant: context.caller.tenant, content: context.history.hash_before_reply };
         let mut drafter = Drafter {
             context,
             plans,
             planner: context.planner(statistics, state.agent),
             suspended,
-            entry: JournalEntry { state, ..JournalEntry::default() },
+            entry: JournalEntry { state, origin: Some(origin), ..JournalEntry::default() },
             draft: Self {
                 prompt: Prompt::without_messages(&context.request),
                 writer: HistoryWriter::new(context.api()),
                 pinned: context.plan.clone(),
                 plan: None,
                 may_add: false,
+                upstream_takes_usage: false,
                 decisions: Decisions::default(),
                 thread: None,
             },
@@ -113,6 +118,7 @@ impl Draft {
         blocks: &[ContentBlock],
         turn: &mut Turn,
     ) {
+        self.upstream_takes_usage = self.asks_for_usage(context);
         let before = self.prompt.messages.len();
         let reminders = self.passing_reminders(context);
         self.prompt.adjust(&context.request, Adjustment::ContinueFrom(&summary.unstored()));
@@ -151,7 +157,8 @@ impl Draft {
             _ => false,
         };
         let edits = &self.prompt.marker_edits;
-        self.may_add && (self.asks_for_usage(context) || edits.len() > clients_own || !edits.iter().all(is_plain))
+        let may_refuse_usage = self.asks_for_usage(context) && !self.upstream_takes_usage;
+        self.may_add && (may_refuse_usage || edits.len() > clients_own || !edits.iter().all(is_plain))
     }
 
     /// Leaves the client's markers as it set them, and asks for no usage.
@@ -172,7 +179,7 @@ impl Draft {
     }
 
     fn asks_for_usage(&self, context: &Context) -> bool {
-        self.may_add && context.can_hide() && context.request.options.lacks_usage
+        (self.may_add || self.upstream_takes_usage) && context.can_hide() && context.request.options.lacks_usage
     }
 
     /// The reminders at the end of the prompt that last only until the next user message. Our results are such a

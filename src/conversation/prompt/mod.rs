@@ -68,6 +68,8 @@ impl Drafter<'_> {
         let treatment = self.entry.state.treatment;
         if self.draft.pinned.is_none() && treatment != Treatment::Passed {
             self.choose_plan();
+        } else if self.context.history.needs_new_plan {
+            self.start_new_plan();
         }
         match self.draft.pinned.clone() {
             _ if self.entry.state.fallback == Some(Fallback::ClientsRequest) => self.write_clients_request(),
@@ -232,11 +234,15 @@ impl Drafter<'_> {
         notices
     }
 
-    fn replace_plan(&mut self) -> (Arc<Plan>, Vec<Notice>) {
+    fn start_new_plan(&mut self) -> Arc<Plan> {
         self.entry.state.epoch += 1;
         self.draft.decisions.replanned = true;
         self.draft.decisions.tools_changed = true;
-        let plan = self.choose_plan();
+        self.choose_plan()
+    }
+
+    fn replace_plan(&mut self) -> (Arc<Plan>, Vec<Notice>) {
+        let plan = self.start_new_plan();
         self.restore(Under::OwnPlan(&plan));
         let mut notices = Vec::new();
         if self.can_append() {

@@ -104,6 +104,11 @@ impl Plan {
         self.deferred.binary_search_by(|deferred| (**deferred).cmp(name)).is_ok()
     }
 
+    /// Whether the tool is resident or deferred.
+    pub fn has(&self, name: &str) -> bool {
+        self.resident(name).is_some() || self.defers(name)
+    }
+
     /// Whether `tools` will hold this tool, whatever the client now offers.
     pub fn declares(&self, name: &str, knowledge: &ToolKnowledge) -> bool {
         self.resident(name).is_some() || knowledge.get(name).is_some_and(|known| known.referenced.is_some())

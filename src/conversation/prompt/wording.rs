@@ -15,6 +15,7 @@ pub const SEARCH: &str =
     "Finds and loads tools by keywords or by name. Search before you say that no tool can do something.";
 pub const PLACEHOLDER: &str = "Not for use.";
 pub const LOADED: &str = "Loaded.";
+pub const NOT_KEPT: &str = "This call was not carried out, and its details are not kept.";
 pub const NO_MATCH: &str = "No tool matches. Try other words.";
 pub const NO_LOADER: &str = "Loading is not available. Call the tool that you need by its name.";
 pub const OVER_BUDGET: &str = r#"{"error":"call_budget_used_up","hint":"No more tool calls are allowed in this conversation. Answer with what you have."}"#;

@@ -92,6 +92,12 @@ impl Gate {
         Self { calls, calls_before: calls, ..Self::default() }
     }
 
+    /// The gate for a reply that begins anew. It keeps the calls that it refused, and how many repairs were used.
+    #[must_use]
+    pub fn started_again(self) -> Self {
+        Self { proposals: self.proposals, repairs: self.repairs, ..Self::new(self.calls_before) }
+    }
+
     pub fn judge(&mut self, gate: GateContext, block: &ContentBlock, delivery: Delivery) -> Verdict {
         match block.kind {
             BlockKind::Call => self.judge_function_call(gate, block, delivery),

@@ -101,7 +101,9 @@ impl ReplyBuilder {
         // A stream goes on under the id of its first call, and the provider may have stored our items in that.
         let reply_ids = std::mem::take(&mut self.reply_ids);
         let additions = std::mem::take(&mut self.draft.writer.additions);
-        *self = Self { reply_ids, ..Self::new(self.context.clone(), self.caches.clone(), draft, entry) };
+        // What the model has proposed stays on record, although the client will never see those turns.
+        let gate = std::mem::take(&mut self.gate).started_again();
+        *self = Self { reply_ids, gate, ..Self::new(self.context.clone(), self.caches.clone(), draft, entry) };
         if !self.reply_ids.is_empty() {
             self.draft.writer.additions.extend(additions);
         }

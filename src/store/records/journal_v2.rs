@@ -8,8 +8,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::journal_v1::{self, KnownToolRecord, stored_enum};
+use crate::base::digest::Digest;
 use crate::conversation::journal::knowledge::ToolKnowledge;
-use crate::conversation::journal::{JournalEntry, NoticeForm};
+use crate::conversation::journal::{JournalEntry, NoticeForm, Origin};
 use crate::ledger::row::Fallback;
 
 /// The stored form of [`JournalEntry`].
@@ -21,6 +22,14 @@ pub struct EntryRecord {
     survives_compaction: Vec<(Arc<str>, KnownToolRecord)>,
     /// One list for each turn, and then one for each turn of the replay.
     follow_ups: Vec<Vec<Bytes>>,
+    origin: Option<OriginRecord>,
+    is_provisional: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OriginRecord {
+    tenant: Digest,
+    content: Digest,
 }
 
 stored_enum!(FallbackRecord for Fallback { WithoutAdditions, ClientsRequest });
@@ -36,6 +45,8 @@ impl From<&JournalEntry> for EntryRecord {
             notice_form: entry.notice_form.into(),
             survives_compaction: survivors.map(|(name, known)| (name.clone(), known.into())).collect(),
             follow_ups: turns.map(|turn| turn.follow_up.clone()).collect(),
+            origin: entry.origin.map(|origin| OriginRecord { tenant: origin.tenant, content: origin.content }),
+            is_provisional: entry.state.is_provisional,
         }
     }
 }
@@ -44,6 +55,8 @@ impl From<EntryRecord> for JournalEntry {
     fn from(record: EntryRecord) -> Self {
         let mut entry = Self::from(record.first_version);
         entry.state.fallback = record.fallback.map(Into::into);
+        entry.origin = record.origin.map(|origin| Origin { tenant: origin.tenant, content: origin.content });
+        entry.state.is_provisional = record.is_provisional;
         entry.notice_form = record.notice_form.into();
         let survivors = record.survives_compaction.into_iter();
         entry.survives_compaction = ToolKnowledge(survivors.map(|(name, known)| (name, known.into())).collect());

@@ -2,6 +2,7 @@
 
 mod changed_settings;
 mod edited_history;
+mod entitlement;
 mod forks_and_retries;
 mod provider_held_history;
 mod providers_rules;

@@ -160,6 +160,47 @@ async fn a_policy_holds_in_the_clients_own_request() {
 }
 
 #[tokio::test]
+async fn the_clients_request_is_tried_as_it_came_before_its_reasoning_is_touched() {
+    agent_on(Api::Messages)
+        .run(async |fixture| {
+            fixture.assert_can_call(DEFERRED_TOOL).await;
+            refuse_until_clients_tools(fixture, 400);
+            fixture.script([Reply::text("Done.")]);
+            fixture.provider.take_calls();
+            fixture.client.say("Thanks.");
+            let request = fixture.client.request();
+            fixture.client.step().await;
+            assert_eq!(fixture.provider.calls()[1].json(), request);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_reply_that_starts_again_keeps_its_denied_calls_on_record() {
+    agent_on_vendors()
+        .streamed(false)
+        .config(&format!("policies = [{{ deny = [\"write_file\"] }}]\n{SERVER_TOOLS_DEFERRED}"))
+        .run(async |fixture| {
+            fixture.script([reply_calling("write_file")]);
+            refuse_until_clients_tools(fixture, 400);
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            fixture.wait_for_metric("tool_calls_total", &[("decision", "denied")], 1).await;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn usage_that_was_accepted_once_is_still_asked_for_after_a_refusal() {
+    let mut fixture = agent_on(Api::Chat).start(Api::Chat, true).await;
+    fixture.script([Reply::blocks([Block::load(&[DEFERRED_TOOL])])]);
+    refuse_until_clients_tools(&mut fixture, 400);
+    fixture.client.habits.skips_usage = true;
+    fixture.client.say(&task::call(DEFERRED_TOOL));
+    fixture.client.step().await;
+    fixture.assert_metrics_match_bill().await;
+}
+
+#[tokio::test]
 async fn a_hidden_turn_that_a_thread_did_not_store_is_sent_with_the_whole_conversation() {
     agent_on(Api::Messages)
         .run(async |fixture| {

@@ -140,6 +140,33 @@ async fn any_replica_continues_any_conversation_and_all_send_one_prefix() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
+async fn a_turn_taken_in_an_outage_does_not_lose_the_conversations_plan() {
+    let redis = Redis::new(false).await;
+    let mut fleet = Fleet::start(redis.launch(PASSWORD)).await;
+    let mut clients = Vec::new();
+    for stream in [false, true] {
+        let mut client = fleet.client(Api::Chat, stream);
+        client.run(&task::call(TOOL)).await;
+        clients.push((client, fleet.provider.last_call()));
+    }
+    redis.signal("STOP");
+    for (client, _) in &mut clients {
+        client.address = fleet.replicas[1].address();
+        client.run(&task::call(TOOL)).await;
+        assert!(!fleet.deferred());
+    }
+    redis.signal("CONT");
+    fleet.store_is_up(true).await;
+    for (mut client, before) in clients {
+        for _ in 0..2 {
+            fleet.uses(&mut client, TOOL).await;
+            assert_eq!(fleet.provider.last_call().prompt().divergence_from(before.prompt()), None);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
 async fn while_redis_is_slow_or_down_nothing_new_is_deferred_and_afterwards_all_goes_on() {
     for slow in [true, false] {
         let mut redis = Redis::new(false).await;

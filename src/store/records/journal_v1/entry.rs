@@ -172,6 +172,7 @@ impl From<StateRecord> for ConversationState {
         Self {
             conversation: record.conversation,
             treatment: record.treatment.into(),
+            is_provisional: false,
             plan: record.plan,
             epoch: record.epoch,
             must_flatten: record.must_flatten,

@@ -11,7 +11,9 @@ use super::{
 };
 use crate::support::{Addition, Answer, Api, Call, Prompt, json::Json};
 
-pub const UNPAIRED_REASONING: &str = "of type 'reasoning' was provided without";
+pub fn is_about_reasoning(refusal: &str) -> bool {
+    refusal.contains("of type 'reasoning' was provided without") || refusal.contains("`thinking` block")
+}
 
 impl Conversation<'_> {
     /// Checks an exchange's upstream calls in order, and notes any recovery among them.
@@ -21,10 +23,10 @@ impl Conversation<'_> {
             assert!(call.text().contains(odd_member), "a field that is not ours lost its bytes");
             if let Some(refusal) = &call.refusal {
                 let is_lost_turn = call.status == 404 && self.setup.loses_turns(&self.client);
-                // The client's own request is tried with its reasoning first, which may have led to a hidden call.
+                // The client's own request is tried with its reasoning first, which may be bound to our form of it.
                 let is_recovering = calls[0..index].iter().any(|earlier| earlier.refused_addition.is_some());
-                let is_unpaired = is_recovering && refusal.contains(UNPAIRED_REASONING);
-                let is_expected = call.refused_addition.is_some() || is_lost_turn || is_unpaired;
+                let lost_reasoning = is_recovering && is_about_reasoning(refusal);
+                let is_expected = call.refused_addition.is_some() || is_lost_turn || lost_reasoning;
                 assert!(is_expected, "the provider refused a call: {refusal}");
                 self.note_recovery();
                 earlier = None;

@@ -59,7 +59,7 @@ async fn random_conversations_keep_the_promises() {
             provider.forget();
             // These are the calls with a bad schema, and those that arrived after their proxy was killed.
             for call in provider.take_calls().iter().filter(|call| call.refused_addition.is_none()) {
-                let is_expected = |words: &&str| words.contains("anyOf") || words.contains(checks::UNPAIRED_REASONING);
+                let is_expected = |words: &&str| words.contains("anyOf") || checks::is_about_reasoning(words);
                 let refusal = call.refusal.as_deref().filter(|words| call.status != 404 && !is_expected(words));
                 assert_eq!(refusal, None, "in exchange {:?}", call.header("x-exchange"));
             }
