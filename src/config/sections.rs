@@ -123,7 +123,7 @@ pub struct Policy {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct PolicyKeys {
-    #[serde(deserialize_with = "values::globs")]
+    #[serde(deserialize_with = "values::tenant_globs")]
     tenants: GlobSet,
     #[serde(deserialize_with = "values::globs")]
     allow: GlobSet,

@@ -11,6 +11,9 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
+use crate::provider::credentials::is_credential_header;
+use crate::provider::subject;
+
 pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     checked(input, "a duration in quotes, such as \"90s\", \"10m\" or \"30d\"", |value| {
         let span: Span = value.as_str()?.parse().ok()?;
@@ -63,7 +66,7 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
 pub fn header<'de, D: Deserializer<'de>>(input: D) -> Result<Option<HeaderName>, D::Error> {
     let name: HeaderName =
         checked(input, "a header's name, such as \"x-tenant\"", |value| value.as_str()?.parse().ok())?;
-    if matches!(name.as_str(), "authorization" | "x-api-key" | "api-key" | "cookie") {
+    if is_credential_header(&name) {
         return Err(D::Error::custom("a tenant's name is shown in reports, so it cannot be a credential"));
     }
     Ok(Some(name))
@@ -83,9 +86,21 @@ pub fn is_redis(url: &str) -> bool {
 }
 
 pub fn globs<'de, D: Deserializer<'de>>(input: D) -> Result<GlobSet, D::Error> {
-    let patterns: Vec<String> =
-        checked(input, "a list of globs, such as [\"github__*\"]", |value| value.clone().try_into().ok())?;
+    glob_set(&patterns(input)?).map_err(D::Error::custom)
+}
+
+/// A subject's name, copied from a report, would match no request, and so leave that tenant with no policy.
+pub fn tenant_globs<'de, D: Deserializer<'de>>(input: D) -> Result<GlobSet, D::Error> {
+    let patterns = patterns(input)?;
+    let mut hashes = patterns.iter().filter_map(|pattern| pattern.strip_prefix(subject::NAME_PREFIX));
+    if hashes.any(|hash| hash.len() == 12 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+        return Err(D::Error::custom("a policy cannot name a token's subject; use `tenant_header`, or \"key-*\""));
+    }
     glob_set(&patterns).map_err(D::Error::custom)
+}
+
+fn patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    checked(input, "a list of globs, such as [\"github__*\"]", |value| value.clone().try_into().ok())
 }
 
 pub fn glob_set(patterns: &[impl AsRef<str>]) -> Result<GlobSet, globset::Error> {

@@ -43,6 +43,8 @@ pub struct Caller {
     pub tenant_name: Arc<str>,
     /// Whether the operator has named the tenant, so that it stays the same under a new key.
     pub is_named: bool,
+    /// The request's token, if the tenant is the subject that the token claims.
+    pub token: Option<Token>,
     /// The account at the provider. One tenant may use several, and each has a cache of its own.
     pub account: Digest,
     /// Whether a header of this request asks us only to observe.
@@ -59,6 +61,15 @@ pub struct Caller {
     pub now: Time,
     /// The request's only source of randomness. It becomes the id of a new conversation.
     pub random: Digest,
+}
+
+/// A credential that is renewed from time to time. All the tokens of one subject are one tenant.
+#[derive(Clone, Copy)]
+pub struct Token {
+    /// The keyed hash of the token itself.
+    pub hash: Digest,
+    /// Whether the upstream had accepted this token before the request arrived.
+    pub is_proven: bool,
 }
 
 /// A request, with all that the store knows of its conversation.
@@ -90,6 +101,7 @@ impl Caller {
             tenant: Digest::default(),
             tenant_name: "".into(),
             is_named: false,
+            token: None,
             account: Digest::default(),
             asks_to_observe: false,
             allows_markers: true,
@@ -103,6 +115,12 @@ impl Caller {
 
     pub fn keys(&self, api: Api) -> KeyMaker {
         KeyMaker::new(api, self)
+    }
+
+    /// Whether the request's token could be a forgery. Until the upstream accepts it, such a request must leave no
+    /// trace on the tenant, and its sender must learn nothing about the tenant.
+    pub fn may_be_forged(&self) -> bool {
+        self.token.is_some_and(|token| !token.is_proven)
     }
 
     /// Whether new conversations of this caller are only measured.

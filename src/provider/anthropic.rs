@@ -1,11 +1,11 @@
 //! Anthropic's own API.
 
 use http::HeaderMap;
-use http::header::AUTHORIZATION;
 use http::request::Parts;
 
-use super::credentials::{Credentials, KeyHeader};
-use super::{Affinity, Provider, Traits, headers};
+use super::credentials::{self, Credentials, KeyHeader};
+use super::vendor::Vendor;
+use super::{Affinity, Provider, Traits};
 use crate::model::tokens::Lifetime;
 use crate::model::{CacheStyle, Caching};
 use crate::wire::Api;
@@ -36,24 +36,12 @@ impl Provider for Anthropic {
     }
 
     fn affinity(&self, request: &Parts) -> Affinity {
-        match self.endpoint(request).api() {
-            Some(Api::Messages) => Affinity::Certain,
-            None if looks_like_anthropic(request) => Affinity::Likely,
-            _ => Affinity::Foreign,
-        }
+        // A key that shows no sign of being Anthropic's is most likely OpenAI's, whose SDKs send nothing else.
+        let unsure = || if credentials::has_any(request) { Affinity::Foreign } else { Affinity::Harmless };
+        Affinity::to(Vendor::Anthropic, request).unwrap_or_else(unsure)
     }
 
     fn credentials<'a>(&self, headers: &'a HeaderMap) -> Credentials<'a> {
         Credentials::read(headers, [KeyHeader::XApiKey, KeyHeader::ApiKey, KeyHeader::Authorization, KeyHeader::Google])
     }
-}
-
-/// Paths such as `/v1/models` exist at several vendors, so only the headers can tell whose is meant.
-fn looks_like_anthropic(request: &Parts) -> bool {
-    let path = request.uri.path();
-    request.headers.contains_key("anthropic-version")
-        || request.headers.contains_key("x-api-key")
-        || headers::text(&request.headers, AUTHORIZATION).contains("sk-ant-")
-        || path.starts_with("/v1/messages")
-        || path.starts_with("/api/")
 }

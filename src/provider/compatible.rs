@@ -30,7 +30,7 @@ impl Provider for Compatible {
         &TRAITS
     }
 
-    /// Many of these servers speak Messages as well as OpenAI's APIs, so no request is foreign to them.
+    /// Many of these servers speak Messages or Gemini's API as well as OpenAI's, so no request is foreign to them.
     fn affinity(&self, request: &Parts) -> Affinity {
         OpenAi.affinity(request).max(Affinity::Possible)
     }

@@ -1,6 +1,7 @@
-//! What a request's headers say about its caller.
+//! What a request's headers say about its caller, and the one list of the headers that hold credentials.
 
-use http::header::{AUTHORIZATION, HeaderMap, HeaderName};
+use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, PROXY_AUTHORIZATION};
+use http::request::Parts;
 
 use super::headers::{self, text};
 
@@ -19,7 +20,7 @@ pub enum KeyHeader {
 pub struct Credentials<'a> {
     /// The key that the provider goes by. It is empty if the request has none.
     pub key: &'a str,
-    /// Whether another header holds a different key.
+    /// Whether another header, or another line of the same one, holds a different key.
     pub has_second_key: bool,
     /// The headers that choose among the key's accounts. The provider keeps a separate cache for each.
     pub account: [&'a str; 2],
@@ -36,7 +37,7 @@ impl<'a> Credentials<'a> {
         let key = keys.into_iter().find(|key| !key.is_empty()).unwrap_or_default();
         Self {
             key,
-            has_second_key: keys.iter().any(|other| !other.is_empty() && *other != key),
+            has_second_key: order.iter().flat_map(|header| header.read_all(headers)).any(|other| other != key),
             account: [text(headers, &WORKSPACE), text(headers, &ORGANIZATION)],
             is_subscription: KeyHeader::Authorization.read(headers).starts_with("sk-ant-oat")
                 || headers::has_beta(headers, "oauth-")
@@ -48,14 +49,67 @@ impl<'a> Credentials<'a> {
 }
 
 impl KeyHeader {
-    fn read(self, headers: &HeaderMap) -> &str {
+    pub(super) const ALL: [Self; 4] = [Self::Authorization, Self::ApiKey, Self::XApiKey, Self::Google];
+
+    /// The key in the header's first line. It is empty if there is none.
+    pub(super) fn read(self, headers: &HeaderMap) -> &str {
+        self.key_in(text(headers, self.name()))
+    }
+
+    /// The keys in all of the header's lines.
+    pub(super) fn read_all(self, headers: &HeaderMap) -> impl Iterator<Item = &str> {
+        let lines = headers.get_all(self.name()).into_iter().filter_map(|line| line.to_str().ok());
+        lines.map(move |line| self.key_in(line.trim())).filter(|key| !key.is_empty())
+    }
+
+    fn key_in(self, line: &str) -> &str {
+        if self == Self::Authorization { authorization_key(line) } else { line }
+    }
+
+    fn name(self) -> &'static HeaderName {
         match self {
-            Self::Authorization => authorization_key(text(headers, AUTHORIZATION)),
-            Self::ApiKey => text(headers, &API_KEY),
-            Self::XApiKey => text(headers, &X_API_KEY),
-            Self::Google => text(headers, &GOOGLE_API_KEY),
+            Self::Authorization => &AUTHORIZATION,
+            Self::ApiKey => &API_KEY,
+            Self::XApiKey => &X_API_KEY,
+            Self::Google => &GOOGLE_API_KEY,
         }
     }
+}
+
+/// Whether a header of this name holds a credential, so that its value must never be shown.
+pub fn is_credential_header(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending)) && !name.contains("idempoten")
+}
+
+/// Whether the request has any credential at all.
+pub(super) fn has_any(request: &Parts) -> bool {
+    request.headers.keys().any(is_credential_header) || in_query(request).next().is_some()
+}
+
+/// Whether the request has nothing but `key` that an upstream could accept it for.
+pub fn is_only_credential(request: &Parts, key: &str) -> bool {
+    for (name, value) in &request.headers {
+        // SDKs send back the cookies of a vendor's CDN, which admit nobody. `Proxy-Authorization` stops here.
+        if !is_credential_header(name) || name == COOKIE || name == PROXY_AUTHORIZATION || value.is_empty() {
+            continue;
+        }
+        if !value.to_str().is_ok_and(|line| line.trim() == key || authorization_key(line.trim()) == key) {
+            return false;
+        }
+    }
+    // A parameter whose name is percent-encoded could be any of them.
+    let has_disguised_name = parameters(request).any(|(name, _)| name.contains('%'));
+    !has_disguised_name && in_query(request).next().is_none()
+}
+
+/// The names and the values of the query's parameters that hold credentials.
+pub(super) fn in_query(request: &Parts) -> impl Iterator<Item = (&str, &str)> {
+    parameters(request).filter(|(name, _)| CREDENTIAL_PARAMETERS.iter().any(|known| name.eq_ignore_ascii_case(known)))
+}
+
+fn parameters(request: &Parts) -> impl Iterator<Item = (&str, &str)> {
+    request.uri.query().unwrap_or_default().split('&').filter_map(|parameter| parameter.split_once('='))
 }
 
 /// The part of an `Authorization` header that stays the same from one request to the next.
@@ -72,6 +126,32 @@ fn is_aws_signature(authorization: &str) -> bool {
     authorization.starts_with("AWS4") && authorization.contains(' ')
 }
 
+/// How the names of credential headers end. Each gateway has its own, such as `cf-aig-authorization`,
+/// `x-portkey-api-key` and `ocp-apim-subscription-key`. A bare `key` is missing because `x-tenant-key` is a fair name
+/// for a header that holds a team's name.
+const CREDENTIAL_ENDINGS: [&str; 18] = [
+    "authorization",
+    "authentication",
+    "auth",
+    "cookie",
+    "api-key",
+    "api_key",
+    "apikey",
+    "access-key",
+    "auth-key",
+    "functions-key",
+    "secret-key",
+    "subscription-key",
+    "virtual-key",
+    "token",
+    "jwt",
+    "jwt-assertion",
+    "secret",
+    "password",
+];
+const CREDENTIAL_PARAMETERS: [&str; 7] =
+    ["key", "api-key", "api_key", "apikey", "subscription-key", "access_token", "x-amz-signature"];
+
 static API_KEY: HeaderName = HeaderName::from_static("api-key");
 static X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 static GOOGLE_API_KEY: HeaderName = HeaderName::from_static("x-goog-api-key");
@@ -84,3 +164,31 @@ static BODY_DIGESTS: [HeaderName; 4] = [
     HeaderName::from_static("repr-digest"),
     HeaderName::from_static("digest"),
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_header_that_we_read_a_key_from_is_on_the_list() {
+        assert!(KeyHeader::ALL.iter().all(|header| is_credential_header(header.name())));
+    }
+
+    #[test]
+    fn a_key_is_alone_unless_something_else_could_admit_the_request() {
+        let is_alone = |target: &str, name: &str, value: &[u8]| {
+            let request = http::Request::post(target).header(AUTHORIZATION, "Bearer first").header(name, value);
+            is_only_credential(&request.body(()).unwrap().into_parts().0, "first")
+        };
+        for (name, value) in [("api-key", "first"), ("api-key", ""), ("cookie", "cdn=1"), ("idempotency-token", "7")] {
+            assert!(is_alone("/?api-version=1", name, value.as_bytes()), "{name}");
+        }
+        for name in ["authorization", "api-key", "x-goog-api-key", "ocp-apim-subscription-key", "x-amz-security-token"]
+        {
+            assert!(!is_alone("/", name, b"second") && !is_alone("/", name, b"second\xff"), "{name}");
+        }
+        for target in ["/?key=second", "/?a=1&Api-Key=second", "/?%6bey=second"] {
+            assert!(!is_alone(target, "accept", b"*/*"), "{target}");
+        }
+    }
+}

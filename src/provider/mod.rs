@@ -10,6 +10,8 @@ pub mod endpoint;
 pub mod headers;
 mod openai;
 mod rate_limits;
+pub mod subject;
+pub mod vendor;
 
 use std::time::Duration;
 
@@ -20,6 +22,7 @@ use serde::Deserialize;
 
 use self::credentials::Credentials;
 use self::endpoint::Endpoint;
+use self::vendor::Vendor;
 use crate::ledger::row::RateLimits;
 use crate::model::Caching;
 use crate::wire::Api;
@@ -121,14 +124,26 @@ pub struct Traits {
 /// How well a request fits a provider, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Affinity {
-    /// The request is for another provider.
+    /// The request may be for another vendor, and is never sent to this one.
     Foreign,
+    /// Nothing speaks for it, but it has no credential that could go astray.
+    Harmless,
     /// Nothing speaks against it.
     Possible,
     /// The request has the provider's own headers.
     Likely,
     /// The path is one of the provider's own.
     Certain,
+}
+
+impl Affinity {
+    /// How well a request fits a vendor's own API. Returns `None` if nothing in it points to any vendor.
+    fn to(vendor: Vendor, request: &Parts) -> Option<Self> {
+        if let Some(owner) = Vendor::of_path(request) {
+            return Some(if owner == vendor { Self::Certain } else { Self::Foreign });
+        }
+        Some(if Vendor::of_caller(request)? == vendor { Self::Likely } else { Self::Foreign })
+    }
 }
 
 /// The provider that a request seems to be meant for, whether or not an upstream of that kind is configured.

@@ -4,6 +4,7 @@ use http::HeaderMap;
 use http::request::Parts;
 
 use super::credentials::{Credentials, KeyHeader};
+use super::vendor::Vendor;
 use super::{Affinity, Provider, Traits};
 use crate::model::tokens::Lifetime;
 use crate::model::{CacheStyle, Caching};
@@ -30,11 +31,7 @@ impl Provider for OpenAi {
     }
 
     fn affinity(&self, request: &Parts) -> Affinity {
-        match self.endpoint(request).api() {
-            Some(Api::Responses | Api::Chat) => Affinity::Certain,
-            Some(_) => Affinity::Foreign,
-            None => Affinity::Possible,
-        }
+        Affinity::to(Vendor::OpenAi, request).unwrap_or(Affinity::Possible)
     }
 
     fn credentials<'a>(&self, headers: &'a HeaderMap) -> Credentials<'a> {

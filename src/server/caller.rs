@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 
 use super::failure::Failure;
@@ -9,28 +10,44 @@ use super::headers::{self, text};
 use super::{Proxy, Settings};
 use crate::base::digest::Digest;
 use crate::base::label;
+use crate::base::lru::{Lru, lru};
 use crate::base::time::Time;
 use crate::config::{Config, Upstream};
-use crate::conversation::context::Caller;
+use crate::conversation::context::{Caller, Token};
+use crate::conversation::settings::UpstreamFacts;
+use crate::provider::credentials::is_only_credential;
+use crate::provider::subject::{self, Subject};
+use crate::provider::vendor::Vendor;
+
+/// The tokens that an upstream has accepted, and whose subjects are therefore real. Each replica keeps its own.
+pub struct ProvenTokens(Lru<Digest, ()>);
+
+/// Whose state a request uses, and under which names.
+struct Identity {
+    tenant: Digest,
+    /// The name that policies match.
+    policy_name: Arc<str>,
+    /// The name that reports and metrics show.
+    shown_name: Arc<str>,
+    token: Option<Token>,
+}
 
 pub fn identify(
     proxy: &Proxy,
     settings: &Settings,
     upstream: Arc<Upstream>,
-    headers: &HeaderMap,
+    request: &Parts,
     now: Time,
 ) -> Result<Caller, Failure> {
     let config = &settings.config;
+    let headers = &request.headers;
     let credentials = upstream.kind.provider().credentials(headers);
     let named_tenant = tenant_from_header(config, headers);
-    let (tenant, tenant_name): (Digest, Arc<str>) = match named_tenant {
-        Some(name) => (proxy.secret.hash(name).tagged("header"), label(&String::from_utf8_lossy(name)).into()),
-        None => {
-            let tenant = proxy.secret.hash(credentials.key.as_bytes());
-            (tenant, format!("key-{}", Digest::of(tenant.0).short()).into())
-        }
+    let Identity { tenant, policy_name, shown_name, token } = match named_tenant {
+        Some(name) => Identity::named(proxy, name, credentials.key),
+        None => Identity::of_key(proxy, &upstream, request, credentials.key),
     };
-    let policy = config.policy_for(&tenant_name);
+    let policy = config.policy_for(&policy_name);
     if named_tenant.is_none() && !config.policies.is_empty() {
         // A policy that names a tenant by its key must not be escaped by sending a second key.
         if credentials.has_second_key {
@@ -46,8 +63,9 @@ pub fn identify(
         settings: settings.conversation.clone(),
         policy,
         tenant,
-        tenant_name,
         is_named: named_tenant.is_some(),
+        tenant_name: shown_name,
+        token,
         account: credentials.account.into_iter().fold(tenant, Digest::tagged),
         asks_to_observe: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),
         allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
@@ -59,10 +77,75 @@ pub fn identify(
     })
 }
 
+impl Identity {
+    fn named(proxy: &Proxy, name: &[u8], key: &str) -> Self {
+        let tenant = proxy.secret.hash(name).tagged("header");
+        let name = String::from_utf8_lossy(name);
+        let policy_name: Arc<str> = label(&name).into();
+        // The settings refuse the credential headers that we know, but a gateway can put a key in any header.
+        let shown_name =
+            if holds_credential(&name, key) { hashed_name(KEY_PREFIX, tenant) } else { policy_name.clone() };
+        Self { tenant, policy_name, shown_name, token: None }
+    }
+
+    fn of_key(proxy: &Proxy, upstream: &Upstream, request: &Parts, key: &str) -> Self {
+        let hash = proxy.secret.hash(key.as_bytes());
+        let policy_name = hashed_name(KEY_PREFIX, hash);
+        let Some(subject) = checked_subject(upstream, request, key) else {
+            return Self { tenant: hash, shown_name: policy_name.clone(), policy_name, token: None };
+        };
+        let tenant = proxy.secret.hash(&subject.digest().0).tagged("subject");
+        let token = Token { hash, is_proven: proxy.proven_tokens.contains(hash, upstream) };
+        Self { tenant, policy_name, shown_name: hashed_name(subject::NAME_PREFIX, tenant), token: Some(token) }
+    }
+}
+
+impl ProvenTokens {
+    /// Notes that the upstream has accepted a prompt from this caller. Other paths prove nothing, as some need no key.
+    pub fn accept(&self, caller: &Caller) {
+        if let Some(token) = caller.token.filter(|token| !token.is_proven) {
+            self.0.insert(token.hash.named(caller.upstream.name()), ());
+        }
+    }
+
+    fn contains(&self, token: Digest, upstream: &Upstream) -> bool {
+        self.0.get(&token.named(upstream.name())).is_some()
+    }
+}
+
+impl Default for ProvenTokens {
+    fn default() -> Self {
+        Self(lru(8 << 20, |()| 0))
+    }
+}
+
+/// The subject that a token claims, if the upstream would refuse the request were that claim false. A server that only
+/// imitates an API may check nothing, and any server may go by a second credential and ignore the token.
+fn checked_subject(upstream: &Upstream, request: &Parts, key: &str) -> Option<Subject> {
+    if !upstream.is_vendor() {
+        return None;
+    }
+    Subject::of(key).filter(|_| is_only_credential(request, key))
+}
+
+fn hashed_name(prefix: &str, tenant: Digest) -> Arc<str> {
+    format!("{prefix}{}", Digest::of(tenant.0).short()).into()
+}
+
+/// Whether a tenant's name has the request's own key in it, or looks like a key or a token.
+fn holds_credential(name: &str, key: &str) -> bool {
+    let is_key =
+        |word: &str| word.len() >= MIN_KEY_BYTES && (Vendor::of_key(word).is_some() || Subject::of(word).is_some());
+    (key.len() >= MIN_KEY_BYTES && name.contains(key)) || name.split(' ').any(is_key)
+}
+
 /// The value of `tenant_header`, if that is set and the request has it.
 fn tenant_from_header<'a>(config: &Config, headers: &'a HeaderMap) -> Option<&'a [u8]> {
     let name = headers.get(config.tenant_header.as_ref()?)?.as_bytes().trim_ascii();
     (!name.is_empty()).then_some(name)
 }
 
+const KEY_PREFIX: &str = "key-";
+/// Anything shorter is a stand-in for a server that needs no key, and may well be the team's name.
+const MIN_KEY_BYTES: usize = 16;
 const TWO_KEYS: &str = "the request has two different keys, so its tool policy is not known";

@@ -88,7 +88,7 @@ fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<A
     }
     tracker.take_slot()?;
     let endpoint = upstream.kind.provider().endpoint(&head);
-    let caller = caller::identify(&tracker.proxy, &settings, upstream, &head.headers, tracker.arrived_at())?;
+    let caller = caller::identify(&tracker.proxy, &settings, upstream, &head, tracker.arrived_at())?;
     headers::prepare_for_upstream(&mut head.headers);
     let outbound = Outbound { pool, method: head.method, target, headers: head.headers };
     Ok(Admitted { config: settings.config.clone(), caller, endpoint, outbound })
@@ -124,7 +124,8 @@ async fn serve_prompt(
     let patience = if exchange.is_optimized() { config.cache.cold_start_wait } else { Duration::ZERO };
     let host = SocketHost::new(tracker, config, context, outbound, body, Origin::Client(sources));
     let mut driver = Box::new(Driver { exchange, host });
-    if purpose == Purpose::Generate {
+    // A forged token must not make the real tenant's requests wait for it.
+    if purpose == Purpose::Generate && !driver.exchange.context().caller.may_be_forged() {
         driver.host.wait_for_cold_prefix(driver.exchange.account_mut(), patience).await;
     }
     begin_response(driver, errors).await
@@ -134,13 +135,17 @@ async fn serve_prompt(
 async fn begin_response(mut driver: Box<Driver<SocketHost>>, errors: ErrorFormat) -> Response<Body> {
     let output = driver.next_output().await;
     let labels = labels(&driver.exchange);
+    let may_be_forged = driver.exchange.context().caller.may_be_forged();
     let mut response = match output {
         Some(Output::Body(body)) => driver.host.take_head().map(|()| body.into()),
         Some(Output::BeginStream) => driver.host.take_head().map(|()| stream_body(driver)),
         Some(Output::Error(failure)) => errors.response(&failure),
         Some(Output::Chunks(_) | Output::Break(_)) | None => errors.response(&Failure::bug()),
     };
-    response.headers_mut().extend(labels);
+    // The labels would tell a forger which prompts the real tenant has sent.
+    if response.status().is_success() || !may_be_forged {
+        response.headers_mut().extend(labels);
+    }
     response
 }
 

@@ -2,6 +2,7 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
+use crate::provider::credentials::is_credential_header;
 pub use crate::provider::headers::{list, text};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-warmfront-request-id");
@@ -29,10 +30,12 @@ pub fn prepare_for_upstream(headers: &mut HeaderMap) {
         headers.remove(name);
     }
     // Each value is a slice of the connection's read buffer, and would keep all of that for as long as a stream lasts.
-    for value in headers.values_mut() {
+    for (name, value) in headers.iter_mut() {
         if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
             *value = copy;
         }
+        // No log can then print it, and HTTP/2 keeps it out of the compression table that tenants' requests share.
+        value.set_sensitive(is_credential_header(name));
     }
 }
 

@@ -279,6 +279,7 @@ impl Host for SocketHost {
         let Origin::Client(sources) = &self.origin else { return };
         let proxy = &self.tracker.proxy;
         let context = &self.context;
+        proxy.proven_tokens.accept(&context.caller);
         if let Some(toolset) = context.allowed.as_ref().or(context.toolset.as_ref()) {
             self.prerequisites.extend(proxy.spellings.accept(&sources.spelled, toolset));
             if context.history.latest.is_none() {

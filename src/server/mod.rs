@@ -33,6 +33,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
+use self::caller::ProvenTokens;
 use self::cold::ColdStarts;
 use self::intake::Quota;
 pub use self::lifecycle::serve;
@@ -54,6 +55,7 @@ struct Proxy {
     telemetry: Arc<Telemetry>,
     store: Arc<dyn Store>,
     secret: Secret,
+    proven_tokens: ProvenTokens,
     journal: Journal,
     spellings: Spellings,
     learning: Learning,
@@ -83,6 +85,7 @@ impl Proxy {
         Ok(Arc::new(Self {
             telemetry: Telemetry::open(&config)?,
             secret: Secret::open(store.clone()).await,
+            proven_tokens: ProvenTokens::default(),
             journal: Journal::new(store.clone()),
             spellings: Spellings::new(store.clone()),
             learning: Learning::new(store.clone()),

@@ -8,6 +8,9 @@ use http::{Method, StatusCode, header};
 use super::failure::Failure;
 use super::headers::list;
 use super::pool::Pool;
+use crate::config::Upstream;
+use crate::provider::Affinity;
+use crate::provider::vendor::Vendor;
 
 /// Where a request goes.
 pub struct Route {
@@ -16,7 +19,8 @@ pub struct Route {
     pub target: String,
 }
 
-/// An upstream's prefix decides if the path has one. Otherwise the upstream whose provider fits the request best does.
+/// An upstream's prefix decides if the path has one. Otherwise the upstream that fits the request best does, and a
+/// request that fits none is not sent at all, because it carries another vendor's key.
 pub fn find(pools: &[Arc<Pool>], request: &Parts) -> Result<Route, Failure> {
     let target = request.uri.path_and_query().map_or("", |target| target.as_str());
     refuse_unservable(request, target)?;
@@ -26,10 +30,41 @@ pub fn find(pools: &[Arc<Pool>], request: &Parts) -> Result<Route, Failure> {
         }
     }
     let unprefixed = pools.iter().filter(|pool| pool.upstream.prefix.is_none());
-    match unprefixed.max_by_key(|pool| pool.upstream.kind.provider().affinity(request)) {
-        Some(pool) => Ok(Route { pool: pool.clone(), target: target.to_owned() }),
-        None => Err(Failure::refused(StatusCode::NOT_FOUND, NO_UPSTREAM)),
+    let rated = unprefixed.map(|pool| (affinity(&pool.upstream, request), pool));
+    match rated.max_by_key(|(affinity, _)| *affinity) {
+        Some((Affinity::Foreign, _)) | None => Err(no_upstream(request)),
+        Some((_, pool)) => Ok(Route { pool: pool.clone(), target: target.to_owned() }),
     }
+}
+
+/// An upstream's kind says which API it speaks. Where we also know who runs its host, that tells us more.
+fn affinity(upstream: &Upstream, request: &Parts) -> Affinity {
+    let by_kind = upstream.kind.provider().affinity(request);
+    match Vendor::of_host(&upstream.url) {
+        Some(host) if host.would_get_foreign_key(request) => Affinity::Foreign,
+        // A cloud's own paths pass through to that cloud, whichever kind it was given.
+        Some(cloud @ (Vendor::Google | Vendor::Aws)) if Vendor::of(request) == Some(cloud) => {
+            by_kind.max(Affinity::Likely)
+        }
+        _ => by_kind,
+    }
+}
+
+/// Says what to configure. It quotes nothing of the request, whose query may hold a key.
+fn no_upstream(request: &Parts) -> Failure {
+    let (api, kinds) = match Vendor::of(request) {
+        Some(Vendor::Anthropic) => ("Anthropic's API", "`anthropic` or `compatible`"),
+        Some(Vendor::OpenAi) => ("OpenAI's API", "`openai` or `compatible`"),
+        Some(Vendor::Google) => ("Gemini or Vertex", "`compatible`"),
+        Some(Vendor::Aws) => ("Bedrock", "`compatible`"),
+        Some(Vendor::Other) | None => ("another API", "`openai` or `compatible`"),
+    };
+    let message = format!(
+        "no upstream serves this path with this key, so nothing was sent. The request seems to be for {api}: add an \
+         upstream of kind {kinds} with `--upstream KIND=URL` or under `[upstreams]`, or put an upstream's prefix in the \
+         client's base URL"
+    );
+    Failure::refused(StatusCode::NOT_FOUND, message)
 }
 
 fn refuse_unservable(request: &Parts, target: &str) -> Result<(), Failure> {
@@ -60,5 +95,45 @@ fn is_dot_segment(segment: &str) -> bool {
     segment.starts_with(['.', '%']) && matches!(segment.to_ascii_lowercase().replace("%2e", ".").as_str(), "." | "..")
 }
 
-const NO_UPSTREAM: &str = "no upstream serves this path; check the prefix in the client's base URL";
 const NOT_A_FORWARD_PROXY: &str = "this is a reverse proxy: set the client's base URL to it";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Source;
+
+    /// Whether an upstream would be given a request. This only reads settings, and connects to nothing.
+    fn takes(upstream: &str, path: &str, key: &str) -> bool {
+        let config = Source { upstreams: vec![upstream.into()], ..Source::default() }.load().unwrap();
+        let request = http::Request::post(path).header(header::AUTHORIZATION, format!("Bearer {key}"));
+        affinity(&config.upstreams[0], &request.body(()).unwrap().into_parts().0) != Affinity::Foreign
+    }
+
+    #[test]
+    fn a_vendors_own_host_gets_no_key_that_another_issued() {
+        let (openai, anthropic) = ("openai=https://api.openai.com", "anthropic=https://api.anthropic.com");
+        assert!(takes(openai, "/v1/responses", "sk-proj-1") && takes(openai, "/v2/future", "sk-1"));
+        assert!(takes(anthropic, "/v1/messages", "sk-ant-1"));
+        for key in ["sk-ant-1", "AIza1", "gsk_1", "sk-or-1"] {
+            assert!(!takes(openai, "/v1/chat/completions", key), "{key}");
+            assert!(takes("openai=https://gateway.example", "/v1/chat/completions", key), "{key}");
+        }
+        assert!(!takes(anthropic, "/v1/messages", "sk-proj-1"));
+        assert!(!takes(openai, "/v1/responses?key=AIza1", "sk-1"));
+    }
+
+    #[test]
+    fn a_misspelled_prefix_does_not_lead_to_a_vendors_own_host() {
+        assert!(!takes("openai=https://api.openai.com", "/azrue/v1/responses", "0123abcd"));
+        assert!(!takes("anthropic=https://api.anthropic.com", "/fuondry/v1/messages", "0123abcd"));
+    }
+
+    #[test]
+    fn a_clouds_own_paths_pass_to_that_cloud_only() {
+        let vertex = "anthropic=https://us-east5-aiplatform.googleapis.com";
+        let bedrock = "anthropic=https://bedrock-runtime.us-east-1.amazonaws.com";
+        let predict = "/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict";
+        assert!(takes(vertex, predict, "ya29.1") && !takes(bedrock, predict, "ya29.1"));
+        assert!(takes(bedrock, "/model/m/converse", "ABSK1") && !takes(vertex, "/model/m/converse", "ABSK1"));
+    }
+}

@@ -72,6 +72,10 @@ impl Settlement {
 /// What is known of any request, whether or not the upstream accepted it.
 fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
     let Exchange { context, reply, bill, .. } = exchange;
+    // The tenant, its agent and its conversation are only the token's claim so far.
+    if context.caller.may_be_forged() && !bill.is_open() {
+        return Row { outcome, ..Row::default() };
+    }
     let state = reply.state();
     let resident = match &reply.draft.plan {
         Some(plan) => plan.resident.len(),

@@ -1,7 +1,9 @@
 //! What a tenant may call, what stays secret, and where requests may go.
 
 mod argument_gate;
+mod credentials;
 mod leaks;
+mod routing;
 mod tenant_isolation;
 mod tls;
 mod tool_policy;
