@@ -1,7 +1,7 @@
 //! Predicts what a request reads from the provider's cache and writes to it, by the provider's documented rules.
 
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::base::digest::Digest;
 use crate::base::time::Time;
@@ -11,6 +11,8 @@ use crate::model::CacheStyle;
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 
 const MAX_ENTRIES: usize = 100_000;
+/// Every request needs the lock, so the search through a very long prompt lets others have it this often.
+const LOOKUPS_PER_LOCK: usize = 1024;
 
 /// A cache that holds every prefix is modelled at about this many places among the tools, at least so far apart.
 const TOOL_LANDMARKS: usize = 32;
@@ -46,6 +48,15 @@ pub struct CacheForecast {
     pub stores: Vec<CacheEntry>,
 }
 
+/// A prefix that a request will write, and that others could read afterwards.
+#[derive(Clone, Copy)]
+pub struct ColdPrefix {
+    pub key: Digest,
+    /// Its tokens, less those that the request reads in any case.
+    pub tokens: u64,
+    pub lifetime: Lifetime,
+}
+
 /// A segment at which the provider will hold an entry after this request.
 #[derive(Clone, Copy)]
 struct WritePoint {
@@ -65,8 +76,7 @@ impl CacheModel {
         let mut points = write_points(chain);
         points.retain(|point| estimator.is_cacheable(chain, point.at));
 
-        let prefixes = self.0.lock();
-        let lookup = Lookup { prefixes: &prefixes, chain, now };
+        let mut lookup = Lookup { prefixes: self.0.lock(), chain, now };
         let mut forecast = lookup.find_read(&points);
         for WritePoint { at, lifetime } in points {
             let end = at + 1;
@@ -100,17 +110,20 @@ impl CacheModel {
 
 /// Looks up the prefixes of one prompt at one moment.
 struct Lookup<'a> {
-    prefixes: &'a Prefixes,
+    prefixes: MutexGuard<'a, Prefixes>,
     chain: &'a PrefixChain,
     now: Time,
 }
 
 impl Lookup<'_> {
     /// Searches from the prompt's end for the longest prefix that the provider will read. The result has no writes yet.
-    fn find_read(&self, points: &[WritePoint]) -> CacheForecast {
+    fn find_read(&mut self, points: &[WritePoint]) -> CacheForecast {
         let long_miss = self.last_long_miss(points);
         let mut forecast = CacheForecast::default();
         for at in (0..self.chain.len()).rev() {
+            if (at + 1) % LOOKUPS_PER_LOCK == 0 {
+                MutexGuard::bump(&mut self.prefixes);
+            }
             let key = self.chain.key(at);
             let Some(prefix) = self.prefixes.peek(&key) else { continue };
             forecast.known = forecast.known.max(at + 1);
@@ -161,6 +174,16 @@ impl CacheForecast {
         }
         tokens[TokenKind::Input] = estimator.total(chain).saturating_sub(billed);
         tokens
+    }
+
+    /// The prefixes that the request writes, shortest first.
+    pub fn cold_prefixes(&self, chain: &PrefixChain, estimator: &TokenEstimator) -> impl Iterator<Item = ColdPrefix> {
+        let read_tokens = estimator.first(chain, self.read);
+        self.writes.iter().map(move |&(end, lifetime)| ColdPrefix {
+            key: chain.key(end - 1),
+            tokens: estimator.first(chain, end).saturating_sub(read_tokens),
+            lifetime,
+        })
     }
 
     /// Turns the writes within the first `count` segments into a read. This is for a provider that turned out to hold

@@ -8,9 +8,8 @@ use parking_lot::RwLock;
 
 use super::compression::{self, Encoding};
 use super::failure::Failure;
-use super::intake::LARGE_BODY;
 use super::tracker::Tracker;
-use super::{Proxy, off_worker_if_large};
+use super::{Proxy, offload};
 use crate::base::time::Time;
 use crate::config::Limits;
 use crate::conversation::context::{Caller, Context, Purpose};
@@ -28,7 +27,6 @@ use crate::wire::tools::Toolset;
 /// A prompt as it came.
 pub struct Prompt {
     pub target: Target,
-    pub purpose: Purpose,
     pub body: Bytes,
     pub encoding: Encoding,
 }
@@ -50,13 +48,11 @@ struct Conversation {
 
 pub async fn gather(
     tracker: &mut Tracker,
-    limits: &Limits,
     mut caller: Caller,
-    prompt: Prompt,
+    purpose: Purpose,
+    request: Request,
 ) -> Result<(Arc<Context>, Sources), Failure> {
     let proxy = tracker.proxy.clone();
-    let purpose = prompt.purpose;
-    let request = read_request(tracker, limits, &mut caller, prompt).await?;
     let keys = caller.keys(request.api);
     let Conversation { mut history, mut plan, toolset, mut store_is_up } =
         find_conversation(&proxy, keys, &request, caller.now).await;
@@ -96,7 +92,7 @@ pub async fn gather(
         None => proxy.learning.get_fresh(key, caller.now).await,
     };
     // A large request takes its own copy, because it would hold the lock for long.
-    let statistics = if request.body.len() > LARGE_BODY {
+    let statistics = if offload::is_large(request.body.len(), offered) {
         Arc::new(RwLock::new(live.statistics.read().clone()))
     } else {
         live.statistics.clone()
@@ -112,19 +108,21 @@ pub async fn gather(
     Ok((Arc::new(context), Sources { spelled, statistics: live }))
 }
 
-async fn read_request(
+pub async fn read_request(
     tracker: &mut Tracker,
     limits: &Limits,
     caller: &mut Caller,
     prompt: Prompt,
 ) -> Result<Request, Failure> {
-    let Prompt { target, body, encoding, .. } = prompt;
+    let Prompt { target, body, encoding } = prompt;
     let read = match compression::decode_request(body, encoding, limits.decompressed, &mut tracker.buffered).await? {
         Some(plain) => {
             let bounds = Bounds { nesting: limits.nesting, tools: limits.tools };
             let (proxy, target, tenant) = (tracker.proxy.clone(), target.clone(), caller.tenant);
-            off_worker_if_large(plain.len(), move || Request::read(target, plain, tenant, bounds, &proxy.parse_cache))
-                .await?
+            // Until it has been read, any body may be all tools.
+            let may_be_large = plain.len() > offload::LARGE_TOOLS;
+            let read = move || Request::read(target, plain, tenant, bounds, &proxy.parse_cache);
+            if may_be_large { offload::call(read).await } else { read() }
         }
         None => Err(Unreadable::Malformed),
     };

@@ -12,13 +12,14 @@ use hyper::body::{Frame, Incoming};
 
 use super::body::{Body, BoxError};
 use super::compression::Encoding;
+use super::context::Sources;
 use super::failure::{ErrorFormat, Failure};
 use super::host::{Origin, SocketHost};
 use super::tracker::Tracker;
 use super::upstream::Outbound;
-use super::{Proxy, caller, context, headers, intake, off_worker_if_large, pass, route, stored};
+use super::{Proxy, caller, context, headers, intake, offload, pass, route, stored};
 use crate::config::Config;
-use crate::conversation::context::{Caller, Purpose};
+use crate::conversation::context::{Caller, Context, Purpose};
 use crate::conversation::exchange::driver::Driver;
 use crate::conversation::exchange::{Exchange, Output};
 use crate::provider::endpoint::Endpoint;
@@ -30,6 +31,18 @@ pub struct Admitted {
     pub caller: Caller,
     pub endpoint: Endpoint,
     pub outbound: Outbound,
+}
+
+/// What the server keeps of a prompt while its conversation is looked up.
+struct ReceivedPrompt {
+    tracker: Tracker,
+    errors: ErrorFormat,
+    config: Arc<Config>,
+    outbound: Outbound,
+    /// The body as it came.
+    body: Bytes,
+    /// When the body's last byte came. Our overhead counts from here.
+    read_at: Instant,
 }
 
 /// Answers one request. `within_limit` is false on a connection past `limits.connections`.
@@ -97,30 +110,43 @@ fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<A
 async fn serve_prompt(
     mut tracker: Tracker,
     errors: ErrorFormat,
-    request: Admitted,
+    admitted: Admitted,
     target: Target,
     purpose: Purpose,
     body: Bytes,
 ) -> Response<Body> {
-    let Admitted { config, caller, mut outbound, .. } = request;
-    let body_read_at = Instant::now();
-    let encoding = Encoding::of(&outbound.headers);
-    let prompt = context::Prompt { target, purpose, body: body.clone(), encoding };
-    let (context, sources) = match context::gather(&mut tracker, &config.limits, caller, prompt).await {
-        Ok(gathered) => gathered,
+    let Admitted { config, mut caller, outbound, .. } = admitted;
+    let read_at = Instant::now();
+    let prompt = context::Prompt { target, body: body.clone(), encoding: Encoding::of(&outbound.headers) };
+    let request = match context::read_request(&mut tracker, &config.limits, &mut caller, prompt).await {
+        Ok(request) => request,
         Err(failure) => return refuse(&mut tracker, errors, &failure),
     };
+    let is_large = offload::is_large(request.body.len().max(body.len()), &request.toolset);
+    let mut received = ReceivedPrompt { tracker, errors, config, outbound, body, read_at };
+    let respond = async move {
+        let (context, sources) = match context::gather(&mut received.tracker, caller, purpose, request).await {
+            Ok(gathered) => gathered,
+            Err(failure) => return refuse(&mut received.tracker, errors, &failure),
+        };
+        // A thread's tools are not in its request, so only now do we know how many it has.
+        if context.toolset.as_ref().is_some_and(|toolset| offload::is_large(0, toolset)) {
+            return Box::pin(offload::run(run_exchange(received, context, sources))).await;
+        }
+        run_exchange(received, context, sources).await
+    };
+    if is_large { Box::pin(offload::run(respond)).await } else { respond.await }
+}
+
+async fn run_exchange(received: ReceivedPrompt, context: Arc<Context>, sources: Sources) -> Response<Body> {
+    let ReceivedPrompt { mut tracker, errors, config, mut outbound, body, read_at } = received;
     if !context.caller.body_is_fixed {
         headers::ask_for_plain(&mut outbound.headers);
     }
-    let caches = tracker.proxy.caches.clone();
-    let for_exchange = context.clone();
-    let exchange = match off_worker_if_large(context.request.body.len(), || Exchange::new(for_exchange, caches)).await {
-        Ok(exchange) => exchange,
-        Err(failure) => return refuse(&mut tracker, errors, &failure),
-    };
-    tracker.add_overhead(body_read_at.elapsed());
+    let exchange = Exchange::new(context.clone(), tracker.proxy.caches.clone());
+    tracker.add_overhead(read_at.elapsed());
 
+    let purpose = context.purpose;
     let patience = if exchange.is_optimized() { config.cache.cold_start_wait } else { Duration::ZERO };
     let host = SocketHost::new(tracker, config, context, outbound, body, Origin::Client(sources));
     let mut driver = Box::new(Driver { exchange, host });
@@ -163,7 +189,8 @@ fn stream_body(driver: Box<Driver<SocketHost>>) -> Body {
         };
         Some((stream::iter(batch), driver))
     });
-    Body::live(batches.flatten())
+    // A request that has been moved to helper threads stays there.
+    if offload::is_on_helper() { Body::live(offload::stream(batches).flatten()) } else { Body::live(batches.flatten()) }
 }
 
 /// Our headers that say what the cache will do, and whether reasoning was lost.

@@ -5,8 +5,8 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt};
 use http::Response;
 use tokio::time::timeout;
 
@@ -18,7 +18,7 @@ use super::reply::{FirstBytes, Reply};
 use super::tracker::{self, Tracker};
 use super::upstream::{Outbound, broke_off, silence};
 use super::warm::RenewalJob;
-use super::{headers, idempotency, off_worker_if_large, retry};
+use super::{headers, idempotency, retry};
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::conversation::context::Context;
@@ -99,10 +99,10 @@ impl SocketHost {
 
     /// Waits, for at most `patience`, while another request writes a prefix that this one needs.
     pub async fn wait_for_cold_prefix(&mut self, account: &mut Account, patience: Duration) {
-        let began = Instant::now();
         let proxy = &self.tracker.proxy;
-        self.cold_lead = proxy.cold_starts.wait(account, &proxy.caches.provider, patience).await;
-        self.tracker.waited_for_cold_prefix(began.elapsed());
+        let clearance = proxy.cold_starts.wait(&self.context, account, &proxy.caches.provider, patience).await;
+        self.cold_lead = clearance.guard;
+        self.tracker.waited_for_cold_prefix(clearance.waited);
     }
 
     /// The status and the headers for the client's response.
@@ -177,31 +177,19 @@ impl Host for SocketHost {
         let key_serial = self.key_serial(kind);
         self.calls_sent += 1;
         self.has_hidden_turn |= kind == CallKind::Hidden;
-        let original_body = self.original_body.clone();
-        let size = self.context.request.body.len().max(original_body.len());
-        let write = move || {
-            let rewritten = body.write();
-            if rewritten.is_some() {
-                headers::forget_body(&mut outbound.headers);
-            }
-            let body = rewritten.unwrap_or_else(|| original_body.into());
-            if let Some(serial) = key_serial {
-                idempotency::give_own_key(&mut outbound.headers, serial, &body);
-            }
-            (outbound, body)
-        };
         let began = Instant::now();
-        let mut writing = off_worker_if_large(size, write).boxed().fuse();
-        // A body that is not large is written here and now, which is time that the request spends in our own code.
-        let written = (&mut writing).now_or_never();
+        let rewritten = body.write();
+        if rewritten.is_some() {
+            headers::forget_body(&mut outbound.headers);
+        }
+        let body = rewritten.unwrap_or_else(|| self.original_body.clone().into());
+        if let Some(serial) = key_serial {
+            idempotency::give_own_key(&mut outbound.headers, serial, &body);
+        }
         self.tracker.add_overhead(began.elapsed());
         let is_hidden = self.has_hidden_turn;
         let asks_for_stream = self.context.request.stream;
         self.call = CallState::Sending(Box::pin(async move {
-            let (outbound, body) = match written {
-                Some(written) => written?,
-                None => writing.await?,
-            };
             if is_hidden {
                 return Box::pin(retry::send_hidden_call(&outbound, body, asks_for_stream)).await;
             }
@@ -274,7 +262,9 @@ impl Host for SocketHost {
     }
 
     fn accepted(&mut self, plan: Option<Arc<Plan>>) {
-        self.cold_lead = None;
+        if let Some(lead) = self.cold_lead.take() {
+            lead.written();
+        }
         self.tracker.got_first_token();
         let Origin::Client(sources) = &self.origin else { return };
         let proxy = &self.tracker.proxy;

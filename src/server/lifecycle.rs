@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::listener::{self, Workers};
-use super::{Proxy, Settings, warm};
+use super::{Proxy, Settings, offload, warm};
 use crate::admin::AdminPort;
 use crate::config::{Config, Source};
 use crate::provider::Traits;
@@ -29,7 +29,7 @@ pub fn serve(source: Source, config: Config) -> anyhow::Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = offload::runtime()?;
     let outcome = runtime.block_on(run(source, config));
     runtime.shutdown_background();
     outcome

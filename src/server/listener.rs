@@ -31,7 +31,7 @@ use tokio_rustls::TlsAcceptor;
 use super::body::Body;
 use super::connector::read_certificates;
 use super::intake::{Claim, Quota};
-use super::{Proxy, flow};
+use super::{Proxy, flow, offload};
 use crate::admin::AdminPort;
 use crate::config::{Config, Tls};
 
@@ -40,7 +40,6 @@ const BACKLOG: u32 = 4096;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 const MAX_STREAMS_PER_CONNECTION: u32 = 1000;
-const MAX_BLOCKING_THREADS_PER_WORKER: usize = 4;
 /// This many connections past `limits.connections` are told that the proxy is full. Any more are just closed.
 const MAX_OVERFLOW_CONNECTIONS: usize = 512;
 const OVERFLOW_TIMEOUT: Duration = Duration::from_secs(2);
@@ -199,10 +198,7 @@ impl Workers {
 
 /// Starts a thread that serves the connections in its inbox. When the inbox closes, it drops them all and ends.
 fn spawn_worker(proxy: Arc<Proxy>, mut inbox: mpsc::UnboundedReceiver<ClientConnection>) -> io::Result<JoinHandle<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(MAX_BLOCKING_THREADS_PER_WORKER)
-        .build()?;
+    let runtime = offload::runtime()?;
     let work = async move {
         while let Some(connection) = inbox.recv().await {
             tokio::spawn(serve_client(proxy.clone(), connection));

@@ -18,6 +18,7 @@ mod idempotency;
 mod intake;
 mod lifecycle;
 mod listener;
+mod offload;
 mod pass;
 mod pool;
 mod reply;
@@ -110,16 +111,4 @@ impl Settings {
         let tls = config.server.tls.as_ref().map(listener::acceptor).transpose()?;
         Ok(Self { pools, tls, conversation: Arc::new(config.for_conversations()), config: Arc::new(config) })
     }
-}
-
-/// Runs `work` on another thread if it has more than `intake::LARGE_BODY` bytes to go through, as it would hold up every
-/// other request on this worker.
-async fn off_worker_if_large<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, failure::Failure> {
-    if bytes <= intake::LARGE_BODY {
-        return Ok(work());
-    }
-    tokio::task::spawn_blocking(work).await.map_err(|_| failure::Failure::bug())
 }

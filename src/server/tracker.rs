@@ -89,10 +89,7 @@ impl Tracker {
     }
 
     pub fn waited_for_cold_prefix(&mut self, time: Duration) {
-        // Anything shorter is the time that it took to find out that there was nothing to wait for.
-        if time >= Duration::from_millis(1) {
-            self.update(|row| row.cold_wait = time);
-        }
+        self.update(|row| row.cold_wait = time);
     }
 
     pub fn got_first_token(&mut self) {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::stream::TryStreamExt;
@@ -62,6 +62,7 @@ impl Outbound {
             };
             let spare_body = body.try_clone();
             let request = self.request(&connection, body)?;
+            let sent_at = Instant::now();
             let sent = timeout(self.pool.idle_timeout, connection.send(request)).await.map_err(|_| silence())?;
             let mut send_error = match sent {
                 Ok(response) => return Ok(self.download(response, connection)),
@@ -75,6 +76,8 @@ impl Outbound {
             let is_unprocessed = unsent_body.is_some() || was_turned_away(&error);
             if is_unprocessed {
                 self.pool.retire(&connection);
+            } else {
+                self.pool.got_no_reply(&connection, sent_at.elapsed());
             }
             match unsent_body.or(spare_body) {
                 Some(again) if is_unprocessed && attempts < MAX_ATTEMPTS => body = again,
@@ -94,7 +97,8 @@ impl Outbound {
     }
 
     /// Removes from a reply what belongs to the upstream's connection, and ties that connection to the reply's body.
-    fn download(&self, mut response: Response<Incoming>, connection: UpstreamConnection) -> Response<Download> {
+    fn download(&self, mut response: Response<Incoming>, mut connection: UpstreamConnection) -> Response<Download> {
+        self.pool.got_head(&mut connection, response.headers());
         headers::strip_hop_by_hop(response.headers_mut());
         *response.version_mut() = http::Version::default();
         let pool = self.pool.clone();

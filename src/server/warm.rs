@@ -13,9 +13,10 @@ use super::budget::{self, NotSpent};
 use super::context::{Sources, opaque_request};
 use super::failure::Failure;
 use super::host::{Origin, SocketHost};
+use super::intake::LARGE_BODY;
 use super::tracker::Tracker;
 use super::upstream::Outbound;
-use super::{Proxy, headers};
+use super::{Proxy, headers, offload};
 use crate::base::digest::Digest;
 use crate::base::label;
 use crate::base::time::Time;
@@ -128,7 +129,11 @@ pub fn renew_due(proxy: &Arc<Proxy>) {
     for job in due {
         waiting.bytes -= job.size();
         if job.pays(now) && proxy.warmer.renews(&job.last_row.upstream, &job.last_row.model) {
-            tokio::spawn(job.run(proxy.clone(), now));
+            if job.size() > LARGE_BODY {
+                tokio::spawn(offload::run(job.run(proxy.clone(), now)));
+            } else {
+                tokio::spawn(job.run(proxy.clone(), now));
+            }
         }
     }
 }

@@ -19,9 +19,6 @@ use crate::model::charge::Charge;
 /// The memory that the fingerprints of earlier prompts may take.
 const FINGERPRINT_BYTES: u64 = 16 << 20;
 
-/// A cold prefix that would save fewer tokens than this is not worth another request's wait.
-const TOKENS_WORTH_WAITING_FOR: u64 = 500;
-
 /// What this process believes that the providers have cached, and the prompts to which it compares new ones.
 pub struct CacheState {
     pub cache: CacheModel,
@@ -118,19 +115,6 @@ impl Account {
         for key in &self.fingerprint_keys {
             cache_state.fingerprints.insert(*key, self.fingerprint.clone());
         }
-    }
-
-    /// The keys of the prefixes that this request will write and another could read, shortest first.
-    pub fn cold_prefixes(&self) -> Vec<Digest> {
-        let ModelledPrompt { chain, forecast } = &self.sent;
-        let read_tokens = self.estimator.first(chain, forecast.read);
-        let mut keys = Vec::new();
-        for &(end, _) in &forecast.writes {
-            if self.estimator.first(chain, end) >= read_tokens + TOKENS_WORTH_WAITING_FOR {
-                keys.push(chain.key(end - 1));
-            }
-        }
-        keys
     }
 
     /// The estimator, scaled to agree with the usage of the first call if that usage counts exactly our prompt.

@@ -33,6 +33,10 @@ pub struct Http1Connection {
     sender: http1::SendRequest<Body>,
     /// `None` once the connection has closed.
     driver: Option<Box<http1::Connection<Socket, Body>>>,
+    /// How long it may wait for another request after its present reply.
+    pub max_idle_time: Duration,
+    /// How long it waited for its present request.
+    pub was_idle_for: Duration,
 }
 
 /// A handle to an HTTP/2 connection, which runs as a task. The pool holds one clone and each open stream another, so
@@ -45,7 +49,12 @@ impl UpstreamConnection {
     pub async fn handshake(socket: Socket) -> hyper::Result<Self> {
         if !socket.connected().is_negotiated_h2() {
             let (sender, driver) = http1::handshake(socket).await?;
-            return Ok(Self::Http1(Http1Connection { sender, driver: Some(Box::new(driver)) }));
+            return Ok(Self::Http1(Http1Connection {
+                sender,
+                driver: Some(Box::new(driver)),
+                max_idle_time: Duration::ZERO,
+                was_idle_for: Duration::ZERO,
+            }));
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);

@@ -12,10 +12,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::connection::{Http1Connection, Http2Connection, UpstreamConnection};
+use super::keep_alive::MAX_IDLE_TIME;
 use crate::server::intake::Claim;
 
-/// This is shorter than the minute after which load balancers commonly close an idle connection.
-const MAX_IDLE_TIME: Duration = Duration::from_secs(50);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 thread_local! {
@@ -51,6 +50,12 @@ struct IdleConnection {
 struct SharedConnection {
     connection: Http2Connection,
     last_taken: Instant,
+}
+
+impl IdleConnection {
+    fn is_usable(&mut self, context: &mut Context<'_>) -> bool {
+        self.since.elapsed() < self.connection.max_idle_time && self.connection.check_ready(context)
+    }
 }
 
 impl PerThread {
@@ -106,7 +111,8 @@ impl LocalConnections {
             }
         }
         while let Some(mut idle) = self.idle.pop() {
-            if idle.connection.check_ready(context) {
+            if idle.is_usable(context) {
+                idle.connection.was_idle_for = idle.since.elapsed();
                 return Some(UpstreamConnection::Http1(idle.connection));
             }
         }
@@ -129,7 +135,7 @@ impl LocalConnections {
 
     /// Drops the connections that the upstream has closed, and those that have been idle for too long.
     fn sweep(&mut self, context: &mut Context<'_>) {
-        self.idle.retain_mut(|idle| idle.since.elapsed() < MAX_IDLE_TIME && idle.connection.check_ready(context));
+        self.idle.retain_mut(|idle| idle.is_usable(context));
         self.shared.retain(|shared| {
             let is_wanted = shared.connection.open_streams() > 0 || shared.last_taken.elapsed() < MAX_IDLE_TIME;
             is_wanted && shared.connection.is_open()

@@ -7,9 +7,10 @@
 //!
 //! A connection stays on the thread that opened it, whose runtime watches its socket. Each thread keeps its own
 //! connections in `local`, so no request takes a lock that another thread could hold. That goes for the workers, and
-//! for the main thread, from which keep-warm sends.
+//! for the main thread, from which keep-warm sends. A request on a helper thread uses the connections of its worker.
 
 mod connection;
+mod keep_alive;
 mod local;
 
 use std::future::poll_fn;
@@ -20,15 +21,17 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use http::uri::InvalidUri;
-use http::{HeaderValue, Request, header};
+use http::{HeaderMap, HeaderValue, Request, header};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
 pub use self::connection::UpstreamConnection;
-use self::local::PerThread;
+use self::keep_alive::KeepAlive;
+use self::local::{LocalConnections, PerThread};
 use super::body::{Body, BoxError};
 use super::connector::Connector;
 use super::intake::Quota;
+use super::offload;
 use crate::config::{Limits, Upstream};
 
 /// The most idle HTTP/1 connections to one upstream, over all threads. Each holds about 20 KB.
@@ -47,6 +50,7 @@ pub struct Pool {
     connector: Connector,
     connections: PerThread,
     idle_slots: Quota,
+    keep_alive: KeepAlive,
     /// Whether the latest attempt to connect gave an HTTP/2 connection.
     speaks_http2: AtomicBool,
 }
@@ -63,13 +67,22 @@ impl Pool {
             connector,
             connections: PerThread::default(),
             idle_slots: Quota::new(MAX_IDLE_CONNECTIONS),
+            keep_alive: KeepAlive::default(),
             speaks_http2: AtomicBool::new(false),
             upstream,
         })
     }
 
     /// A connection that can take one request.
-    pub async fn checkout(&self) -> Result<UpstreamConnection, BoxError> {
+    pub async fn checkout(self: &Arc<Self>) -> Result<UpstreamConnection, BoxError> {
+        if offload::is_on_helper() {
+            let pool = self.clone();
+            return tokio::spawn(async move { pool.reuse_or_open().await }).await?;
+        }
+        self.reuse_or_open().await
+    }
+
+    async fn reuse_or_open(&self) -> Result<UpstreamConnection, BoxError> {
         match self.reuse().await {
             Some(connection) => Ok(connection),
             // This is boxed so that every request's future need not have room for a TLS handshake.
@@ -96,21 +109,46 @@ impl Pool {
         Ok(())
     }
 
+    /// Notes what the head of a reply says of how long its connection stays open.
+    pub fn got_head(&self, connection: &mut UpstreamConnection, headers: &HeaderMap) {
+        if let UpstreamConnection::Http1(connection) = connection {
+            connection.max_idle_time = self.keep_alive.max_idle_time(headers);
+        }
+    }
+
+    /// Notes that a connection failed this long after it was given a request, and before any reply.
+    pub fn got_no_reply(&self, connection: &UpstreamConnection, after: Duration) {
+        if let UpstreamConnection::Http1(connection) = connection {
+            self.keep_alive.note_failure(connection.was_idle_for, after);
+        }
+    }
+
     /// Takes back a connection whose reply has been read to its end. An HTTP/2 connection never left the pool, so
     /// dropping it only frees its stream.
-    pub fn give_back(&self, connection: UpstreamConnection) {
+    pub fn give_back(self: &Arc<Self>, connection: UpstreamConnection) {
         if let UpstreamConnection::Http1(connection) = connection
             && connection.is_open()
             && let Some(slot) = self.idle_slots.claim(1)
         {
-            self.connections.with_existing(|local| local.keep_idle(connection, slot));
+            self.change_connections(move |local| local.keep_idle(connection, slot));
         }
     }
 
     /// Gives no more requests to a connection that has turned one away. Its open streams run on.
-    pub fn retire(&self, connection: &UpstreamConnection) {
+    pub fn retire(self: &Arc<Self>, connection: &UpstreamConnection) {
         if let UpstreamConnection::Http2(connection) = connection {
-            self.connections.with_existing(|local| local.stop_sharing(connection));
+            let connection = connection.clone();
+            self.change_connections(move |local| local.stop_sharing(&connection));
+        }
+    }
+
+    /// Changes this thread's connections, or on a helper thread those of its worker.
+    fn change_connections(self: &Arc<Self>, change: impl FnOnce(&mut LocalConnections) + Send + 'static) {
+        if offload::is_on_helper() {
+            let pool = self.clone();
+            tokio::spawn(async move { pool.connections.with_existing(change) });
+        } else {
+            self.connections.with_existing(change);
         }
     }
 

@@ -63,6 +63,7 @@ async fn when_the_writer_fails_or_leaves_one_other_takes_its_place() {
 #[tokio::test]
 async fn the_wait_for_a_stalled_writer_is_bounded() {
     proxy_with("cache.cold_start_wait = \"100ms\"")
+        .streamed(true)
         .run(async |fixture| {
             let _stalled = fixture.hold_request(At::Head, &Gate::new()).await;
             fixture.assert_serves().await;

@@ -2,6 +2,7 @@
 
 mod breakpoints;
 mod cold_starts;
+mod futile_waits;
 #[cfg(target_os = "linux")]
 mod lifetimes_and_keep_warm;
 mod miss_reasons;
