@@ -263,6 +263,12 @@ def capacity() -> list[Panel]:
                 + ")"
             },
         ),
+        graph(
+            "Journal records evicted a minute",
+            "From a full journal.db. Live ones had been used within a day. No filter applies.",
+            COUNT,
+            {"{{state}}": "60 * sum by (state) (rate(warmfront_journal_evictions_total[$__rate_interval]))"},
+        ),
     ]
 
 

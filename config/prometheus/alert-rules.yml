@@ -62,6 +62,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach its store"
           description: "Restore Redis or free the state folder's disk. warmfront recovers by itself."
 
+      - alert: WarmfrontJournalEvictsLive
+        expr: increase(warmfront_journal_evictions_total{state="live"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has a full journal, and is dropping records of recent conversations"
+          description: "Raise journal.max_size, or find the tenant whose tools keep changing."
+
       - alert: WarmfrontRecordsLost
         expr: >
           increase(warmfront_ledger_rows_total{result="lost"}[10m]) > 0

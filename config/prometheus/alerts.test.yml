@@ -134,3 +134,18 @@ tests:
             exp_annotations:
               summary: 1 refused its new config, and would not start with it
               description: Its log names the line and the fix. Correct it and send SIGHUP.
+
+  - name: one full journal drops live records, another only idle ones, and a third has stopped
+    interval: 1m
+    input_series:
+      - { series: 'warmfront_journal_evictions_total{instance="1", state="live"}', values: 0+16x30 }
+      - { series: 'warmfront_journal_evictions_total{instance="2", state="idle"}', values: 0+16x30 }
+      - { series: 'warmfront_journal_evictions_total{instance="3", state="live"}', values: 0 16+0x29 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: WarmfrontJournalEvictsLive
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: "1", state: live }
+            exp_annotations:
+              summary: 1 has a full journal, and is dropping records of recent conversations
+              description: Raise journal.max_size, or find the tenant whose tools keep changing.

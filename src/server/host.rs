@@ -28,6 +28,7 @@ use crate::conversation::journal::JournalBatch;
 use crate::conversation::prompt::plan::Plan;
 use crate::ledger::account::Account;
 use crate::ledger::row::Row;
+use crate::store::Owner;
 use crate::store::front::journal::Prerequisite;
 
 /// The outside world, for one exchange.
@@ -270,20 +271,22 @@ impl Host for SocketHost {
         let proxy = &self.tracker.proxy;
         let context = &self.context;
         proxy.proven_tokens.accept(&context.caller);
+        let owner = Owner::of(context.caller.tenant);
         if let Some(toolset) = context.allowed.as_ref().or(context.toolset.as_ref()) {
             self.prerequisites.extend(proxy.spellings.accept(&sources.spelled, toolset));
             if context.history.latest.is_none() {
-                proxy.spellings.count_conversation(&sources.spelled, toolset);
+                proxy.spellings.count_conversation(&sources.spelled, toolset, owner);
             }
         }
         if let Some(plan) = plan {
-            self.prerequisites.extend(proxy.journal.keep_plan(&plan, context.caller.now));
+            self.prerequisites.extend(proxy.journal.keep_plan(&plan, owner, context.caller.now));
         }
     }
 
     async fn persist(&mut self, batch: JournalBatch) {
         let prerequisites = std::mem::take(&mut self.prerequisites);
-        Box::pin(self.tracker.proxy.journal.write(batch, prerequisites, Time::now())).await;
+        let owner = Owner::of(self.context.caller.tenant);
+        Box::pin(self.tracker.proxy.journal.write(batch, prerequisites, owner, Time::now())).await;
     }
 
     fn settle(&mut self, settlement: Settlement) {

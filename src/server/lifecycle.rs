@@ -142,6 +142,7 @@ async fn do_background_work(proxy: Arc<Proxy>) {
         }
         store_was_up = store_is_up;
         proxy.telemetry.set_store_up(store_is_up);
+        proxy.telemetry.set_evictions(proxy.store.pressure().evictions);
         warm::renew_due(&proxy);
     }
 }

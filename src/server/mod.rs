@@ -47,6 +47,7 @@ use crate::store::front::journal::Journal;
 use crate::store::front::learning::Learning;
 use crate::store::front::secret::Secret;
 use crate::store::front::spellings::Spellings;
+use crate::store::ledger::{self, Ledger};
 use crate::telemetry::Telemetry;
 use crate::wire::parse_cache::ParseCache;
 
@@ -82,6 +83,13 @@ struct Settings {
 
 impl Proxy {
     async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+        // A new ledger would count no dependent conversations, which says that the proxy can be removed.
+        if let Err(error) = Ledger::check_format(&config.state) {
+            anyhow::bail!(
+                "cannot open {}: {error}; run the newer warmfront that wrote it, or name another folder with --state",
+                config.state.join(ledger::FILE_NAME).display()
+            );
+        }
         let store = crate::store::open(&config).await?;
         Ok(Arc::new(Self {
             telemetry: Telemetry::open(&config)?,

@@ -29,7 +29,7 @@ use crate::model::tokens::{TokenKind, Tokens};
 use crate::planner::keep_warm;
 use crate::planner::rates::Rates;
 use crate::planner::statistics::Statistics;
-use crate::store::{Record, Write};
+use crate::store::{Owner, Record, Write};
 use crate::wire::request::Target;
 
 /// The conversations that wait for their next renewal.
@@ -90,7 +90,8 @@ impl Warmer {
     /// A conversation has had another request, with this row. Its job takes the place of the one before, here and on
     /// other replicas.
     pub fn replace(&self, proxy: &Proxy, row: &Row, job: Option<RenewalJob>) {
-        let latest = Record { key: latest_request_key(row), value: row.id.clone().into(), write: Write::Replace };
+        let key = latest_request_key(row);
+        let latest = Record { key, value: row.id.clone().into(), write: Write::Replace, owner: Owner::UNKNOWN };
         proxy.store.put_behind(vec![latest]);
         let mut waiting = self.waiting.lock();
         if let Some(earlier) = waiting.by_conversation.remove(&row.conversation) {

@@ -4,6 +4,7 @@
 //! live types in it, in the formats of `records`. The ledger is a database of its own, in `ledger`.
 
 pub mod audit;
+pub mod clock;
 mod database;
 mod folder;
 pub mod front;
@@ -60,12 +61,24 @@ pub trait Store: Send + Sync {
     fn is_shared(&self) -> bool;
 
     fn retention(&self) -> Duration;
+
+    /// What the size limit has done so far. A store that has no such limit reports nothing.
+    fn pressure(&self) -> Pressure {
+        Pressure::default()
+    }
 }
 
 impl dyn Store + '_ {
     /// The value of one key.
     pub async fn get_one(&self, key: Digest) -> Result<Option<Stored>, Down> {
         Ok(self.get(&[key]).await?.pop().flatten())
+    }
+
+    /// Whether a record that is in use must be written again, which is how the store learns of a use. That is due after
+    /// `interval`, and sooner in a store that is filling up. A date far in the future came from a wrong clock.
+    pub fn needs_renewal(&self, written: Time, now: Time, interval: Duration) -> bool {
+        let renew_before = self.pressure().renew_before;
+        now.since(written).max(written.since(now)) >= interval || (written < renew_before && renew_before <= now)
     }
 }
 
@@ -75,6 +88,48 @@ pub struct Record {
     pub key: Digest,
     pub value: Bytes,
     pub write: Write,
+    pub owner: Owner,
+}
+
+/// Whose share of the store a record counts towards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Owner(i64);
+
+impl Owner {
+    /// For a record that is no tenant's, and for a write that leaves the record's owner as it is.
+    pub const UNKNOWN: Self = Self(0);
+    /// For a record that several tenants have written, so that none of them can push it out alone.
+    const SEVERAL: Self = Self(1);
+
+    /// The tenant's digest is part of some records' keys, so only a hash of it is stored.
+    pub fn of(tenant: Digest) -> Self {
+        Self(u128::from_le_bytes(Digest::of_all([b"owner", &tenant.0[..]]).0) as i64)
+    }
+
+    /// The owner of a record that both have written.
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::UNKNOWN, owner) | (owner, Self::UNKNOWN) => owner,
+            _ if self == other => self,
+            _ => Self::SEVERAL,
+        }
+    }
+}
+
+/// The effects of a store's size limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pressure {
+    /// The store has grown so much since this time that older records may soon be evicted.
+    pub renew_before: Time,
+    pub evictions: Evictions,
+}
+
+/// How many records this process has deleted to make room.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Evictions {
+    /// Those that had been used within a day.
+    pub live: u64,
+    pub idle: u64,
 }
 
 /// What a write does to a value that the key already has.

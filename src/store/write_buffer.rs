@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::{Record, Stored, Write};
+use super::{Owner, Record, Stored, Write};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 
@@ -26,11 +26,12 @@ pub struct PendingWrite {
     pub replaces: bool,
     /// Whether the record never expires.
     pub forever: bool,
+    pub owner: Owner,
 }
 
 impl PendingWrite {
-    pub fn new(value: Bytes, write: Write, written: Time) -> Self {
-        Self { value, written, replaces: write == Write::Replace, forever: write == Write::Forever }
+    pub fn new(value: Bytes, write: Write, owner: Owner, written: Time) -> Self {
+        Self { value, written, replaces: write == Write::Replace, forever: write == Write::Forever, owner }
     }
 
     /// What the back end will hold after this write, if it holds `current` before.
@@ -48,6 +49,7 @@ impl PendingWrite {
             written: later.written,
             replaces: self.replaces || later.replaces,
             forever: self.forever || later.forever,
+            owner: self.owner.and(later.owner),
         }
     }
 
@@ -71,8 +73,8 @@ impl WriteBuffer {
         if self.waiting_bytes >= MOST_WAITING_BYTES {
             return false;
         }
-        for Record { key, value, write } in records {
-            self.push(key, PendingWrite::new(value, write, now));
+        for Record { key, value, write, owner } in records {
+            self.push(key, PendingWrite::new(value, write, owner, now));
         }
         true
     }

@@ -28,6 +28,7 @@ use crate::config::Config;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, HOUR};
 use crate::ledger::row::{Row, Treatment};
+use crate::store::Evictions;
 use crate::store::ledger::Owners;
 
 /// How long a row may wait to be written. Waking the writer for each row would cost more than writing it.
@@ -72,6 +73,7 @@ impl Telemetry {
         });
         telemetry.apply_config(config);
         telemetry.set_store_up(true);
+        telemetry.set_evictions(Evictions::default());
         telemetry.write_queued_rows();
 
         let weak = Arc::downgrade(&telemetry);
@@ -106,6 +108,14 @@ impl Telemetry {
 
     pub fn set_store_up(&self, up: bool) {
         self.metrics.store_up.set(up.into());
+    }
+
+    /// Brings the count of the journal's evictions up to the store's own.
+    pub fn set_evictions(&self, evictions: Evictions) {
+        for (state, total) in [("live", evictions.live), ("idle", evictions.idle)] {
+            let counter = self.metrics.journal_evictions.with_label_values(&[state]);
+            counter.inc_by(total.saturating_sub(counter.get()));
+        }
     }
 
     pub fn set_ready(&self, ready: bool) {

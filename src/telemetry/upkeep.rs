@@ -9,6 +9,7 @@ use super::metrics::Metrics;
 use super::recent::RecentIds;
 use crate::base::time::Time;
 use crate::config::Config;
+use crate::store::clock::{Present, RetentionClock};
 use crate::store::ledger::{Error, Ledger, Owners};
 
 const ROLL_UP_INTERVAL: Duration = Duration::from_secs(60);
@@ -26,6 +27,9 @@ pub enum Schedule {
 /// Remembers when each periodic task is next due.
 pub struct Upkeep {
     retention: Duration,
+    clock: RetentionClock,
+    /// Whether the clock has been set from the ledger, which happens when that first opens.
+    has_resumed_clock: bool,
     max_size: usize,
     /// The owners that the ledger's catalog was last given.
     assigned_owners: Arc<Owners>,
@@ -44,6 +48,8 @@ impl Upkeep {
     pub fn new(config: &Config) -> Self {
         Self {
             retention: config.ledger.retention,
+            clock: RetentionClock::new(config.ledger.retention),
+            has_resumed_clock: false,
             max_size: config.ledger.max_size,
             assigned_owners: Arc::new([]),
             last_roll_up: Time::default(),
@@ -56,9 +62,22 @@ impl Upkeep {
         }
     }
 
+    /// Takes up a ledger that has just been opened, and deletes some of its expired rows.
+    pub fn begin(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
+        if !self.has_resumed_clock
+            && let Some(saved) = ledger.saved_clock()?
+        {
+            self.clock.resume(saved);
+        }
+        self.has_resumed_clock = true;
+        let now = self.clock.now();
+        ledger.expire(self.retention_cutoff(now), now.latest)?;
+        Ok(())
+    }
+
     /// The time before which rows are too old to keep.
-    pub fn retention_cutoff(&self, now: Time) -> Time {
-        Time(now.0.saturating_sub(self.retention.as_millis() as u64))
+    fn retention_cutoff(&self, now: Present) -> Time {
+        Time(now.earliest.0.saturating_sub(self.retention.as_millis() as u64))
     }
 
     /// Updates the owners of the tools in the catalog, if the config has been loaded since the last time.
@@ -72,13 +91,14 @@ impl Upkeep {
 
     /// Sums new rows into the summaries, and deletes what is too old or does not fit.
     pub fn roll_up_and_expire(&mut self, ledger: &mut Ledger, schedule: Schedule) -> Result<(), Error> {
-        let now = Time::now();
-        let is_due = schedule == Schedule::Now || self.is_roll_up_due(now);
+        let now = self.clock.now();
+        let is_due = schedule == Schedule::Now || self.is_roll_up_due(now.earliest);
         if is_due {
-            self.last_roll_up = now;
+            self.last_roll_up = now.earliest;
             self.catalog_changed = true;
             ledger.roll_up()?;
             ledger.prune_catalog(self.retention_cutoff(now))?;
+            ledger.save_clock(self.clock.save())?;
         }
         if is_due || self.is_expiring {
             self.expire(ledger, now)?;
@@ -86,22 +106,21 @@ impl Upkeep {
         Ok(())
     }
 
-    /// Retention goes by the wall clock, so this does too, and must allow for a clock that steps back.
+    /// This goes by the retention clock, and must allow for that to step back.
     fn is_roll_up_due(&self, now: Time) -> bool {
         now < self.last_roll_up || now.since(self.last_roll_up) >= ROLL_UP_INTERVAL.min(self.retention)
     }
 
-    fn expire(&mut self, ledger: &mut Ledger, now: Time) -> Result<(), Error> {
-        let mut cutoff = self.retention_cutoff(now);
+    fn expire(&mut self, ledger: &mut Ledger, now: Present) -> Result<(), Error> {
+        let more_remain = ledger.expire(self.retention_cutoff(now), now.latest)?;
         let size_cutoff = ledger.surplus(self.max_size)?;
         if let Some(size_cutoff) = size_cutoff {
-            cutoff = cutoff.max(size_cutoff);
+            ledger.trim(size_cutoff)?;
             if !self.has_warned_of_size {
                 self.has_warned_of_size = true;
                 warn!("the ledger has reached ledger.max_size, so its oldest rows go before their time");
             }
         }
-        let more_remain = ledger.expire(cutoff)?;
         self.is_expiring = more_remain || size_cutoff.is_some();
         Ok(())
     }
@@ -124,7 +143,7 @@ impl Upkeep {
         if !in_ledger.is_empty() && in_ledger != self.stored_dependents {
             dependents.merge(&in_ledger)?;
         }
-        self.stored_dependents = dependents.save(Time::now())?;
+        self.stored_dependents = dependents.save(self.clock.now().earliest)?;
         if self.stored_dependents != in_ledger {
             ledger.set_note(DEPENDENTS_NOTE, &self.stored_dependents)?;
         }

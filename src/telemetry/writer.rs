@@ -82,6 +82,8 @@ impl RowWriter {
     ) -> Result<(), Error> {
         match self.write(telemetry, batch, schedule) {
             Err(error) if error.is_permanent() => {
+                // A newer process may have upgraded the file meanwhile, and its records only look damaged.
+                Ledger::check_format(&self.folder)?;
                 let kept = Ledger::set_aside(&self.folder, Time::now())?;
                 warn!(%error, kept = %kept.display(), "the ledger is unusable; starting a new one");
                 self.write(telemetry, batch, schedule)
@@ -119,10 +121,10 @@ impl RowWriter {
         Ok(())
     }
 
-    fn open(&self) -> Result<Ledger, Error> {
+    fn open(&mut self) -> Result<Ledger, Error> {
         let mut ledger = Ledger::open(&self.folder)?;
         // Old rows are deleted first, because nothing else can make room on a full disk.
-        ledger.expire(self.upkeep.retention_cutoff(Time::now()))?;
+        self.upkeep.begin(&mut ledger)?;
         Ok(ledger)
     }
 }

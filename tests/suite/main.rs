@@ -23,3 +23,4 @@ mod security;
 mod simulated_provider;
 mod store;
 mod store_redis;
+mod stored_state;

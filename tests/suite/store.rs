@@ -10,10 +10,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use warmfront::base::digest::Digest;
 use warmfront::config::Config;
-use warmfront::store::{self, Record, Store, Write};
+use warmfront::store::{self, Owner, Record, Store, Write};
 
 pub fn record(key: &str, value: &str, write: Write) -> Vec<Record> {
-    vec![Record { key: Digest::of(key), value: Bytes::from(value.to_owned()), write }]
+    vec![Record { key: Digest::of(key), value: Bytes::from(value.to_owned()), write, owner: Owner::UNKNOWN }]
 }
 
 pub async fn read(store: &dyn Store, key: &str) -> Option<String> {

@@ -42,6 +42,11 @@ impl Machine {
         self.set(0, self.seconds_ahead);
     }
 
+    /// Makes the proxy's clock wrong by so many seconds, until the next call or advance.
+    pub fn misset_clock(&self, seconds: i64) {
+        self.set(0, self.seconds_ahead.wrapping_add_signed(seconds));
+    }
+
     /// While it is full, every write to a file fails, the log's too.
     pub fn fill_disk(&self, full: bool) {
         self.set(8, full.into());

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 
-pub use super::definitions::Prerequisite;
-use super::definitions::{Cached, Definitions};
+use super::definitions::Definitions;
+pub use super::prerequisites::Prerequisite;
+use super::prerequisites::WriteLog;
 use super::seal::Seal;
 use crate::base::digest::Digest;
 use crate::base::json::Json;
@@ -18,8 +18,8 @@ use crate::conversation::history::{History, Lookup};
 use crate::conversation::journal::keys::{JournalKey, KeyMaker};
 use crate::conversation::journal::{JournalBatch, JournalEntry};
 use crate::conversation::prompt::plan::Plan;
-use crate::store::records::Versioned;
-use crate::store::{Down, Record, Store, Write};
+use crate::store::records::{StoredPlan, StoredToolset, Versioned};
+use crate::store::{Down, Owner, Record, Store, Write};
 use crate::wire::Api;
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
@@ -30,10 +30,21 @@ pub struct Journal {
     entries: Lru<Digest, MaybeEntry>,
     plans: Definitions<Plan>,
     toolsets: Definitions<Toolset>,
+    written: WriteLog,
+}
+
+/// An entry in memory, with what we know of its stored copy.
+#[derive(Clone)]
+struct Cached {
+    value: Arc<JournalEntry>,
+    /// When the copy was last written.
+    written: Time,
+    /// The size of the copy in bytes.
+    size: usize,
 }
 
 /// `None` stands for a key that the store is known not to have.
-type MaybeEntry = Option<Cached<JournalEntry>>;
+type MaybeEntry = Option<Cached>;
 
 /// What the journal knows of a request's history.
 pub struct FoundHistory {
@@ -46,8 +57,9 @@ impl Journal {
     pub fn new(store: Arc<dyn Store>) -> Self {
         Self {
             entries: lru(48 << 20, |entry: &MaybeEntry| entry.as_ref().map_or(0, |cached| cached.size + 400)),
-            plans: Definitions::new(store.clone(), 24 << 20, 2),
-            toolsets: Definitions::new(store.clone(), 16 << 20, 3),
+            plans: Definitions::new(store.clone(), 24 << 20, |plan| plan.size() * 2),
+            toolsets: Definitions::new(store.clone(), 16 << 20, |toolset| toolset.list.json.len() * 3),
+            written: WriteLog::new(store.clone()),
             store,
         }
     }
@@ -81,38 +93,45 @@ impl Journal {
     }
 
     pub async fn plan(&self, id: Digest) -> Result<Option<Arc<Plan>>, Down> {
-        self.plans.get(id, Some).await
+        self.plans.get(id, |stored: StoredPlan| Some(stored.into_plan())).await
     }
 
     pub async fn toolset(&self, id: Digest, api: Api) -> Result<Option<Arc<Toolset>>, Down> {
-        self.toolsets.get(id, |json: Bytes| Some(Toolset::read(api, Json::parse(&json).ok()?))).await
+        let build = |stored: StoredToolset| Some(Toolset::read(api, Json::parse(&stored.into_json()).ok()?));
+        self.toolsets.get(id, build).await
     }
 
-    /// Notes that a plan is in use. Returns the record to store with its next entry, unless that was stored lately.
-    pub fn keep_plan(&self, plan: &Arc<Plan>, now: Time) -> Option<Prerequisite> {
-        self.plans.keep(plan.id, plan, now, || plan.encode())
+    /// Notes that a plan is in use. Returns the records to store with its next entry, unless they were stored lately.
+    pub fn keep_plan(&self, plan: &Arc<Plan>, owner: Owner, now: Time) -> Vec<Prerequisite> {
+        self.plans.remember(plan.id, plan);
+        if !self.written.is_due(plan.id, owner, now) {
+            return Vec::new();
+        }
+        let record = Prerequisite::new(plan.id, &StoredPlan::of(plan), Write::IfAbsent);
+        plan.resident.iter().chain(plan.our_tools()).map(Prerequisite::definition).chain([record]).collect()
     }
 
     /// Stores a batch of entries, after the records that they point to. It waits only for what a later request depends
     /// on. If the store is down, this process still has the entries in memory, and the store gets them when it is back.
-    pub async fn write(&self, batch: JournalBatch, mut prerequisites: Vec<Prerequisite>, now: Time) {
+    pub async fn write(&self, batch: JournalBatch, mut prerequisites: Vec<Prerequisite>, owner: Owner, now: Time) {
         if let Some((id, toolset)) = &batch.toolset {
-            prerequisites.extend(self.toolsets.keep(*id, toolset, now, || toolset.json().encode()));
+            self.toolsets.remember(*id, toolset);
+            if self.written.is_due(*id, owner, now) {
+                prerequisites.extend(toolset.tools.iter().map(Prerequisite::definition));
+                prerequisites.push(Prerequisite::new(*id, &StoredToolset::of(toolset), Write::IfAbsent));
+            }
         }
+        self.written.keep_due(&mut prerequisites, owner, now);
         let must_wait =
             !prerequisites.is_empty() || batch.writes.iter().any(|write| write.is_urgent && !write.keys.is_empty());
-        let (ids, mut records): (Vec<Digest>, Vec<Record>) =
-            prerequisites.into_iter().map(|prerequisite| (prerequisite.id, prerequisite.record)).unzip();
+        let mut records: Vec<Record> = prerequisites.iter().filter_map(|needed| needed.seal(owner)).collect();
         for write in &batch.writes {
-            records.extend(self.remember_and_seal(&write.keys, &write.entry, now));
+            records.extend(self.remember_and_seal(&write.keys, &write.entry, owner, now));
         }
         if !must_wait {
             self.store.put_behind(records);
         } else if self.store.put(records).await.is_ok() {
-            for id in ids {
-                self.plans.mark_written(id, now);
-                self.toolsets.mark_written(id, now);
-            }
+            self.written.mark_written(&prerequisites, owner, now);
         }
         for key in batch.writes.iter().flat_map(|write| &write.keys) {
             self.forget_if_contested(*key);
@@ -134,27 +153,32 @@ impl Journal {
                 return Lookup::Unasked;
             };
             let Some(cached) = entry else { return Lookup::Absent };
-            let age = now.since(cached.written);
-            if age >= retention {
-                // Our copy has expired, but another replica may have renewed the stored one.
-                return if fetched.contains_key(&key) { Lookup::Absent } else { Lookup::Unasked };
+            // Our copy looks expired, but another replica may have renewed the stored one, or the clock may be wrong.
+            if now.since(cached.written) >= retention && !fetched.contains_key(&key) {
+                return Lookup::Unasked;
             }
-            if age > (retention / 16).min(RENEWAL_INTERVAL) {
+            if self.store.needs_renewal(cached.written, now, (retention / 16).min(RENEWAL_INTERVAL)) {
                 aging.borrow_mut().push((key, cached.value.clone()));
             }
             Lookup::Found(cached.value)
         };
         let history = History::find(request, keys, &lookup)?;
-        // An entry lives for the retention time after its last write, so one that is still in use is written again.
+        // Retention and eviction go by the last write, so an entry that is still in use is written again.
         for (key, entry) in aging.into_inner() {
-            self.store.put_behind(self.remember_and_seal(&[key], &entry, now));
+            self.store.put_behind(self.remember_and_seal(&[key], &entry, Owner::UNKNOWN, now));
             self.forget_if_contested(key);
         }
         Ok(history)
     }
 
     /// Puts an entry in memory, and returns its record for each key.
-    fn remember_and_seal(&self, keys: &[JournalKey], entry: &Arc<JournalEntry>, now: Time) -> Vec<Record> {
+    fn remember_and_seal(
+        &self,
+        keys: &[JournalKey],
+        entry: &Arc<JournalEntry>,
+        owner: Owner,
+        now: Time,
+    ) -> Vec<Record> {
         if keys.is_empty() {
             return Vec::new();
         }
@@ -166,7 +190,7 @@ impl Journal {
                 self.entries
                     .insert(key.material, Some(Cached { value: entry.clone(), written: now, size: plain.len() }));
             }
-            records.extend(Seal::new(key.material).close(&plain, write));
+            records.extend(Seal::new(key.material).close(&plain, write, owner));
         }
         records
     }
@@ -204,4 +228,4 @@ impl Journal {
     }
 }
 
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(86_400);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(3600);

@@ -211,7 +211,8 @@ impl MergeState {
     }
 
     fn is_due(&self, now: Time) -> bool {
-        now.since(self.last_merge) >= self.interval
+        // The last merge may be dated in the future, if the clock was ahead then.
+        now.since(self.last_merge).max(self.last_merge.since(now)) >= self.interval
     }
 }
 

@@ -3,6 +3,7 @@
 mod definitions;
 pub mod journal;
 pub mod learning;
+mod prerequisites;
 mod seal;
 pub mod secret;
 pub mod spellings;

@@ -7,7 +7,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKe
 
 use crate::base::digest::Digest;
 use crate::store::records::Versioned;
-use crate::store::{Record, Stored, Write};
+use crate::store::{Owner, Record, Stored, Write};
 
 /// The place and the secret of the record with one key.
 pub struct Seal {
@@ -26,13 +26,13 @@ impl Seal {
     }
 
     /// Encrypts an encoded value. The record holds the ciphertext, the tag, and then the nonce.
-    pub fn close(&self, plain: &[u8], write: Write) -> Option<Record> {
+    pub fn close(&self, plain: &[u8], write: Write, owner: Owner) -> Option<Record> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let mut sealed = Vec::with_capacity(plain.len() + 32);
         sealed.extend_from_slice(plain);
         self.cipher()?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed).ok()?;
         sealed.extend(nonce);
-        Some(Record { key: self.slot, value: sealed.into(), write })
+        Some(Record { key: self.slot, value: sealed.into(), write, owner })
     }
 
     /// Decrypts and decodes a stored value. Returns `None` if it is damaged.

@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 
 use crate::base::digest::Digest;
-use crate::store::{Down, Record, Store, Write};
+use crate::store::{Down, Owner, Record, Store, Write};
 
 /// The deployment's key for hashing credentials.
 pub struct Secret {
@@ -49,7 +49,7 @@ impl Secret {
             return Ok(Some(stored.value));
         }
         let value = Bytes::copy_from_slice(&**self.key.load());
-        self.store.put(vec![Record { key: slot, value, write: Write::Forever }]).await?;
+        self.store.put(vec![Record { key: slot, value, write: Write::Forever, owner: Owner::UNKNOWN }]).await?;
         // Another replica may have written its own key first.
         Ok(self.store.get_one(slot).await?.map(|stored| stored.value))
     }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::journal::Prerequisite;
+use super::prerequisites::{Prerequisite, read_definitions};
 use super::seal::Seal;
 use crate::base::digest::Digest;
 use crate::base::lru::{Lru, lru};
 use crate::base::time::Time;
 use crate::catalog::Catalog;
-use crate::store::records::Versioned;
-use crate::store::{Record, Store, Write};
+use crate::store::records::StoredSpelling;
+use crate::store::{Down, Owner, Store, Write};
 use crate::wire::Api;
 use crate::wire::tools::{Tool, Toolset};
 
@@ -34,8 +34,20 @@ pub struct SpelledTools {
     /// When to ask the store again.
     expires: Time,
     /// The tools whose spelling the store lacks, or has had for so long that it may soon drop it.
-    unsaved: Mutex<Vec<Tool>>,
+    unsaved: Mutex<Vec<(Tool, Write)>>,
     streak: Arc<Mutex<Streak>>,
+}
+
+/// What the store has of a tenant's spelling of one tool.
+#[derive(Clone)]
+enum Found {
+    Nothing,
+    Spelling {
+        json: Bytes,
+        written: Time,
+    },
+    /// The record points to a definition that has been evicted, so it must be replaced.
+    Dangling,
 }
 
 /// The spelling that the latest new conversations came with, and how many in a row did.
@@ -58,22 +70,25 @@ impl Spellings {
         if let Some(known) = known.as_ref().filter(|known| known.expires > now) {
             return known.clone();
         }
-        let seals: Vec<Seal> = toolset.tools.iter().map(|tool| seal(owner, tool)).collect();
-        let slots: Vec<Digest> = seals.iter().map(|seal| seal.slot).collect();
-        let values = self.store.get(&slots).await.unwrap_or_else(|_| vec![None; slots.len()]);
+        let found =
+            self.read(owner, &toolset.tools).await.unwrap_or_else(|_| vec![Found::Nothing; toolset.tools.len()]);
 
         let mut tools = Vec::with_capacity(toolset.tools.len());
         let mut unsaved = Vec::new();
-        for ((offered, seal), stored) in toolset.tools.iter().zip(seals).zip(values) {
+        for (offered, found) in toolset.tools.iter().zip(found) {
             let remembered = known.as_ref().and_then(|known| known.catalog.get(&offered.name));
             let mut tool = remembered.filter(|tool| tool.identity == offered.identity).unwrap_or(offered).clone();
-            if let Some(json) = stored.as_ref().and_then(|stored| seal.open::<Bytes>(stored))
-                && json != tool.json
-            {
-                tool = Tool { spelling: Digest::of(&json), json, ..tool };
-            }
-            if stored.is_none_or(|stored| now.since(stored.written) > self.store.retention() / 4) {
-                unsaved.push(tool.clone());
+            match found {
+                Found::Nothing => unsaved.push((tool.clone(), Write::IfAbsent)),
+                Found::Dangling => unsaved.push((tool.clone(), Write::Replace)),
+                Found::Spelling { json, written } => {
+                    if json != tool.json {
+                        tool = Tool { spelling: Digest::of(&json), json, ..tool };
+                    }
+                    if self.store.needs_renewal(written, now, self.store.retention() / 4) {
+                        unsaved.push((tool.clone(), Write::IfAbsent));
+                    }
+                }
             }
             tools.push(tool);
         }
@@ -120,15 +135,12 @@ impl Spellings {
         // Of several requests that brought new spellings at the same moment, the first to be accepted wins.
         let is_older = |held: &Arc<SpelledTools>| held.expires + RECHECK_UNSAVED < spelled.expires;
         self.sets.entry(spelled.owner.then(toolset.id)).or_insert_with_if(|| spelled.clone(), is_older);
-        let prerequisite = |tool: &Tool| {
-            Some(Prerequisite { id: tool.identity, record: record(spelled.owner, tool, Write::IfAbsent)? })
-        };
-        unsaved.iter().filter_map(prerequisite).collect()
+        unsaved.iter().flat_map(|(tool, write)| records(spelled.owner, tool, *write)).collect()
     }
 
     /// A new conversation has come with these tools. If many in a row have the same other spelling, the tenant has
     /// changed its code, and that spelling replaces the old one.
-    pub fn count_conversation(&self, spelled: &SpelledTools, toolset: &Toolset) {
+    pub fn count_conversation(&self, spelled: &SpelledTools, toolset: &Toolset, charged: Owner) {
         let mut streak = spelled.streak.lock();
         if streak.spelling != toolset.spelling {
             *streak = Streak { spelling: toolset.spelling, conversations: 0 };
@@ -136,19 +148,51 @@ impl Spellings {
         streak.conversations = streak.conversations.saturating_add(1);
         if streak.conversations >= STREAK_TO_REPLACE && toolset.spelling != spelled.catalog.spelling {
             streak.conversations = 0;
-            let records = toolset.tools.iter().filter_map(|tool| record(spelled.owner, tool, Write::Replace));
-            self.store.put_behind(records.collect());
+            let records = toolset.tools.iter().flat_map(|tool| records(spelled.owner, tool, Write::Replace));
+            self.store.put_behind(records.filter_map(|record| record.seal(charged)).collect());
             self.sets.invalidate(&spelled.owner.then(toolset.id));
         }
     }
+
+    /// The stored spelling of each tool. A definition is read only if it differs from the one that is offered.
+    async fn read(&self, owner: Digest, tools: &[Tool]) -> Result<Vec<Found>, Down> {
+        let seals: Vec<Seal> = tools.iter().map(|tool| Seal::new(key(owner, tool))).collect();
+        let slots: Vec<Digest> = seals.iter().map(|seal| seal.slot).collect();
+        let mut found = vec![Found::Nothing; tools.len()];
+        let mut hashes = Vec::new();
+        let mut unread = Vec::new();
+        for (index, stored) in self.store.get(&slots).await?.into_iter().enumerate() {
+            let Some(stored) = stored else { continue };
+            let written = stored.written;
+            match seals[index].open(&stored) {
+                Some(StoredSpelling::Whole(json)) => found[index] = Found::Spelling { json, written },
+                Some(StoredSpelling::Pointer(hash)) if hash == tools[index].spelling => {
+                    found[index] = Found::Spelling { json: tools[index].json.clone(), written };
+                }
+                Some(StoredSpelling::Pointer(hash)) => {
+                    hashes.push(hash);
+                    unread.push((index, written));
+                }
+                None => {}
+            }
+        }
+        for ((index, written), json) in unread.into_iter().zip(read_definitions(&*self.store, &hashes).await?) {
+            found[index] = json.map_or(Found::Dangling, |json| Found::Spelling { json, written });
+        }
+        Ok(found)
+    }
 }
 
-fn seal(owner: Digest, tool: &Tool) -> Seal {
-    Seal::new(owner.then(tool.identity))
+fn key(owner: Digest, tool: &Tool) -> Digest {
+    owner.then(tool.identity)
 }
 
-fn record(owner: Digest, tool: &Tool, write: Write) -> Option<Record> {
-    seal(owner, tool).close(&tool.json.encode(), write)
+/// A tool's definition, and the record that makes it its tenant's spelling.
+fn records(owner: Digest, tool: &Tool, write: Write) -> [Prerequisite; 2] {
+    [
+        Prerequisite::definition(tool),
+        Prerequisite::new(key(owner, tool), &StoredSpelling::Pointer(tool.spelling), write),
+    ]
 }
 
 /// Until the store has answered with a spelling, another replica may have been first with a different one.

@@ -68,6 +68,15 @@ impl Formats {
         Ok(())
     }
 
+    /// Fails if [`Self::upgrade`] would not know the file's format.
+    pub fn require_known(&self, connection: &Connection) -> Result<(), Error> {
+        let found = format_of(connection)?;
+        if !(EMPTY..=self.newest()).contains(&found) {
+            return Err(Error::Format { found, newest: self.newest() });
+        }
+        Ok(())
+    }
+
     fn newest(&self) -> i64 {
         1 + self.steps.len() as i64
     }

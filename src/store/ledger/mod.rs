@@ -14,8 +14,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, OptionalExtension, ToSql, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, Transaction, TransactionBehavior, params};
 
 use self::catalog::NotedDays;
 pub use self::catalog::Owners;
@@ -24,6 +25,7 @@ pub use self::format::{Dependent, decode_dependents, encode_dependents};
 use self::format1 as format;
 use self::migrate::FORMATS;
 pub use self::read::Ledgers;
+use super::clock::SavedClock;
 use super::database::{Inodes, create_database, is_corrupt, used_bytes};
 use crate::base::time::Time;
 use crate::ledger::report::entry::RequestRecord;
@@ -38,6 +40,8 @@ const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; P
 const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many rows one call of [`Ledger::expire`] deletes.
 const EXPIRED_AT_ONCE: usize = 20_000;
+/// The name of the note that holds the retention clock.
+const CLOCK_NOTE: &str = "clock";
 
 /// Why a ledger could not be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -62,12 +66,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the file itself is at fault, so that trying again cannot help.
+    /// Whether the file is damaged, so that trying again cannot help. A file of another format is not damaged.
     pub fn is_permanent(&self) -> bool {
         match self {
             Self::Sql(error) => is_corrupt(error),
-            Self::Io(_) | Self::NotUpgraded { .. } => false,
-            Self::Damaged(_) | Self::DamagedReview(_) | Self::Format { .. } => true,
+            Self::Io(_) | Self::Format { .. } | Self::NotUpgraded { .. } => false,
+            Self::Damaged(_) | Self::DamagedReview(_) => true,
         }
     }
 }
@@ -84,6 +88,7 @@ impl Ledger {
     /// Opens the ledger in a state folder. It creates one if there is none, and upgrades one of an older format.
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(FILE_NAME);
+        Self::check_format(folder)?;
         super::create_private_folder(folder)?;
         create_database(&path)?;
         let mut connection = Connection::open(&path)?;
@@ -91,6 +96,22 @@ impl Ledger {
         connection.execute_batch(PRAGMAS)?;
         FORMATS.upgrade(&mut connection)?;
         Ok(Self { connection, inodes: Inodes::of(&path), path, noted: NotedDays::default() })
+    }
+
+    /// Fails if the folder has a ledger of a format that this version does not know, and changes nothing in it. Any other
+    /// trouble is left for [`Self::open`] to find.
+    pub fn check_format(folder: &Path) -> Result<(), Error> {
+        let look = || {
+            let connection = Connection::open_with_flags(folder.join(FILE_NAME), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            // Closing the last connection would copy the write-ahead log into the file.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            FORMATS.require_known(&connection)
+        };
+        match look() {
+            Err(error @ Error::Format { .. }) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Whether its files have been deleted or moved. If so, the write-ahead log is copied into the database file,
@@ -103,7 +124,7 @@ impl Ledger {
         true
     }
 
-    /// If the file is larger than `max_size`, a cutoff for [`Self::expire`] that deletes its oldest thousand rows. The
+    /// If the file is larger than `max_size`, a cutoff for [`Self::trim`] that deletes its oldest thousand rows. The
     /// newest thousand are always spared, because something other than rows may be what fills the file.
     pub fn surplus(&self, max_size: usize) -> Result<Option<Time>, Error> {
         if used_bytes(&self.connection)? <= max_size {
@@ -160,19 +181,54 @@ impl Ledger {
     }
 
     /// Deletes some of what is older than `cutoff`, and says whether more may be left. Each call is short.
-    pub fn expire(&mut self, cutoff: Time) -> Result<bool, Error> {
+    ///
+    /// Rows go in the order in which they came. So one that was written while the clock was behind stays as long as its
+    /// neighbours. One that is dated after `now` holds up no other.
+    pub fn expire(&mut self, cutoff: Time, now: Time) -> Result<bool, Error> {
         let transaction = self.begin()?;
-        let deleted = transaction.execute(
+        // The unary plus makes SQLite search by sequence, and not by time.
+        let mut select = transaction.prepare("SELECT sequence, at FROM requests WHERE +at <= ? ORDER BY sequence")?;
+        let mut rows = select.query([millis(now)])?;
+        let mut expired = 0;
+        let mut last_expired = 0;
+        while expired < EXPIRED_AT_ONCE
+            && let Some(row) = rows.next()?
+            && row.get::<_, i64>(1)? < millis(cutoff)
+        {
+            expired += 1;
+            last_expired = row.get(0)?;
+        }
+        drop(rows);
+        drop(select);
+        transaction.execute("DELETE FROM requests WHERE sequence <= ? AND +at < ?", [last_expired, millis(cutoff)])?;
+        delete_empty_periods(&transaction, cutoff)?;
+        transaction.commit()?;
+        Ok(expired == EXPIRED_AT_ONCE)
+    }
+
+    /// Deletes the rows before a cutoff that [`Self::surplus`] gave.
+    pub fn trim(&mut self, cutoff: Time) -> Result<(), Error> {
+        let transaction = self.begin()?;
+        transaction.execute(
             "DELETE FROM requests WHERE sequence IN (SELECT sequence FROM requests WHERE at < ? LIMIT ?)",
             params![millis(cutoff), EXPIRED_AT_ONCE as i64],
         )?;
-        let minute = minute_of(cutoff);
-        for span in SPANS {
-            transaction.execute("DELETE FROM summaries WHERE span = ?1 AND start <= ?2 - ?1", [span, minute])?;
+        delete_empty_periods(&transaction, cutoff)?;
+        Ok(transaction.commit()?)
+    }
+
+    /// The retention clock as the last process left it. An older ledger has only the date of its last row.
+    pub fn saved_clock(&self) -> Result<Option<SavedClock>, Error> {
+        if let Some(saved) = self.note(CLOCK_NOTE)?.as_deref().and_then(SavedClock::decode) {
+            return Ok(Some(saved));
         }
-        transaction.execute("DELETE FROM loads WHERE minute < ?", [minute])?;
-        transaction.commit()?;
-        Ok(deleted == EXPIRED_AT_ONCE)
+        let query = "SELECT at FROM requests ORDER BY sequence DESC LIMIT 1";
+        let at: Option<i64> = self.connection.query_row(query, [], |row| row.get(0)).optional()?;
+        Ok(at.map(|at| SavedClock::at(Time(at as u64))))
+    }
+
+    pub fn save_clock(&self, clock: SavedClock) -> Result<(), Error> {
+        self.set_note(CLOCK_NOTE, &clock.encode())
     }
 
     /// Reads a note, which is a named value that outlives the process.
@@ -189,6 +245,24 @@ impl Ledger {
     fn begin(&mut self) -> rusqlite::Result<Transaction<'_>> {
         self.connection.transaction_with_behavior(TransactionBehavior::Immediate)
     }
+}
+
+/// Deletes the summaries and loads of the periods before `cutoff` that have no rows left.
+fn delete_empty_periods(connection: &Connection, cutoff: Time) -> rusqlite::Result<()> {
+    let minute = minute_of(cutoff);
+    for span in SPANS {
+        connection.execute(
+            "DELETE FROM summaries WHERE span = ?1 AND start <= ?2 - ?1
+             AND NOT EXISTS (SELECT 1 FROM requests WHERE at >= start * 60000 AND at < (start + ?1) * 60000)",
+            [span, minute],
+        )?;
+    }
+    connection.execute(
+        "DELETE FROM loads WHERE minute < ?
+         AND NOT EXISTS (SELECT 1 FROM requests WHERE at >= minute * 60000 AND at < (minute + 1) * 60000)",
+        [minute],
+    )?;
+    Ok(())
 }
 
 fn read_note<T: FromSql>(connection: &Connection, name: &str) -> Result<Option<T>, Error> {

@@ -5,6 +5,7 @@
 //! [`Versioned::encode`] under the next number, and keep an arm in [`Versioned::decode`] for every released number.
 //! `tests/suite/released` holds a state folder of each.
 
+mod definitions_v2;
 mod journal_v1;
 mod journal_v2;
 mod statistics_v1;
@@ -14,9 +15,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::journal_v1::PlanRecord;
+pub use self::definitions_v2::{PointsToDefinitions, StoredPlan, StoredSpelling, StoredToolset};
 use crate::conversation::journal::JournalEntry;
-use crate::conversation::prompt::plan::Plan;
 use crate::planner::statistics::Statistics;
 
 /// A live type that can be stored.
@@ -42,19 +42,6 @@ impl Versioned for JournalEntry {
     }
 }
 
-impl Versioned for Plan {
-    fn encode(&self) -> Bytes {
-        write(1, &PlanRecord::from(self))
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        match bytes.split_first()? {
-            (1, record) => read::<PlanRecord>(record).map(Self::from),
-            _ => None,
-        }
-    }
-}
-
 impl Versioned for Statistics {
     fn encode(&self) -> Bytes {
         write(2, &statistics_v2::StatisticsRecord::from(self))
@@ -69,7 +56,7 @@ impl Versioned for Statistics {
     }
 }
 
-/// JSON that is stored as the client wrote it: one tool's definition, or an array of them.
+/// One tool's definition, as the client wrote it.
 impl Versioned for Bytes {
     fn encode(&self) -> Bytes {
         write(1, self)

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use self::thread::{Responder, Swap, WriterThread};
 use super::write_buffer::{Batch, PendingWrite};
-use super::{Down, Record, Store, Stored};
+use super::{Down, Pressure, Record, Store, Stored};
 use crate::base::digest::Digest;
 
 /// How long a write that nobody waits for may wait for others to join its batch.
@@ -22,7 +22,7 @@ const BATCH_DELAY: Duration = Duration::from_millis(20);
 
 /// Where the records are kept: SQLite or Redis.
 ///
-/// Only `read` runs on the proxy's workers. The rest run on the writer's thread, one at a time, and may block.
+/// Only `read` and `pressure` run on the proxy's workers. The rest run on the writer's thread, one at a time, and may block.
 pub trait Backend: Send + Sync + 'static {
     /// Whether other replicas write to it too.
     const IS_SHARED: bool;
@@ -37,6 +37,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Connects if need be, and deletes what has expired if the back end does not do so itself.
     async fn maintain(&self) -> Result<Continuity, Down>;
+
+    /// What its size limit has done so far.
+    fn pressure(&self) -> Pressure {
+        Pressure::default()
+    }
 }
 
 /// A record that a back end holds.
@@ -164,6 +169,10 @@ impl<B: Backend> Store for BatchingStore<B> {
 
     fn retention(&self) -> Duration {
         self.retention
+    }
+
+    fn pressure(&self) -> Pressure {
+        self.writer.backend.pressure()
     }
 }
 

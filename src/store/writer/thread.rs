@@ -15,7 +15,7 @@ use super::{Backend, Continuity};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::store::write_buffer::{Batch, PendingWrite, WriteBuffer};
-use crate::store::{Down, Record, Write};
+use crate::store::{Down, Owner, Record, Write};
 
 /// How often the back end is maintained, and so how often one that is down is tried again.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
@@ -73,7 +73,7 @@ impl WriteQueue {
     fn restore_permanent(&mut self) {
         let mut records = Vec::new();
         for (key, value) in &self.permanent {
-            records.push(Record { key: *key, value: value.clone(), write: Write::Forever });
+            records.push(Record { key: *key, value: value.clone(), write: Write::Forever, owner: Owner::UNKNOWN });
         }
         self.add(records);
     }
@@ -188,7 +188,8 @@ impl<B: Backend> WriterThread<B> {
             }
             // A back end that can be read may still refuse writes, so only a write shows that it is up again.
             if was_down && queue.buffer.is_empty() {
-                queue.add(vec![Record { key: Digest::of("probe"), value: Bytes::new(), write: Write::Replace }]);
+                let key = Digest::of("probe");
+                queue.add(vec![Record { key, value: Bytes::new(), write: Write::Replace, owner: Owner::UNKNOWN }]);
             }
             queue.take_round()
         };
@@ -221,7 +222,7 @@ impl<B: Backend> WriterThread<B> {
                 let _ = responder.send(Err(down.clone()));
                 continue;
             }
-            let new = PendingWrite::new(value, Write::Replace, Time::now());
+            let new = PendingWrite::new(value, Write::Replace, Owner::UNKNOWN, Time::now());
             let swapped = self.backend.swap(key, expected.as_deref(), &new).await;
             if let Err(down) = &swapped {
                 self.mark_down(down);

@@ -34,6 +34,7 @@ pub struct Metrics {
     in_flight: IntGauge,
     pub ready: IntGauge,
     pub store_up: IntGauge,
+    pub journal_evictions: IntCounterVec,
     pub ledger_up: IntGauge,
     pub config_ok: IntGauge,
     pub workloads_left_alone: IntGauge,
@@ -82,6 +83,10 @@ impl Metrics {
             in_flight: add.gauge("in_flight_requests", "Open requests. A stream counts until it ends.")?,
             ready: add.gauge("ready", "1 while /readyz answers 200.")?,
             store_up: add.gauge("store_up", "1 while the journal's store answers.")?,
+            journal_evictions: add.register(IntCounterVec::new(
+                Opts::new("journal_evictions_total", "Records deleted from a full journal."),
+                &["state"],
+            )?)?,
             ledger_up: add.gauge("ledger_up", "1 while the ledger can be written.")?,
             config_ok: add.gauge("config_last_reload_successful", "0 while the last reload was refused.")?,
             workloads_left_alone: add

@@ -245,17 +245,12 @@ fn a_ledger_and_its_copy_are_not_counted_twice() {
 }
 
 #[test]
-fn a_damaged_or_newer_ledger_is_kept_aside_and_a_new_one_begun() {
-    let damage: [fn(&std::path::Path); 2] = [
-        |path| fs::write(path, "not a database".repeat(100)).unwrap(),
-        |path| rusqlite::Connection::open(path).unwrap().pragma_update(None, "user_version", 99).unwrap(),
-    ];
-    for damage in damage {
-        let replica = Replica::prepared("", |config| damage(&config.state.join("ledger.db")));
-        assert_eq!(replica.store([any_row()]).json(&["report"])["totals"]["requests"], 1);
-        let mut names = fs::read_dir(replica.state()).unwrap().map(|entry| entry.unwrap().file_name());
-        assert!(names.any(|name| name.to_string_lossy().starts_with("ledger.db.unusable-")));
-    }
+fn a_damaged_ledger_is_kept_aside_and_a_new_one_begun() {
+    let damage = "not a database".repeat(100);
+    let replica = Replica::prepared("", |config| fs::write(config.state.join("ledger.db"), damage).unwrap());
+    assert_eq!(replica.store([any_row()]).json(&["report"])["totals"]["requests"], 1);
+    let mut names = fs::read_dir(replica.state()).unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(names.any(|name| name.to_string_lossy().starts_with("ledger.db.unusable-")));
 }
 
 #[tokio::test]

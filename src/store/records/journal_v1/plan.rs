@@ -45,6 +45,14 @@ struct ToolRecord {
 stored_enum!(ListPositionRecord for ListPosition { First, Last });
 stored_enum!(ToolClassRecord for ToolClass { Function, Fixed, Search, Deferred });
 
+impl PlanRecord {
+    /// The definition of each tool, with its hash.
+    pub fn definitions(&mut self) -> impl Iterator<Item = (Digest, &mut Bytes)> {
+        let ours = self.loader.iter_mut().flat_map(|loader| &mut loader.tools);
+        self.resident.iter_mut().chain(ours).map(|tool| (tool.spelling, &mut tool.json))
+    }
+}
+
 impl From<&Plan> for PlanRecord {
     fn from(plan: &Plan) -> Self {
         Self {
