@@ -15,6 +15,7 @@ pub mod prompt;
 pub mod refusal;
 pub mod reply;
 pub mod request;
+pub mod screen;
 pub mod sniff;
 pub mod tool_file;
 pub mod tools;

@@ -23,6 +23,10 @@ pub enum Event {
     /// A block ends. It is given whole, or as `None` if the upstream takes it back. The frames are the block's last,
     /// and may hold its signature.
     Close { upstream_index: UpstreamIndex, block: Option<ContentBlock>, frames: Vec<Frame> },
+    /// The next frame of an open call states more of its name. Clients differ in how they put such a name together.
+    Renamed { upstream_index: UpstreamIndex },
+    /// The next frame holds part of a call that is no block of the reply, so that the gate will not see it.
+    StrayCall,
     /// A frame that belongs to no block.
     Pass(Frame),
     /// A frame that we cannot read, so that it may hold anything.
@@ -53,6 +57,19 @@ pub trait Stream: Send {
 
     /// What is known so far of the current model call.
     fn summary(&self) -> &CallSummary;
+
+    /// About how many bytes are kept of the current model call's unfinished blocks and of its ending.
+    fn gathered_bytes(&self) -> usize {
+        0
+    }
+
+    /// Whether a call's name can still grow after the call has begun.
+    fn streams_names(&self) -> bool {
+        false
+    }
+
+    /// Takes note that the gate must see every call, even if a frame has to be taken apart for that.
+    fn expose_all_calls(&mut self) {}
 
     /// Whether the API numbers blocks of this kind. One that it does not number uses up none of the client's indexes.
     fn is_indexed(&self, _block: &ContentBlock) -> bool {
@@ -182,6 +199,10 @@ impl StringParts {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn escaped(&self) -> &[u8] {
+        &self.0
     }
 
     /// The whole string as JSON.

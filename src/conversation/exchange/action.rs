@@ -28,6 +28,9 @@ pub enum Action {
     ReadChunk,
     /// The reply's stream has ended in good order, so its connection may serve another call.
     ReleaseConnection,
+    /// This many more bytes of a streamed reply are in memory until the request ends. The reply is paid for, so they
+    /// cannot be refused, but they leave less room for new requests.
+    CountBuffered(usize),
     /// The upstream has accepted the request. The plan must be stored with the first entry that is.
     Accepted { plan: Option<Arc<Plan>> },
     /// Store these entries, and wait for the urgent ones.

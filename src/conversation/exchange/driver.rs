@@ -27,6 +27,9 @@ pub trait Host: Send {
 
     fn release_connection(&mut self) -> impl Future<Output = ()> + Send;
 
+    /// A host with no limit on its memory need not count.
+    fn count_buffered(&mut self, _bytes: usize) {}
+
     fn accepted(&mut self, plan: Option<Arc<Plan>>);
 
     fn persist(&mut self, batch: JournalBatch) -> impl Future<Output = ()> + Send;
@@ -57,6 +60,7 @@ impl<H: Host> Driver<H> {
                 }
                 Action::ReadChunk => self.read_burst().await,
                 Action::ReleaseConnection => self.host.release_connection().await,
+                Action::CountBuffered(bytes) => self.host.count_buffered(bytes),
                 Action::Accepted { plan } => self.host.accepted(plan),
                 Action::Persist(batch) => self.host.persist(batch).await,
                 Action::Settle(settlement) => self.host.settle(*settlement),

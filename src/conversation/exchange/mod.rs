@@ -39,7 +39,7 @@ use super::failure::{Failure, outcome_of};
 use super::journal::{JournalBatch, JournalEntry, Recovery};
 use super::prompt::{Attempt, Draft};
 use super::reply::joiner::StreamJoiner;
-use super::reply::{AfterCall, ReplyBuilder, Stage};
+use super::reply::{AfterCall, BREAKS_POLICY, ReplyBuilder, Stage};
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::account::Account;
@@ -71,6 +71,8 @@ pub struct Exchange {
     recovered_by: Option<Fallback>,
     /// The client's stream, once it has begun.
     stream: Option<StreamJoiner>,
+    /// How many bytes of it the owner has been told are in memory.
+    counted_bytes: usize,
     /// Since when the upstream has sent only what we hold back.
     quiet_since: Option<Time>,
     /// What must be done before anything more is read.
@@ -112,6 +114,7 @@ impl Exchange {
             refusal: None,
             recovered_by: None,
             stream: None,
+            counted_bytes: 0,
             quiet_since: None,
             actions: VecDeque::new(),
         }
@@ -287,10 +290,14 @@ impl Exchange {
             AfterCall::CallAgain => self.send(CallKind::Hidden),
             AfterCall::Fail(reason) => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, reason)),
             AfterCall::ReplyIsWhole => {
-                let batch = self.reply.journal_writes(Stage::WholeBody, &summary);
-                self.persist(batch);
                 let blocks = self.reply.joined_blocks();
                 let joined = self.reply.join_body(body, &self.joined(blocks.as_deref()));
+                if self.reply.breaks_policy(&joined) {
+                    self.fail(Failure::failed(StatusCode::BAD_GATEWAY, BREAKS_POLICY));
+                    return;
+                }
+                let batch = self.reply.journal_writes(Stage::WholeBody, &summary);
+                self.persist(batch);
                 self.settle(outcome_of(status), None);
                 self.output(Output::Body(joined));
             }

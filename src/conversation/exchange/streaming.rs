@@ -8,8 +8,11 @@ use crate::base::time::Time;
 use crate::conversation::failure::Failure;
 use crate::conversation::journal::JournalBatch;
 use crate::conversation::reply::joiner::Progress;
-use crate::conversation::reply::{AfterCall, Stage};
+use crate::conversation::reply::{AfterCall, BREAKS_POLICY, Stage};
 use crate::ledger::row::Outcome;
+
+/// A stream's memory is counted in steps of at least this many bytes, so that most streams never touch the shared count.
+const COUNTING_STEP: usize = 16 << 10;
 
 const CUT_SHORT: &str = "the upstream's stream ended before its reply did";
 const TOO_LARGE: &str = "the upstream sent an event larger than limits.event, or a call larger than limits.body";
@@ -24,6 +27,11 @@ impl Exchange {
         let had_id = !stream.summary().id.is_empty();
         let progress = stream.feed(&mut self.reply, chunk);
         let has_output = stream.has_output();
+        let uncounted = stream.buffered_bytes().saturating_sub(self.counted_bytes);
+        if uncounted >= COUNTING_STEP {
+            self.counted_bytes += uncounted;
+            self.actions.push_back(Action::CountBuffered(uncounted));
+        }
         if !had_id && !stream.summary().id.is_empty() {
             let batch = self.reply.journal_writes_at_start(&stream.summary().id);
             self.persist(batch);
@@ -56,26 +64,28 @@ impl Exchange {
                 self.leave_stream();
             }
             Progress::Open => {}
+            Progress::DeniedCall => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, BREAKS_POLICY)),
             Progress::TooLarge => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, TOO_LARGE)),
         }
     }
 
     fn on_streamed_call_ended(&mut self, now: Time) {
         let Some(mut stream) = self.stream.take() else { return };
-        let after_call = self.end_call(stream.summary(), now);
-        let batch = match after_call {
+        let mut after_call = self.end_call(stream.summary(), now);
+        let (batch, written) = match after_call {
             AfterCall::CallAgain => {
                 let batch = self.reply.journal_writes(Stage::StreamSoFar, stream.summary());
-                stream.next_call(&self.reply);
-                batch
+                (batch, stream.next_call(&self.reply))
             }
             AfterCall::ReplyIsWhole => {
                 let batch = self.reply.journal_writes(Stage::WholeStream, stream.summary());
-                stream.finish(&self.reply, &self.joined(self.reply.joined_blocks().as_deref()));
-                batch
+                (batch, stream.finish(&self.reply, &self.joined(self.reply.joined_blocks().as_deref())))
             }
-            AfterCall::Fail(_) => JournalBatch::default(),
+            AfterCall::Fail(_) => (JournalBatch::default(), Ok(())),
         };
+        if written.is_err() {
+            after_call = AfterCall::Fail(BREAKS_POLICY);
+        }
         self.stream = Some(stream);
         match after_call {
             AfterCall::CallAgain => {
@@ -89,7 +99,10 @@ impl Exchange {
                 self.settle(Outcome::Ok, None);
                 self.leave_stream();
             }
-            AfterCall::Fail(reason) => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, reason)),
+            AfterCall::Fail(reason) => {
+                self.persist_ahead_of_stream(batch);
+                self.fail(Failure::failed(StatusCode::BAD_GATEWAY, reason));
+            }
         }
     }
 

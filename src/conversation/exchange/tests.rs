@@ -57,7 +57,7 @@ fn exchange() -> Exchange {
         repairs: None,
         max_hidden_calls: MAX_HIDDEN_CALLS,
         max_event: 1 << 20,
-        max_held: 1 << 20,
+        max_held: 32 << 20,
     };
     let caller = Caller::anonymous(Arc::new(Vendor), Arc::new(settings), Time(0));
     let tool = json!({"name": "crm__find", "description": "Finds a contact.", "input_schema": {"type": "object"}});
@@ -205,5 +205,32 @@ fn a_client_that_leaves_at_any_point_is_settled_exactly_once() {
         settlements += usize::from(exchange.cancel().is_some());
         assert_eq!(settlements, 1, "after {actions_before_leaving} actions");
         assert!(exchange.next_action().is_none());
+    }
+}
+
+#[test]
+fn a_held_call_is_counted_at_a_small_multiple_of_its_arguments() {
+    for size in [32_000, 320_000] {
+        let delta = json!({"type": "input_json_delta", "partial_json": "abcd"});
+        let chunk =
+            Bytes::from(format!("data: {}\n\n", json!({"type": "content_block_delta", "index": 0, "delta": delta})));
+        // The head, the start of the message, and the start of a call to a tool that is not loaded.
+        let opening = streamed(&[call()]).into_iter().take(3);
+        let mut inputs = opening.chain((0..size / 4).map(|_| Input::Chunk(chunk.clone())));
+        let mut exchange = exchange();
+        let mut counted = 0;
+        loop {
+            match exchange.next_action() {
+                Some(Action::AwaitHead { .. } | Action::ReadChunk) => {
+                    let Some(input) = inputs.next() else { break };
+                    exchange.handle(input, Time(0));
+                }
+                Some(Action::CountBuffered(bytes)) => counted += bytes,
+                action => assert!(action.is_some()),
+            }
+        }
+        assert!((size..10 * size).contains(&counted), "{counted} bytes for {size}");
+        // A frame that was kept as a slice would share the buffer that it was read from.
+        assert!(chunk.is_unique());
     }
 }

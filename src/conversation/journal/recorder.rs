@@ -1,5 +1,6 @@
 //! Builds a reply's journal entry as its blocks arrive, and says when the entry must be stored.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::keys::{JournalKey, text_identifier};
@@ -15,7 +16,11 @@ pub struct Recorder {
     /// For each slot of each turn, the block that the client has. The entry itself keeps only its identifiers.
     visible: Vec<Vec<Option<ContentBlock>>>,
     /// The turn and slot of each block that a fallback has made void. The client may have it, but the upstream must not.
-    void: Vec<(usize, usize)>,
+    void: BTreeSet<(usize, usize)>,
+    /// The slot of the current turn's last fallback. The slots before it need not be looked at again.
+    last_fallback: usize,
+    /// How many slots of all turns are hidden. It is asked after each block, so it is not counted anew.
+    hidden_slots: usize,
     /// The keys by which a later request could look for the entry.
     keys: Vec<JournalKey>,
     /// How many of `keys` have been handed out for storing.
@@ -41,10 +46,13 @@ impl Recorder {
     /// Any turns that `entry` has already were written by us, and the client has no block of them.
     pub fn new(entry: JournalEntry, need: Need) -> Self {
         let visible = entry.turns.iter().map(|turn| vec![None; turn.slots.len()]).collect();
+        let hidden_slots = entry.slots().filter(|slot| is_hidden(slot)).count();
         let mut recorder = Self {
             entry,
             visible,
-            void: Vec::new(),
+            void: BTreeSet::new(),
+            last_fallback: 0,
+            hidden_slots,
             keys: Vec::new(),
             keys_written: 0,
             keys_left: 0,
@@ -61,6 +69,7 @@ impl Recorder {
         self.entry.turns.push(Turn { slots: Vec::with_capacity(1), follow_up: Vec::new() });
         self.visible.push(Vec::with_capacity(1));
         self.keys_left = MAX_KEYS_PER_TURN;
+        self.last_fallback = 0;
     }
 
     /// Gives a block that has begun its slot in the current turn.
@@ -116,18 +125,17 @@ impl Recorder {
     /// Notes that another model took over at the slot `fallback`, which makes some of the turn's earlier blocks void.
     pub fn void_before(&mut self, context: &Context, fallback: usize) {
         let turn = self.visible.len() - 1;
-        for slot in 0..fallback {
-            if matches!(self.entry.turns[turn].slots[slot], Slot::Hidden { .. }) {
+        for slot in std::mem::replace(&mut self.last_fallback, fallback)..fallback {
+            if is_hidden(&self.entry.turns[turn].slots[slot]) {
                 // Only calls are hidden while a turn goes on.
                 self.set(slot, Slot::unfilled(), None);
                 // The entry may be stored with the call in it already, and must then be replaced in time.
                 self.need = Need::Yes;
-                self.void.push((turn, slot));
+                self.void.insert((turn, slot));
             } else if let Some(block) = &self.visible[turn][slot]
                 && context.api().dialect().is_voided_by_fallback(block)
-                && !self.void.contains(&(turn, slot))
             {
-                self.void.push((turn, slot));
+                self.void.insert((turn, slot));
             }
         }
     }
@@ -155,12 +163,12 @@ impl Recorder {
 
     /// Whether the current turn has a call for the client to answer.
     pub fn awaits_client(&self, context: &Context) -> bool {
-        self.visible_in_turn().any(|block| block.kind.is_client_call() && !self.has_result(context, block))
+        self.has_unanswered(context, BlockKind::is_client_call)
     }
 
     /// Whether the current turn has a server tool's call that has still to be run.
     pub fn awaits_server_tool(&self, context: &Context) -> bool {
-        self.visible_in_turn().any(|block| block.kind == BlockKind::ServerCall && !self.has_result(context, block))
+        self.has_unanswered(context, |kind| kind == BlockKind::ServerCall)
     }
 
     /// All the blocks that the client has.
@@ -231,11 +239,13 @@ impl Recorder {
         JournalEntry { replay: Some(Arc::new(Replay { turns, markers })), ..self.entry.clone() }
     }
 
-    /// Whether the provider has answered a call of the current turn by itself.
-    fn has_result(&self, context: &Context, call: &ContentBlock) -> bool {
+    /// Whether the current turn has a call of a wanted kind that the provider has not answered by itself.
+    fn has_unanswered(&self, context: &Context, is_wanted: fn(BlockKind) -> bool) -> bool {
         let dialect = context.api().dialect();
-        let mut results = self.visible_in_turn().filter(|block| block.kind == BlockKind::ServerResult);
-        results.any(|result| dialect.ids(call).iter().any(|id| dialect.ids(result).contains(id)))
+        let results = self.visible_in_turn().filter(|block| block.kind == BlockKind::ServerResult);
+        let answered: HashSet<Digest> = results.flat_map(|result| dialect.ids(result)).map(|id| id.digest).collect();
+        let mut calls = self.visible_in_turn().filter(|block| is_wanted(block.kind));
+        calls.any(|call| answered.is_empty() || !dialect.ids(call).iter().any(|id| answered.contains(&id.digest)))
     }
 
     /// Whether a later request depends on the entry.
@@ -243,7 +253,7 @@ impl Recorder {
         match self.need {
             Need::Yes => true,
             Need::IfUnguessable if self.keys.iter().any(|key| !key.is_from_content) => true,
-            Need::IfUnguessable | Need::No => self.entry.has_additions(),
+            Need::IfUnguessable | Need::No => self.hidden_slots > 0 || !self.entry.notices.is_empty(),
         }
     }
 
@@ -304,9 +314,15 @@ impl Recorder {
 
     fn set(&mut self, index: usize, slot: Slot, visible: Option<ContentBlock>) {
         let turn = self.visible.len() - 1;
-        self.entry.turns[turn].slots[index] = slot;
+        self.hidden_slots += usize::from(is_hidden(&slot));
+        let replaced = std::mem::replace(&mut self.entry.turns[turn].slots[index], slot);
+        self.hidden_slots -= usize::from(is_hidden(&replaced));
         self.visible[turn][index] = visible;
     }
+}
+
+fn is_hidden(slot: &Slot) -> bool {
+    matches!(slot, Slot::Hidden { .. })
 }
 
 /// Those of a block's ids by which a later request may look for the entry.

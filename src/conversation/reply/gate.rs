@@ -1,5 +1,6 @@
 //! The gate decides what becomes of each call that the model proposes: the client gets it, or we answer it ourselves.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Delivery;
@@ -31,9 +32,9 @@ pub struct Gate {
     /// This is read from the history only when the first call comes, as most replies have none.
     tools_called: Option<ToolsCalled>,
     /// The tools whose definition we have quoted in an error. The next call to one of them goes to the client as it is.
-    explained: Vec<Arc<str>>,
-    /// How many of those were quoted in turns that have ended.
-    explained_before_turn: usize,
+    explained: HashSet<Arc<str>>,
+    /// Those of them that were first quoted in the current turn.
+    explained_in_turn: Vec<Arc<str>>,
     repairs: usize,
     turn_needs_repair: bool,
     has_unwrapped: bool,
@@ -45,6 +46,8 @@ pub struct ToolsCalled {
     pub all: Vec<Arc<str>>,
     /// How many of them were called before this request.
     pub before: usize,
+    /// The same names as in `all`, for looking one up.
+    known: HashSet<Arc<str>>,
 }
 
 /// What the gate may look at.
@@ -109,13 +112,15 @@ impl Gate {
     /// Forgets what would follow from the current turn's calls so far, which a fallback has made void.
     pub fn void_calls(&mut self) {
         self.calls = self.calls_before;
-        self.explained.truncate(self.explained_before_turn);
+        for name in self.explained_in_turn.drain(..) {
+            self.explained.remove(&name);
+        }
         self.turn_needs_repair = false;
         self.has_failed = false;
     }
 
     pub fn end_turn(&mut self) {
-        self.explained_before_turn = self.explained.len();
+        self.explained_in_turn.clear();
         if std::mem::take(&mut self.turn_needs_repair) {
             self.repairs += 1;
         }
@@ -256,7 +261,9 @@ impl Gate {
         if route == Route::Live || !(quotes_definition || gate.context.repairs_calls()) {
             return Ruling { decision: Decision::InvalidPassed, refusal: None };
         }
-        self.explained.push(tool.name.clone());
+        if self.explained.insert(tool.name.clone()) {
+            self.explained_in_turn.push(tool.name.clone());
+        }
         self.turn_needs_repair = true;
         let api = gate.context.api();
         let mut refusal = error_result(api, &call.id, &wording::invalid(problems, None));
@@ -279,11 +286,14 @@ impl Gate {
         self.calls += 1;
         let called = self.tools_called.get_or_insert_with(|| {
             let all = context.tools_called();
-            ToolsCalled { before: all.len(), all }
+            ToolsCalled { before: all.len(), known: all.iter().cloned().collect(), all }
         });
-        let Some(tool) = tool.filter(|tool| !called.all.contains(&tool.name)) else { return false };
-        called.all.push(tool.name.clone());
-        true
+        let Some(tool) = tool else { return false };
+        let is_first = called.known.insert(tool.name.clone());
+        if is_first {
+            called.all.push(tool.name.clone());
+        }
+        is_first
     }
 }
 

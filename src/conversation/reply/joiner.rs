@@ -3,12 +3,14 @@
 //! The client must see one reply whose blocks are numbered without a gap. So each block that it gets is given the next
 //! free index, and a block that the gate must judge is held back until it is whole.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
-use super::held_text::{HeldText, Write};
+use super::held_text::{HeldText, Text};
+use super::output::{DeniedCall, StreamOutput};
 use super::{Delivery, OpenBlock, ReplyBuilder, Shown};
-use crate::base::splice::Rope;
-use crate::wire::framing::{Frame, FrameDecoder, Framing};
+use crate::wire::framing::{Frame, FrameDecoder, FrameQueue, Framing};
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, UpstreamIndex};
 
@@ -19,18 +21,22 @@ pub struct StreamJoiner {
     framing: Framing,
     decoder: Box<dyn FrameDecoder>,
     mode: Mode,
-    open_blocks: Vec<StreamBlock>,
+    /// The blocks are boxed because they seldom overlap, and the map makes room for several in every live stream.
+    open_blocks: BTreeMap<UpstreamIndex, Box<StreamBlock>>,
+    /// How many of `open_blocks` are held.
+    held_blocks: usize,
     next_index: u64,
     /// Set from the first text of a turn that may yet be hidden, until the end of that turn.
     held_text: Option<Box<HeldText>>,
     /// How many bytes of the current call's frames have been held back.
     held_bytes: usize,
+    /// How many bytes those frames take as they are kept.
+    queued_bytes: usize,
+    /// The size of the blocks that have ended, in all calls. The recorder keeps them.
+    recorded_bytes: usize,
     /// This is kept between frames only to spare an allocation for each.
     events: Vec<Event>,
-    /// The bytes that the client has still to be given.
-    output: Rope,
-    /// How many of the first bytes of `output` hold nothing that the journal must have first.
-    independent_bytes: usize,
+    output: StreamOutput,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,13 +51,14 @@ enum Mode {
 
 /// A block that has begun and not ended.
 struct StreamBlock {
-    upstream_index: UpstreamIndex,
     open: OpenBlock,
     /// Whether blocks of its kind are numbered at all.
     is_numbered: bool,
     /// The index under which the client has it. `None` while it is held.
     client_index: Option<u64>,
-    held_frames: Vec<Frame>,
+    held_frames: FrameQueue,
+    /// Whether it is a call whose name came in several frames.
+    is_renamed: bool,
 }
 
 /// Where the upstream's current stream stands.
@@ -63,6 +70,8 @@ pub enum Progress {
     UpstreamError,
     /// An event or a held call is past our limits.
     TooLarge,
+    /// The stream holds a call that the policy denies, in a place where we cannot answer it.
+    DeniedCall,
 }
 
 impl StreamJoiner {
@@ -72,25 +81,32 @@ impl StreamJoiner {
         if reply.draft.plan.is_none() {
             stream.keep_all_usage();
         }
+        let mode = if reply.is_transparent() { Mode::Transparent } else { Mode::Rewriting };
+        if mode == Mode::Rewriting && context.gate_enforces() {
+            stream.expose_all_calls();
+        }
+        let policy = if mode == Mode::Rewriting { context.caller.policy.clone() } else { None };
         Self {
             stream,
             framing,
             decoder: framing.decoder(context.settings().max_event),
-            mode: if reply.is_transparent() { Mode::Transparent } else { Mode::Rewriting },
-            open_blocks: Vec::with_capacity(1),
+            mode,
+            open_blocks: BTreeMap::new(),
+            held_blocks: 0,
             next_index: 0,
             held_text: None,
             held_bytes: 0,
+            queued_bytes: 0,
+            recorded_bytes: 0,
             events: Vec::new(),
-            output: Rope::default(),
-            independent_bytes: 0,
+            output: StreamOutput::new(policy, framing),
         }
     }
 
     /// Takes the next chunk of the upstream's stream.
     pub fn feed(&mut self, reply: &mut ReplyBuilder, chunk: Bytes) -> Progress {
         if self.mode != Mode::Rewriting {
-            self.output.share(&chunk, &chunk);
+            self.output.upstreams().share(&chunk, &chunk);
         }
         if self.mode == Mode::Unread {
             return Progress::Open;
@@ -128,36 +144,44 @@ impl StreamJoiner {
         self.stream.summary()
     }
 
+    /// About how many bytes of the reply are in memory.
+    pub fn buffered_bytes(&self) -> usize {
+        self.queued_bytes + self.recorded_bytes + self.stream.gathered_bytes()
+    }
+
     /// Gets ready for the stream of the next model call.
-    pub fn next_call(&mut self, reply: &ReplyBuilder) {
-        if let Some(held) = self.held_text.take() {
-            self.next_index -= held.text_indexes.len() as u64;
-            held.without_text(&*self.stream).release(&mut *self.stream, &reply.context.request, &mut self.output);
+    pub fn next_call(&mut self, reply: &ReplyBuilder) -> Result<(), DeniedCall> {
+        if let Some(held) = &self.held_text {
+            self.next_index -= held.text_blocks();
         }
+        self.release_text(reply, Text::Hidden);
         self.stream.next_call();
         self.decoder = self.framing.decoder(reply.context.settings().max_event);
         self.held_bytes = 0;
+        self.queued_bytes = 0;
+        self.output.screen()
     }
 
     /// Writes the events that end the reply.
-    pub fn finish(&mut self, reply: &ReplyBuilder, joined: &JoinedReply) {
-        self.release_text(reply);
+    pub fn finish(&mut self, reply: &ReplyBuilder, joined: &JoinedReply) -> Result<(), DeniedCall> {
+        self.release_text(reply, Text::Shown);
         if self.mode == Mode::Rewriting {
-            self.stream.finish(joined, &reply.context.request, &mut self.output);
+            self.stream.finish(joined, &reply.context.request, self.output.upstreams());
         }
+        self.output.screen()
     }
 
     /// Writes an error event, from the JSON of an error.
     pub fn fail(&mut self, error: &Bytes) {
         if self.mode == Mode::Rewriting {
-            self.stream.fail(error, &mut self.output);
+            self.stream.fail(error, self.output.ours());
         }
     }
 
     /// Writes bytes that mean nothing, so that the client does not take a silent stream for a dead one.
     pub fn keep_alive(&mut self) {
         if self.mode == Mode::Rewriting {
-            self.stream.ping(&mut self.output);
+            self.stream.ping(self.output.ours());
         }
     }
 
@@ -167,12 +191,11 @@ impl StreamJoiner {
 
     /// Takes the start of the output, as far as it does not depend on the journal.
     pub fn take_independent_output(&mut self) -> Vec<Bytes> {
-        self.output.split_to(std::mem::take(&mut self.independent_bytes))
+        self.output.take_independent()
     }
 
     pub fn take_output(&mut self) -> Vec<Bytes> {
-        self.independent_bytes = 0;
-        std::mem::take(&mut self.output).into_spans()
+        self.output.take()
     }
 
     fn handle_events(&mut self, reply: &mut ReplyBuilder) -> Progress {
@@ -180,6 +203,9 @@ impl StreamJoiner {
         let mut progress = Progress::Open;
         for event in events.drain(..) {
             progress = self.handle(reply, event);
+            if self.output.screen().is_err() {
+                progress = Progress::DeniedCall;
+            }
             if !matches!(progress, Progress::Open) {
                 break;
             }
@@ -192,7 +218,7 @@ impl StreamJoiner {
         // Only these events can give the client an id. Text that came in the same burst need not wait for the journal.
         let may_issue_id = matches!(event, Event::Open { .. } | Event::Close { .. } | Event::End);
         if may_issue_id && self.mode == Mode::Rewriting && !reply.recorder.has_write_due() {
-            self.independent_bytes = self.output.len();
+            self.output.mark_independent();
         }
         match event {
             Event::Pass(frame) => {
@@ -207,16 +233,23 @@ impl StreamJoiner {
             }
             Event::Unreadable(frame) => self.write(reply, &frame, None),
             Event::Open { upstream_index, block } => self.open_block(reply, upstream_index, &block),
-            Event::Part { upstream_index, frame } => self.continue_block(reply, upstream_index, frame),
+            Event::Part { upstream_index, frame } => self.continue_block(reply, upstream_index, &frame),
+            Event::Renamed { upstream_index } => {
+                if let Some(block) = self.open_blocks.get_mut(&upstream_index) {
+                    block.is_renamed = true;
+                }
+            }
+            Event::StrayCall if self.output.is_screened() => return Progress::DeniedCall,
+            Event::StrayCall => {}
             Event::Close { upstream_index, block, frames } => self.close_block(reply, upstream_index, block, &frames),
             Event::End => {
-                while let Some(unfinished) = self.open_blocks.first() {
-                    self.close_block(reply, unfinished.upstream_index, None, &[]);
+                while let Some(&unfinished) = self.open_blocks.keys().next() {
+                    self.close_block(reply, unfinished, None, &[]);
                 }
                 return Progress::Ended;
             }
             Event::Failed(frame) => {
-                self.release_text(reply);
+                self.release_text(reply, Text::Shown);
                 self.write(reply, &frame, None);
                 return Progress::UpstreamError;
             }
@@ -225,39 +258,49 @@ impl StreamJoiner {
     }
 
     fn open_block(&mut self, reply: &mut ReplyBuilder, upstream_index: UpstreamIndex, start: &ContentBlock) {
-        let any_held = self.open_blocks.iter().any(|block| block.client_index.is_none());
-        let open = reply.open_block(start, if any_held { Delivery::Held } else { Delivery::Live });
+        // A block that begins under the index of an open one takes its place.
+        self.close_block(reply, upstream_index, None, &[]);
+        // A policy cannot be applied to the start of a name.
+        let must_wait = self.held_blocks > 0 || (self.output.is_screened() && self.stream.streams_names());
+        let open = reply.open_block(start, if must_wait { Delivery::Held } else { Delivery::Live });
         let is_numbered = self.stream.is_indexed(start);
-        let mut block = StreamBlock { upstream_index, open, is_numbered, client_index: None, held_frames: Vec::new() };
-        if open.delivery == Delivery::Live {
-            block.client_index = Some(self.take_index(&block));
+        let mut block = StreamBlock {
+            open,
+            is_numbered,
+            client_index: None,
+            held_frames: FrameQueue::default(),
+            is_renamed: false,
+        };
+        match open.delivery {
+            Delivery::Live => block.client_index = Some(self.take_index(&block)),
+            Delivery::Held => self.held_blocks += 1,
         }
         if start.kind == BlockKind::Text
             && is_numbered
             && reply.holds_text()
             && let Some(index) = block.client_index
         {
-            self.held_text.get_or_insert_default().text_indexes.push(index);
+            self.held_text.get_or_insert_default().begin_text(index);
         }
-        self.open_blocks.push(block);
+        self.open_blocks.insert(upstream_index, Box::new(block));
     }
 
-    fn release_text(&mut self, reply: &ReplyBuilder) {
+    fn release_text(&mut self, reply: &ReplyBuilder, text: Text) {
         if let Some(held) = self.held_text.take() {
-            held.release(&mut *self.stream, &reply.context.request, &mut self.output);
+            held.release(text, &mut *self.stream, &reply.context.request, self.output.upstreams());
         }
     }
 
-    fn continue_block(&mut self, reply: &ReplyBuilder, upstream_index: UpstreamIndex, frame: Frame) {
-        let Some(position) = self.position(upstream_index) else {
-            self.write(reply, &frame, None);
+    fn continue_block(&mut self, reply: &ReplyBuilder, upstream_index: UpstreamIndex, frame: &Frame) {
+        let Some(block) = self.open_blocks.get_mut(&upstream_index) else {
+            self.write(reply, frame, None);
             return;
         };
-        match self.open_blocks[position].client_index {
-            Some(client_index) => self.write(reply, &frame, Some((upstream_index, client_index))),
+        match block.client_index {
+            Some(client_index) => self.write(reply, frame, Some((upstream_index, client_index))),
             None => {
                 self.held_bytes += frame.raw.len();
-                self.open_blocks[position].held_frames.push(frame);
+                self.queued_bytes += block.held_frames.push(frame);
             }
         }
     }
@@ -272,18 +315,26 @@ impl StreamJoiner {
     ) {
         // Some servers send a block's end with no start before it.
         if let Some(whole) = &whole
-            && self.position(upstream_index).is_none()
+            && !self.open_blocks.contains_key(&upstream_index)
         {
             self.open_block(reply, upstream_index, whole);
         }
-        let Some(position) = self.position(upstream_index) else { return };
-        let block = self.open_blocks.remove(position);
+        let Some(block) = self.open_blocks.remove(&upstream_index) else { return };
+        let is_held = block.client_index.is_none();
+        self.held_blocks -= usize::from(is_held);
+        self.recorded_bytes += whole.as_ref().map_or(0, |whole| whole.json.len());
         let was_taken_back = whole.is_none();
-        match reply.close_block(block.open, whole) {
+        // A client may join the parts of a name, or keep the first or the last. So it gets the name as it was judged.
+        let in_one_piece = if is_held && block.is_renamed { whole.clone() } else { None };
+        let shown = match (reply.close_block(block.open, whole), in_one_piece) {
+            (Shown::AsItCame, Some(call)) => Shown::Instead(call),
+            (shown, _) => shown,
+        };
+        match shown {
             Shown::AsItCame => {
                 let client_index = block.client_index.unwrap_or_else(|| self.take_index(&block));
-                for frame in block.held_frames.iter().chain(last_frames) {
-                    self.write(reply, frame, Some((upstream_index, client_index)));
+                for frame in block.held_frames.frames().chain(last_frames.iter().cloned()) {
+                    self.write(reply, &frame, Some((upstream_index, client_index)));
                 }
                 // The upstream gives the next block the index of one that it took back, and so must we.
                 if was_taken_back && client_index + 1 == self.next_index {
@@ -296,16 +347,14 @@ impl StreamJoiner {
             Shown::Instead(call) => {
                 let client_index = self.take_index(&block);
                 match &mut self.held_text {
-                    Some(held) => held.writes.push(Write::Call { call, index: client_index }),
-                    None => self.stream.write_call(&call, client_index, &reply.context.request, &mut self.output),
+                    Some(held) => held.push_call(call, client_index),
+                    None => {
+                        self.stream.write_call(&call, client_index, &reply.context.request, self.output.upstreams())
+                    }
                 }
             }
             Shown::Nothing => {}
         }
-    }
-
-    fn position(&self, upstream_index: UpstreamIndex) -> Option<usize> {
-        self.open_blocks.iter().position(|block| block.upstream_index == upstream_index)
     }
 
     fn take_index(&mut self, block: &StreamBlock) -> u64 {
@@ -323,9 +372,9 @@ impl StreamJoiner {
         }
         if let Some(held) = &mut self.held_text {
             self.held_bytes += frame.raw.len();
-            held.writes.push(Write::Frame { frame: frame.clone(), indexes });
+            self.queued_bytes += held.push_frame(frame, indexes);
         } else {
-            self.stream.write(frame, indexes, &reply.context.request, &mut self.output);
+            self.stream.write(frame, indexes, &reply.context.request, self.output.upstreams());
         }
     }
 }

@@ -4,6 +4,7 @@ mod gate;
 mod held_text;
 pub(super) mod joiner;
 pub(super) mod loader;
+mod output;
 mod writes;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::wire::call::Call;
 use crate::wire::dialect::{Boundary, ServerHistory, TurnLayout};
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, JoinedReply};
+use crate::wire::screen::has_denied_call;
 use crate::wire::stored;
 
 /// The reply to one request, as it is built from one or more model calls.
@@ -144,7 +146,14 @@ impl ReplyBuilder {
         plan.our_tools().iter().any(|tool| memmem::find(&text, tool.name.as_bytes()).is_some())
     }
 
-    /// A block of a stream has begun. `before` is `Held` if an earlier call is still held, since calls keep their order.
+    /// Whether a joined reply holds a denied call, in a place where the gate does not look for one.
+    pub fn breaks_policy(&self, joined: &Rope) -> bool {
+        let Some(policy) = &self.context.caller.policy else { return false };
+        self.context.purpose == Purpose::Generate
+            && has_denied_call(&joined.clone().into_bytes(), &|name| policy.allows(name))
+    }
+
+    /// A block of a stream has begun. `before` is `Held` if a call must wait whatever its name.
     pub fn open_block(&mut self, start: &ContentBlock, before: Delivery) -> OpenBlock {
         let open = self.reserve(start, before);
         // The client gets a live call's id at once, and may send it back even if the stream then breaks.
@@ -360,7 +369,7 @@ fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -
 
 pub const SHOWS_OUR_TOOL: &str =
     "the upstream's reply cannot be read, and may hold a call to a tool that warmfront added";
-const BREAKS_POLICY: &str = "the model made a call that the tenant's policy or its budget of calls does not allow";
+pub const BREAKS_POLICY: &str = "the model made a call that the tenant's policy or its budget of calls does not allow";
 const TOO_MANY_REPAIRS: &str =
     "the model's tool call still does not fit the tool's schema after the tries that gate.repairs allows";
 const TOO_MANY_HIDDEN_CALLS: &str = "the model kept asking for tools and gave no reply within tools.max_hidden_calls";

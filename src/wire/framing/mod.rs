@@ -2,12 +2,14 @@
 //!
 //! Dialects see only [`Frame`]s, each of which holds one event's JSON. So any dialect can travel in any framing.
 
+mod queue;
 pub mod sse;
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
+pub use self::queue::FrameQueue;
 use crate::base::json::Json;
 use crate::base::splice::{Patch, Rope};
 
@@ -84,6 +86,12 @@ impl Frame {
     /// The event's JSON, which is empty if the frame holds no event.
     pub fn data(&self) -> Json<'_> {
         Json::known(&self.raw[self.data.clone()])
+    }
+
+    /// A copy that does not keep the buffer into which the frame was read in memory.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { raw: Bytes::copy_from_slice(&self.raw), data: self.data.clone(), framing: self.framing }
     }
 
     /// Writes the frame with patches that lie in its data.

@@ -2,6 +2,7 @@
 
 mod argument_gate;
 mod credentials;
+mod denied_calls;
 mod leaks;
 mod routing;
 mod tenant_isolation;

@@ -12,7 +12,7 @@ use super::assistant::{PROSE_FIELDS, ProseField, SEPARATOR, is_unknown_field, ob
 use super::deltas::UnknownFields;
 use super::reply::{USAGE, is_cut_short, summarise};
 use super::request::asks_for_usage;
-use super::tool_call::PartialCall;
+use super::tool_call::PartialCalls;
 use crate::base::json::{Json, Maybe, Member, quote};
 use crate::base::splice::{Patch, Rope, concat, copy, edit, edited, set};
 use crate::wire::delta_template::DeltaTemplate;
@@ -49,7 +49,9 @@ struct PartialCompletion {
     summary: CallSummary,
     prose: [Option<StringParts>; PROSE_FIELDS.len()],
     unknown: UnknownFields,
-    tool_calls: Vec<PartialCall>,
+    tool_calls: PartialCalls,
+    /// About how many bytes `tool_calls` and `ending` hold.
+    kept_bytes: usize,
     /// The first chunk with a choice. The chunks that we write ourselves copy its fields.
     first_chunk: Option<Frame>,
     /// The template of the last chunk, if that only added text to one prose field.
@@ -69,7 +71,7 @@ impl Stream for ChatStream {
             current.prose[current.template_field].get_or_insert_default().push(Some(text));
             events.push(Event::Pass(frame));
         } else if frame.data().bytes() == b"[DONE]" {
-            current.ending.push(frame);
+            current.add_to_ending(&frame);
             current.close_blocks(events);
         } else {
             self.read_chunk(frame, events);
@@ -85,6 +87,15 @@ impl Stream for ChatStream {
 
     fn summary(&self) -> &CallSummary {
         &self.current.summary
+    }
+
+    fn gathered_bytes(&self) -> usize {
+        let prose = self.current.prose.iter().flatten().map(|text| text.escaped().len());
+        self.current.kept_bytes + prose.sum::<usize>()
+    }
+
+    fn streams_names(&self) -> bool {
+        true
     }
 
     fn is_indexed(&self, block: &ContentBlock) -> bool {
@@ -177,7 +188,7 @@ impl ChatStream {
         }
         let Some(choice) = choices.and_then(Json::opening_object) else {
             if usage.is_some() || self.current.finished {
-                self.current.ending.push(frame);
+                self.current.add_to_ending(&frame);
             } else {
                 events.push(Event::unknown(frame));
             }
@@ -188,15 +199,20 @@ impl ChatStream {
             events.push(Event::Unreadable(frame));
             return;
         }
+        let [calls, legacy_call] = delta.map_or([None; 2], |delta| delta.pick(["tool_calls", "function_call"]));
         // We follow only the first choice.
-        if index.count().is_some_and(|index| index > 0) {
+        let is_other_choice = index.count().is_some_and(|index| index > 0);
+        if !legacy_call.get("name").word().is_empty() || (is_other_choice && calls.elements().next().is_some()) {
+            events.push(Event::StrayCall);
+        }
+        if is_other_choice {
             events.push(Event::Pass(frame));
             return;
         }
         // Some servers send a finish reason with each tool call, so further calls may follow one.
-        let calls: Vec<Json> = delta.get("tool_calls").elements().collect();
+        let calls: Vec<Json> = calls.elements().collect();
         if self.current.finished && calls.is_empty() {
-            self.current.ending.push(frame);
+            self.current.add_to_ending(&frame);
             return;
         }
         self.current.first_chunk.get_or_insert_with(|| self.framing.frame(None, frame.data().bytes()));
@@ -212,9 +228,9 @@ impl ChatStream {
                 }
             }
             // Without a tool call there is no further turn, so the finish need not be kept apart from the text.
-            (Some(delta), Some(reason)) if calls.is_empty() && self.current.tool_calls.is_empty() => {
+            (Some(delta), Some(reason)) if calls.is_empty() && self.current.tool_calls.calls.is_empty() => {
                 let last = self.read_fields(&frame, delta);
-                self.current.finish(last, reason);
+                self.current.finish(&last, reason);
             }
             (Some(delta), _) => self.take_apart(&frame, delta, &calls, finish_reason, events),
         }
@@ -244,7 +260,7 @@ impl ChatStream {
         }
         if let Some(reason) = finish_reason {
             let chunk = if is_single { frame.clone() } else { finishing_chunk(frame) };
-            self.current.finish(chunk, reason);
+            self.current.finish(&chunk, reason);
         }
     }
 
@@ -310,22 +326,32 @@ impl ChatStream {
 impl PartialCompletion {
     /// Takes the delta of one tool call, and the chunk that holds nothing else.
     fn add_to_call(&mut self, frame: Frame, delta: Json, events: &mut Vec<Event>) {
-        let [index, id, function] = delta.pick(["index", "id", "function"]);
-        let at = PartialCall::find(&self.tool_calls, index, id, function).unwrap_or(self.tool_calls.len());
+        let [index, id, function, custom] = delta.pick(["index", "id", "function", "custom"]);
+        let tool = function.or(custom);
+        let continued = self.tool_calls.find(index, id, function);
+        let at = continued.unwrap_or_else(|| self.tool_calls.begin(delta));
         let upstream_index = at as UpstreamIndex;
-        if at == self.tool_calls.len() {
-            let call = PartialCall::new(delta);
+        let call = &mut self.tool_calls.calls[at];
+        let size_before = call.size();
+        let states_name = call.add(delta, tool);
+        self.kept_bytes += call.size() - size_before;
+        if continued.is_none() {
             events.push(Event::Open { upstream_index, block: call.opening() });
-            self.tool_calls.push(call);
+        } else if states_name {
+            events.push(Event::Renamed { upstream_index });
         }
-        self.tool_calls[at].add(delta, function);
         events.push(Event::Part { upstream_index, frame });
     }
 
-    fn finish(&mut self, frame: Frame, finish_reason: Json) {
+    fn finish(&mut self, frame: &Frame, finish_reason: Json) {
         self.summary.cut_short = is_cut_short(Some(finish_reason));
         self.finished = true;
-        self.ending.push(frame);
+        self.add_to_ending(frame);
+    }
+
+    fn add_to_ending(&mut self, frame: &Frame) {
+        self.kept_bytes += frame.raw.len();
+        self.ending.push(frame.detached());
     }
 
     /// Ends the model call. No chunk marks the end of a block, so all blocks close here, in the order of a message.
@@ -334,7 +360,7 @@ impl PartialCompletion {
             events.push(Event::Open { upstream_index, block: block.clone() });
             events.push(Event::Close { upstream_index, block: Some(block), frames: Vec::new() });
         }
-        for (at, call) in self.tool_calls.drain(..).enumerate() {
+        for (at, call) in std::mem::take(&mut self.tool_calls).calls.into_iter().enumerate() {
             events.push(Event::Close {
                 upstream_index: at as UpstreamIndex,
                 block: Some(call.assemble()),

@@ -2,6 +2,8 @@
 //!
 //! The client gets the `message_start` of the first model call, and the `message_delta` and `message_stop` of the last.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use super::block::read_block;
@@ -28,8 +30,12 @@ pub struct MessagesStream {
     /// The counts in the `message_start` that the client got.
     opening: Option<Tokens>,
     summary: CallSummary,
-    open: Vec<PartialBlock>,
-    /// The template of the last event, if that added text to the block that was opened last.
+    /// The blocks are boxed because they seldom overlap, and the map makes room for several in every live stream.
+    open: BTreeMap<UpstreamIndex, Box<PartialBlock>>,
+    /// Whether blocks that come inside `message_start` get events of their own.
+    unpacks_start: bool,
+    gathered_bytes: usize,
+    /// The template of the last event, if that added text to the open block with the highest index.
     template: DeltaTemplate,
     /// `message_delta`, `message_stop` and whatever came between them.
     ending: Vec<Frame>,
@@ -38,15 +44,16 @@ pub struct MessagesStream {
 impl Stream for MessagesStream {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
         if let Some(text) = self.template.match_text(frame.data())
-            && let Some(block) = self.open.last_mut()
+            && let Some(block) = self.open.values_mut().next_back()
         {
             block.appended.push(Some(text));
+            self.gathered_bytes += text.bytes().len();
             events.push(Event::Part { upstream_index: block.upstream_index, frame });
             return;
         }
         let [kind, index, delta, start] = frame.data().pick(["type", "index", "delta", "content_block"]);
         let upstream_index = index.count();
-        let open_at = self.open.iter().position(|block| Some(block.upstream_index) == upstream_index);
+        let open_at = upstream_index.filter(|index| self.open.contains_key(index));
         match &*kind.word() {
             "content_block_start"
                 if let (Some(upstream_index), Some(start), None) = (upstream_index, start, open_at) =>
@@ -54,12 +61,10 @@ impl Stream for MessagesStream {
                 self.start_block(upstream_index, copy(start), events);
                 events.push(Event::Part { upstream_index, frame });
             }
-            "content_block_delta" if let Some(at) = open_at => {
-                let route = self.read_delta(at, frame.data(), delta);
-                let block = &mut self.open[at];
-                match route {
-                    DeltaRoute::Relay => events.push(Event::Part { upstream_index: block.upstream_index, frame }),
-                    DeltaRoute::Hold => block.held.push(frame),
+            "content_block_delta" if let Some(upstream_index) = open_at => {
+                match self.read_delta(upstream_index, frame.data(), delta) {
+                    DeltaRoute::Relay => events.push(Event::Part { upstream_index, frame }),
+                    DeltaRoute::Hold => self.hold(upstream_index, &frame),
                 }
             }
             "content_block_stop" if let Some(at) = open_at => self.stop_block(at, frame, events),
@@ -69,10 +74,10 @@ impl Stream for MessagesStream {
                     summarise(&mut self.summary, delta);
                 }
                 summarise(&mut self.summary, frame.data());
-                self.ending.push(frame);
+                self.add_to_ending(&frame);
             }
             "message_stop" => {
-                self.ending.push(frame);
+                self.add_to_ending(&frame);
                 events.push(Event::End);
             }
             "error" => events.push(Event::Failed(frame)),
@@ -83,6 +88,14 @@ impl Stream for MessagesStream {
 
     fn summary(&self) -> &CallSummary {
         &self.summary
+    }
+
+    fn gathered_bytes(&self) -> usize {
+        self.gathered_bytes
+    }
+
+    fn expose_all_calls(&mut self) {
+        self.unpacks_start = true;
     }
 
     fn write(&mut self, frame: &Frame, index: Option<(UpstreamIndex, u64)>, _request: &Request, out: &mut Rope) {
@@ -97,16 +110,14 @@ impl Stream for MessagesStream {
     }
 
     fn write_call(&mut self, call: &ContentBlock, index: u64, _request: &Request, out: &mut Rope) {
-        let start = edited(&call.json, vec![set("input", "{}")]);
-        let input = quote(&String::from_utf8_lossy(call.value().get("input").map_or(b"{}", Json::bytes)));
-        let delta = format!(r#","delta":{{"type":"input_json_delta","partial_json":{input}}}"#);
-        self.write_block_event("content_block_start", index, &concat([br#","content_block":"#, &start]), out);
-        self.write_block_event("content_block_delta", index, delta.as_bytes(), out);
-        self.write_block_event("content_block_stop", index, b"", out);
+        for frame in self.frames_of(call, index) {
+            out.push(frame.raw);
+        }
     }
 
     fn next_call(&mut self) {
-        *self = Self { opening: self.opening, ..Self::new(self.framing) };
+        // The client does not get a later `message_start`, and would lose any blocks in it.
+        *self = Self { opening: self.opening, unpacks_start: true, ..Self::new(self.framing) };
     }
 
     fn finish(&mut self, joined: &JoinedReply, _request: &Request, out: &mut Rope) {
@@ -137,35 +148,50 @@ impl MessagesStream {
             framing,
             opening: None,
             summary: CallSummary::default(),
-            open: Vec::new(),
+            open: BTreeMap::new(),
+            unpacks_start: false,
+            gathered_bytes: 0,
             template: DeltaTemplate::default(),
             ending: Vec::new(),
         }
     }
 
     fn start_message(&mut self, frame: Frame, events: &mut Vec<Event>) {
-        if let Some(message) = frame.data().get("message") {
-            summarise(&mut self.summary, message);
-        }
+        let content = frame.data().get("message").and_then(|message| summarise(&mut self.summary, message));
+        let packed = content.filter(|content| self.unpacks_start && content.elements().next().is_some());
         if self.opening.is_none() {
             self.opening = Some(self.tokens());
-            events.push(Event::Pass(frame));
+            events.push(Event::Pass(match packed {
+                Some(content) => self.without_content(&frame, content),
+                None => frame.clone(),
+            }));
         }
+        for (index, block) in (0..).zip(packed.elements()) {
+            for frame in self.frames_of(&read_block(copy(block)), index) {
+                self.read(frame, events);
+            }
+        }
+    }
+
+    /// A copy of a `message_start` in which `content` is empty.
+    fn without_content(&self, start: &Frame, content: Json) -> Frame {
+        let mut data = Rope::default();
+        data.patched(&start.raw, start.data().bytes(), vec![Patch::replace(content, "[]")]);
+        self.framing.frame(Some("message_start"), &data.into_bytes())
     }
 
     fn start_block(&mut self, upstream_index: UpstreamIndex, start: Bytes, events: &mut Vec<Event>) {
         events.push(Event::Open { upstream_index, block: read_block(start.clone()) });
-        // Blocks seldom overlap, so room for more than one would be wasted in every live stream.
-        self.open.reserve_exact(1);
-        self.open.push(PartialBlock::new(upstream_index, start));
+        self.open.insert(upstream_index, Box::new(PartialBlock::new(upstream_index, start)));
     }
 
-    /// Adds `delta`, which lies in `event`, to the open block at `at`.
-    fn read_delta(&mut self, at: usize, event: Json, delta: Option<Json>) -> DeltaRoute {
-        let is_last = at + 1 == self.open.len();
-        let block = &mut self.open[at];
+    /// Adds `delta`, which lies in `event`, to an open block.
+    fn read_delta(&mut self, upstream_index: UpstreamIndex, event: Json, delta: Option<Json>) -> DeltaRoute {
+        let is_last = self.open.keys().next_back() == Some(&upstream_index);
+        let Some(block) = self.open.get_mut(&upstream_index) else { return DeltaRoute::Relay };
         let route = if block.held.is_empty() { DeltaRoute::Relay } else { DeltaRoute::Hold };
         let Some(delta) = delta else { return route };
+        self.gathered_bytes += delta.bytes().len();
         if let Some(text) = block.append_text(delta) {
             if is_last && block.held.is_empty() {
                 self.template.learn(event, text, None);
@@ -176,8 +202,21 @@ impl MessagesStream {
         if delta.get("signature").is_some() { DeltaRoute::Hold } else { route }
     }
 
-    fn stop_block(&mut self, at: usize, frame: Frame, events: &mut Vec<Event>) {
-        let mut block = self.open.remove(at);
+    fn hold(&mut self, upstream_index: UpstreamIndex, frame: &Frame) {
+        if let Some(block) = self.open.get_mut(&upstream_index) {
+            self.gathered_bytes += frame.raw.len();
+            block.held.push(frame.detached());
+        }
+    }
+
+    fn add_to_ending(&mut self, frame: &Frame) {
+        self.gathered_bytes += frame.raw.len();
+        self.ending.push(frame.detached());
+    }
+
+    fn stop_block(&mut self, upstream_index: UpstreamIndex, frame: Frame, events: &mut Vec<Event>) {
+        let Some(mut block) = self.open.remove(&upstream_index) else { return };
+        self.gathered_bytes = self.gathered_bytes.saturating_sub(block.appended.escaped().len());
         let is_taken_back = frame.data().get("incomplete").is_true();
         let whole = if is_taken_back { None } else { Some(block.assemble()) };
         block.held.push(frame);
@@ -187,11 +226,11 @@ impl MessagesStream {
     /// Takes a ping, or an event that we do not know. While frames are held back, it keeps its place among them.
     fn read_other(&mut self, upstream_index: Option<UpstreamIndex>, frame: Frame, events: &mut Vec<Event>) {
         if !self.ending.is_empty() {
-            self.ending.push(frame);
-        } else if let Some(block) = self.open.last_mut()
+            self.add_to_ending(&frame);
+        } else if let Some(block) = self.open.values().next_back()
             && !block.held.is_empty()
         {
-            block.held.push(frame);
+            self.hold(block.upstream_index, &frame);
         } else if let Some(upstream_index) = upstream_index {
             events.push(Event::Part { upstream_index, frame });
         } else {
@@ -199,10 +238,27 @@ impl MessagesStream {
         }
     }
 
-    /// Writes an event about a block. `more_fields` is empty, or starts with a comma.
-    fn write_block_event(&self, name: &str, index: u64, more_fields: &[u8], out: &mut Rope) {
+    /// The frames that stream a whole block. Clients expect a call's input in a delta.
+    fn frames_of(&self, block: &ContentBlock, index: u64) -> Vec<Frame> {
+        let start =
+            |json: &[u8]| self.block_event("content_block_start", index, &concat([br#","content_block":"#, json]));
+        let stop = self.block_event("content_block_stop", index, b"");
+        if !block.kind.is_client_call() {
+            return vec![start(&block.json), stop];
+        }
+        let input = quote(&String::from_utf8_lossy(block.value().get("input").map_or(b"{}", Json::bytes)));
+        let delta = format!(r#","delta":{{"type":"input_json_delta","partial_json":{input}}}"#);
+        vec![
+            start(&edited(&block.json, vec![set("input", "{}")])),
+            self.block_event("content_block_delta", index, delta.as_bytes()),
+            stop,
+        ]
+    }
+
+    /// An event about a block. `more_fields` is empty, or starts with a comma.
+    fn block_event(&self, name: &str, index: u64, more_fields: &[u8]) -> Frame {
         let opening = format!(r#"{{"type":"{name}","index":{index}"#);
-        out.push(self.framing.frame(Some(name), &concat([opening.as_bytes(), more_fields, b"}"])).raw);
+        self.framing.frame(Some(name), &concat([opening.as_bytes(), more_fields, b"}"]))
     }
 
     /// The patches that make any usage in a frame of the ending that of the whole reply.

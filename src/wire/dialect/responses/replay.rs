@@ -119,6 +119,7 @@ impl Replay {
                 }
                 self.shown.push(block);
             }
+            Event::Renamed { .. } | Event::StrayCall => {}
             Event::End => self.end_call(out),
         }
     }

@@ -3,6 +3,7 @@
 //! The client gets the opening events of the first model call and the closing event of the last. Every event has a
 //! sequence number, and those that the client gets must run on without a gap.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use super::echo::Echo;
 use super::item::{read_item, strip_namespace};
 use super::reply::summarise;
+use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{Change, Patch, Rope, concat, copy, edited, set};
 use crate::wire::framing::{Frame, Framing};
@@ -34,6 +36,9 @@ pub struct ResponsesStream {
     last_delta: Option<DeltaNumbers>,
     /// The items that the client has had whole.
     shown: Vec<ContentBlock>,
+    /// How many items of the current call have had an event for their end, and the hashes of their ids.
+    items_done: usize,
+    ids_done: HashSet<Digest>,
     /// The event that ended the current call.
     ending: Option<Frame>,
 }
@@ -66,6 +71,8 @@ impl Stream for ResponsesStream {
                 events.push(Event::Part { upstream_index, frame });
             }
             (ITEM_DONE, Some(upstream_index), Some(item)) => {
+                self.items_done += 1;
+                self.ids_done.extend(id_of(item));
                 events.push(Event::Close { upstream_index, block: Some(self.block(item)), frames: vec![frame] });
             }
             (ITEM_ADDED | ITEM_DONE, ..) => events.push(Event::Unreadable(frame)),
@@ -76,6 +83,7 @@ impl Stream for ResponsesStream {
                     events.push(Event::End);
                     return;
                 }
+                self.close_remaining_items(response.get("output"), events);
                 self.ending = Some(frame);
                 events.push(Event::End);
             }
@@ -111,6 +119,9 @@ impl Stream for ResponsesStream {
     fn next_call(&mut self) {
         let summary = std::mem::take(&mut self.summary);
         self.first_id.get_or_insert(summary.id);
+        self.items_done = 0;
+        self.ids_done.clear();
+        self.ending = None;
     }
 
     fn finish(&mut self, joined: &JoinedReply, request: &Request, out: &mut Rope) {
@@ -144,6 +155,8 @@ impl ResponsesStream {
             sequence: None,
             last_delta: None,
             shown: Vec::new(),
+            items_done: 0,
+            ids_done: HashSet::new(),
             ending: None,
         }
     }
@@ -183,6 +196,21 @@ impl ResponsesStream {
         if let Some(frame) = self.ending.take() {
             self.last_delta = None;
             frame.write(self.rewrite(frame.data(), None, Some(joined), echo), out);
+        }
+    }
+
+    /// Some servers give some or all of their items only in the `output` of the closing event.
+    fn close_remaining_items(&self, output: Option<Json>, events: &mut Vec<Event>) {
+        // Other servers give the items new ids there, so the ids alone would not show that none is left.
+        if output.elements().count() <= self.items_done {
+            return;
+        }
+        for (position, item) in output.elements().enumerate() {
+            let is_done = id_of(item).map_or(position < self.items_done, |id| self.ids_done.contains(&id));
+            if !is_done {
+                let upstream_index = position as UpstreamIndex;
+                events.push(Event::Close { upstream_index, block: Some(self.block(item)), frames: Vec::new() });
+            }
         }
     }
 
@@ -250,6 +278,11 @@ fn renumber(stated: Option<Json>, number: u64, patches: &mut Vec<Patch>) {
     {
         patches.push(Patch::replace(stated, number.to_string()));
     }
+}
+
+fn id_of(item: Json) -> Option<Digest> {
+    let [id, call_id] = item.pick(["id", "call_id"]);
+    Some(Digest::of(id.or(call_id)?.bytes()))
 }
 
 fn address_of(frame: &Frame) -> usize {
