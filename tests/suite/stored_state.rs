@@ -142,6 +142,30 @@ async fn a_tool_list_that_varies_stores_only_what_is_new() {
 }
 
 #[tokio::test]
+async fn a_flood_evicts_only_its_own_tenant_and_is_counted() {
+    agent_on_vendors()
+        .config(&format!("journal.max_size = \"1MB\"\n{SERVER_TOOLS_DEFERRED}"))
+        .run(async |fixture| {
+            fixture.assert_can_call(DEFERRED_TOOL).await;
+            let before = fixture.prompt();
+            for request in 0..40 {
+                let mut busy = varying(&fixture.client, request);
+                busy.tools[0].description += &prose(10_000);
+                busy.step().await;
+            }
+            let live = [("state", "live")];
+            fixture
+                .proxy
+                .metrics_when("evictions", |metrics| metrics.sum("journal_evictions_total", &live) > 0.0)
+                .await;
+            fixture.proxy.restart();
+            fixture.assert_goes_on().await;
+            assert_eq!(fixture.prompt().divergence_from(&before), None);
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_conversation_in_use_outlasts_its_own_tenants_newer_ones() {
     let matrix = agent_on(Api::Messages).config(&format!("journal.max_size = \"1MB\"\n{SERVER_TOOLS_DEFERRED}"));
     let mut fixture = matrix.start(Api::Messages, false).await;
