@@ -117,6 +117,11 @@ impl Caller {
         KeyMaker::new(api, self)
     }
 
+    /// The keys that the token has where it is a tenant of its own, as it always was in release 0.1.0.
+    pub fn keys_of_token(&self, api: Api) -> Option<KeyMaker> {
+        Some(Self { tenant: self.token?.hash, ..self.clone() }.keys(api))
+    }
+
     /// Whether the request's token could be a forgery. Until the upstream accepts it, such a request must leave no
     /// trace on the tenant, and its sender must learn nothing about the tenant.
     pub fn may_be_forged(&self) -> bool {

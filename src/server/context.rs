@@ -53,9 +53,8 @@ pub async fn gather(
     request: Request,
 ) -> Result<(Arc<Context>, Sources), Failure> {
     let proxy = tracker.proxy.clone();
-    let keys = caller.keys(request.api);
     let Conversation { mut history, mut plan, toolset, mut store_is_up } =
-        find_conversation(&proxy, keys, &request, caller.now).await;
+        find_callers_conversation(&proxy, &caller, &request).await;
     // The provider may hold hidden calls of ours, and this request would have none of the results that it waits for.
     if history.is_continuation && history.continued.is_none() && !store_is_up && !caller.settings.observe {
         return Err(Failure::store_is_down());
@@ -70,7 +69,7 @@ pub async fn gather(
     };
     if entitlement::needs_other_tenants_plan(&history, &spelled.catalog, plan.as_deref()) {
         Conversation { history, plan, store_is_up, .. } =
-            find_conversation(&proxy, keys.finding_only_own(), &request, caller.now).await;
+            find_conversation(&proxy, history.keys.finding_only_own(), &request, caller.now).await;
     }
     entitlement::restrict(&mut history, &spelled.catalog, plan.as_deref());
     // A conversation keeps its cache when its credential is renewed.
@@ -144,6 +143,20 @@ pub async fn read_request(
 pub fn opaque_request(proxy: &Proxy, caller: &Caller, target: Target) -> Result<Request, Failure> {
     let bounds = Bounds { nesting: 1, tools: 0 };
     Request::read(target, "{}".into(), caller.tenant, bounds, &proxy.parse_cache).map_err(|_| Failure::bug())
+}
+
+/// A conversation that began before tokens had subjects is stored under its token, and goes on for as long as that lasts.
+async fn find_callers_conversation(proxy: &Proxy, caller: &Caller, request: &Request) -> Conversation {
+    let conversation = find_conversation(proxy, caller.keys(request.api), request, caller.now).await;
+    let history = &conversation.history;
+    let has_unknown_past = history.latest.is_none() && (history.is_continuation || !history.replies.is_empty());
+    if has_unknown_past && let Some(keys) = caller.keys_of_token(request.api) {
+        let under_token = find_conversation(proxy, keys, request, caller.now).await;
+        if under_token.history.latest.is_some() {
+            return under_token;
+        }
+    }
+    conversation
 }
 
 async fn find_conversation(proxy: &Proxy, keys: KeyMaker, request: &Request, now: Time) -> Conversation {

@@ -61,6 +61,21 @@ async fn a_renewed_token_keeps_its_conversation_on_a_vendors_upstream_only() {
 }
 
 #[tokio::test]
+async fn a_conversation_that_is_stored_under_its_token_goes_on() {
+    agent_on_vendors()
+        .run(async |fixture| {
+            // Beside a second credential a token is its own tenant, as it was in the first release.
+            fixture.client = Client { key: renewed(1), ..fixture.client.clone() }.with_header(GATEWAY_KEY, "second");
+            begin_with_hidden_turn(fixture).await;
+            fixture.client.headers.clear();
+            fixture.client.run("Thanks.").await;
+            fixture.assert_goes_on().await;
+            fixture.assert_prompts_only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_subjects_tokens_share_a_line_that_shows_no_claim() {
     let fixture = proxy_with("").start(Api::Responses, false).await;
     let name = tenant_for(&fixture, &renewed(1)).await;
