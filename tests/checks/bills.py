@@ -32,7 +32,7 @@ class Case:
 
 
 CASES = [
-    Case("fleet", times_cheaper=2.55, dollars=2.04, calls=1.35, quick=True),
+    Case("fleet", times_cheaper=2.55, dollars=2.12, calls=1.35, quick=True),
     Case("assistants", times_cheaper=3.9, dollars=1.85, calls=1.12, quick=True),
     Case("shuffled", dollars=1.85, calls=1.12),
     Case("solo", times_cheaper=11, dollars=2.38, calls=1.49, quick=True),

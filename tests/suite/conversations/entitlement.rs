@@ -6,7 +6,7 @@ const SECRET: &str = "parcel-7731";
 
 /// A call that the gate answers, because the tool was not loaded and the arguments do not fit.
 fn hidden_call() -> Reply {
-    thinks_then([Block::call(OTHER_DEFERRED_TOOL, &json!({"wrong": SECRET}).to_string())])
+    thinks_then([Block::call(OTHER_DEFERRED_TOOL, json!({"wrong": SECRET}).to_string())])
 }
 
 fn was_sent(fixture: &Fixture, text: &str) -> bool {
@@ -37,7 +37,7 @@ async fn the_same_words_with_another_attachment_have_their_own_hidden_turns() {
         .run(async |fixture| {
             let fresh = fixture.client.clone();
             fixture.client.history.push(words_with_image(fixture.api, "one"));
-            let hidden = Block::call(OTHER_DEFERRED_TOOL, &json!({"wrong": SECRET}).to_string());
+            let hidden = Block::call(OTHER_DEFERRED_TOOL, json!({"wrong": SECRET}).to_string());
             fixture.script([Reply::blocks([hidden]), Reply::text("Filed.")]);
             fixture.client.step().await;
             let first_user = std::mem::replace(&mut fixture.client, fresh);
