@@ -262,6 +262,10 @@ impl Host for SocketHost {
         }
     }
 
+    fn count_buffered(&mut self, bytes: usize) {
+        self.tracker.buffered.overdraw(bytes);
+    }
+
     fn accepted(&mut self, plan: Option<Arc<Plan>>) {
         if let Some(lead) = self.cold_lead.take() {
             lead.written();
