@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::compression::{self, Encoding};
 use super::failure::Failure;
 use super::tracker::Tracker;
-use super::{Proxy, offload};
+use super::{Proxy, offload, stored_pages};
 use crate::base::time::Time;
 use crate::config::Limits;
 use crate::conversation::context::{Caller, Context, Purpose};
@@ -72,6 +72,7 @@ pub async fn gather(
             find_conversation(&proxy, history.keys.finding_only_own(), &request, caller.now).await;
     }
     entitlement::restrict(&mut history, &spelled.catalog, plan.as_deref());
+    stored_pages::continue_chain(&proxy, &mut history, purpose, caller.now).await?;
     // A conversation keeps its cache when its credential is renewed.
     if let Some(latest) = &history.latest {
         caller.account = latest.state.account;

@@ -25,6 +25,7 @@ mod reply;
 mod retry;
 mod route;
 mod stored;
+mod stored_pages;
 mod stored_stream;
 mod tracker;
 mod upstream;

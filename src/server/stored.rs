@@ -8,10 +8,10 @@ use http::Response;
 use super::body::Body;
 use super::failure::Failure;
 use super::flow::Admitted;
-use super::headers;
 use super::stored_stream::StoredStream;
 use super::tracker::Tracker;
 use super::upstream::{Outbound, collect};
+use super::{headers, stored_pages};
 use crate::conversation::failure::outcome_of;
 use crate::conversation::journal::ServerState;
 use crate::conversation::prompt::plan;
@@ -45,7 +45,8 @@ pub async fn serve(
 ) -> Result<Option<Served>, Failure> {
     let proxy = tracker.proxy.clone();
     let Some(api) = request.endpoint.api() else { return Ok(None) };
-    let key = request.caller.keys(api).without_history(IssuedId::new(id));
+    let keys = request.caller.keys(api);
+    let key = keys.without_history(IssuedId::new(id));
     let entry = proxy.journal.entry(key).await.map_err(|_| Failure::store_is_down())?;
     let Some(state) = entry.and_then(|entry| entry.server_state.clone()) else { return Ok(None) };
     if !state.is_rewritten {
@@ -58,6 +59,13 @@ pub async fn serve(
     if action == StoredAction::Fetch && Replay::is_asked_for(query) {
         return StoredStream::open(tracker, request, id, state, toolset).await.map(Some);
     }
+
+    // A response's input is that of its whole chain.
+    let state = if action == StoredAction::ListInput {
+        stored_pages::with_all_items(&proxy, keys, &state).await?
+    } else {
+        state
+    };
 
     let mut head = Response::new(());
     let mut bodies = Vec::new();

@@ -6,6 +6,7 @@
 //!
 //! These are the live types. `store::records` has the types that are stored, and converts between the two.
 
+pub mod hidden_items;
 pub mod keys;
 pub mod knowledge;
 pub(super) mod recorder;
@@ -186,7 +187,8 @@ pub struct ServerState {
     /// The features in use. A thread must keep the betas of its first request.
     pub features: Features,
     pub tools_called: Vec<Arc<str>>,
-    /// The fingerprints of the stored items that the client must not be shown.
+    /// The fingerprints of the stored items that the client must not be shown. Those of a long chain's earlier
+    /// responses are in the pages that [`hidden_items`] describes.
     pub hidden_items: Vec<Digest>,
     pub dispatcher: Option<String>,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{ReplyBuilder, Stage};
 use crate::base::digest::Digest;
 use crate::conversation::context::{Context, Purpose};
+use crate::conversation::journal::hidden_items::{HiddenItems, page_before};
 use crate::conversation::journal::keys::toolset_id;
 use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState, Turn};
 use crate::wire::dialect::{ServerHistory, TurnLayout};
@@ -41,16 +42,21 @@ pub fn at_start_of_background_stream(reply: &ReplyBuilder, id: &str) -> JournalB
     let context = &reply.context;
     let toolset = toolset_to_store(context).map(|toolset| (toolset_id(&toolset, context.api()), toolset));
     let state = server_state(reply, Stage::WholeStream, toolset.as_ref().map(|(id, _)| *id));
-    let write = JournalWrite {
-        keys: vec![context.history.keys.without_history(IssuedId::new(id))],
-        entry: Arc::new(reply.recorder.server_state_entry(ServerState { reply_ids: vec![id.to_owned()], ..state })),
-        is_urgent: true,
-    };
-    JournalBatch { writes: vec![write], toolset }
+    let writes = server_state_writes(reply, id, ServerState { reply_ids: vec![id.to_owned()], ..state });
+    JournalBatch { writes, toolset }
 }
 
-/// The fingerprints of the items that are ours in the provider's copy of the conversation.
+/// The fingerprints of the items that are ours in a history that is being compacted.
 pub fn hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
+    [earlier_hidden_items(&reply.context), &own_hidden_items(reply)].concat()
+}
+
+fn earlier_hidden_items(context: &Context) -> &[Digest] {
+    context.server_state().map_or(&[], |earlier| &earlier.hidden_items)
+}
+
+/// The fingerprints of the items that this request adds to the provider's copy of the conversation, and that are ours.
+fn own_hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
     let pending = reply.recorder.current_turn().results().map(|result| &result.plain);
     let mut items: Vec<Digest> = reply.draft.writer.additions.iter().chain(pending).map(stored::fingerprint).collect();
     if reply.context.request.options.structured_output {
@@ -59,24 +65,17 @@ pub fn hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
         let texts = turns.flat_map(Turn::hidden_blocks).filter(|block| block.kind == BlockKind::Text);
         items.extend(texts.filter_map(|text| stored::item_id(&text.json)));
     }
-    if let Some(earlier) = reply.context.server_state() {
-        items.extend(&earlier.hidden_items);
-    }
-    items.sort_unstable();
-    items.dedup();
     items
 }
 
-/// The write under the id that the client knows the reply by, if a later request can name that id.
-fn under_reply_id(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> Option<JournalWrite> {
+/// The writes under the id that the client knows the reply by, if a later request can name that id.
+fn under_reply_id(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> Vec<JournalWrite> {
     let context = &reply.context;
     let id = match stage {
-        Stage::StreamSoFar | Stage::WholeStream => reply.reply_ids.first()?,
-        Stage::WholeBody => reply.reply_ids.last()?,
+        Stage::StreamSoFar | Stage::WholeStream => reply.reply_ids.first(),
+        Stage::WholeBody => reply.reply_ids.last(),
     };
-    if id.is_empty() {
-        return None;
-    }
+    let Some(id) = id.filter(|id| !id.is_empty()) else { return Vec::new() };
     // Even if the provider stores nothing, a request can name an earlier reply to have its cache miss explained.
     let needs_alias = stage == Stage::WholeStream
         && reply.reply_ids.len() > 1
@@ -86,15 +85,36 @@ fn under_reply_id(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -
     } else if needs_alias {
         ServerState { reply_ids: reply.reply_ids.clone(), ..ServerState::default() }
     } else {
-        return None;
+        return Vec::new();
     };
-    Some(JournalWrite {
-        keys: vec![context.history.keys.without_history(IssuedId::new(id))],
-        entry: Arc::new(reply.recorder.server_state_entry(state)),
-        is_urgent: !reply.is_transparent(),
-    })
+    server_state_writes(reply, id, state)
 }
 
+/// Stores `state` under a reply's id, with the list of our items if the client can fetch the reply.
+fn server_state_writes(reply: &ReplyBuilder, id: &str, state: ServerState) -> Vec<JournalWrite> {
+    let context = &reply.context;
+    let keys = context.history.keys;
+    let HiddenItems { list, page } = if context.will_be_stored_as(ServerHistory::StoredResponses) {
+        HiddenItems::after(reply.state().conversation, earlier_hidden_items(context), own_hidden_items(reply))
+    } else {
+        HiddenItems::default()
+    };
+    let write = |key, state| JournalWrite {
+        keys: vec![key],
+        entry: Arc::new(reply.recorder.server_state_entry(state)),
+        is_urgent: !reply.is_transparent(),
+    };
+    let mut writes = Vec::new();
+    if let Some(page) = page
+        && let Some(key) = page_before(&list, keys)
+    {
+        writes.push(write(key, ServerState { hidden_items: page, ..ServerState::default() }));
+    }
+    writes.push(write(keys.without_history(IssuedId::new(id)), ServerState { hidden_items: list, ..state }));
+    writes
+}
+
+/// All that the provider holds after this reply, but for the list of our items.
 fn server_state(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> ServerState {
     let ReplyBuilder { context, draft, recorder, .. } = reply;
     let request = &context.request;
@@ -105,7 +125,6 @@ fn server_state(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> 
     draft.writer.write_turn(&mut as_client_has_it, &recorder.visible().cloned().collect::<Vec<_>>());
     // Of a thread that we do not know, we must assume that the client has set markers.
     let had_markers = context.server_state().map_or(context.is_continuation(), |earlier| earlier.has_client_markers);
-    let can_be_fetched = context.will_be_stored_as(ServerHistory::StoredResponses);
     ServerState {
         reply_ids: reply.reply_ids.clone(),
         is_rewritten: !reply.is_transparent(),
@@ -119,7 +138,7 @@ fn server_state(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> 
         explicit_only: request.options.explicit_only,
         features: draft.writer.features,
         tools_called: reply.gate.tools_called().map_or_else(|| context.tools_called(), |called| called.all.clone()),
-        hidden_items: if can_be_fetched { hidden_items(reply) } else { Vec::new() },
+        hidden_items: Vec::new(),
         dispatcher: draft.plan.as_ref().and_then(|plan| plan.dispatcher()).map(str::to_owned),
     }
 }

@@ -4,6 +4,7 @@ mod changed_settings;
 mod edited_history;
 mod entitlement;
 mod forks_and_retries;
+mod long_chains;
 mod provider_held_history;
 mod providers_rules;
 mod random;
