@@ -54,6 +54,7 @@ impl Config {
         Settings {
             observe: self.mode == Mode::Observe,
             holdout: self.cache.holdout,
+            has_replicas: self.redis.is_some(),
             deferral: DeferralSettings {
                 resident: self.tools.resident.clone(),
                 deferred: self.tools.deferred.clone(),

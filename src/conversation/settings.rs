@@ -23,6 +23,8 @@ pub struct Settings {
     pub max_event: usize,
     /// The most bytes of a streamed call that we hold back.
     pub max_held: usize,
+    /// Whether the store is shared, so that a conversation's next request may go to another process.
+    pub has_replicas: bool,
 }
 
 /// The operator's say in which tools are deferred.

@@ -49,6 +49,7 @@ fn exchange() -> Exchange {
         preload: false,
     };
     let settings = Settings {
+        has_replicas: false,
         observe: false,
         holdout: 0.0,
         deferral,

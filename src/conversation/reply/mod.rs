@@ -353,8 +353,11 @@ impl ReplyBuilder {
 fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -> Need {
     // Later requests must find these treatments again, since they would not arrive at them by themselves.
     let treatment_matters = state.treatment == Treatment::Optimized || context.caller.asks_to_observe;
+    // Another replica that misses a conversation's first entry takes it for one that began without us, whatever its
+    // treatment. A client may go on from a call before the reply has ended, so the last write would be too late.
+    let must_be_found = treatment_matters || context.settings().has_replicas;
     let opens = context.history.latest.is_none();
-    if (treatment_matters && opens)
+    if (must_be_found && opens)
         || draft.decisions.replanned
         || state.fallback.is_some()
         || context.caller.call_budget().is_some()

@@ -33,6 +33,13 @@ pub fn after_call(reply: &mut ReplyBuilder, stage: Stage, last_call: &CallSummar
             is_urgent: true,
         });
     }
+    // Whatever the entry holds, the next request is counted by it: its turn, and what it should find in the cache. This
+    // process would see a write that is still buffered, but another replica would not.
+    if context.settings().has_replicas {
+        for write in &mut batch.writes {
+            write.is_urgent = true;
+        }
+    }
     batch
 }
 

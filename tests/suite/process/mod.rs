@@ -1,4 +1,5 @@
 //! The proxy as a process: signals, crashes, and several replicas on one store.
 
+mod quick_turns;
 mod replicas;
 mod signals_and_crashes;
