@@ -4,6 +4,7 @@ mod argument_gate;
 mod credentials;
 mod denied_calls;
 mod leaks;
+mod planted_secrets;
 mod routing;
 mod tenant_isolation;
 mod tls;
