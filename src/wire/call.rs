@@ -39,7 +39,8 @@ impl<'a> Call<'a> {
         Some(Call { id: self.id.clone(), name: name.string()?, arguments: arguments.into() })
     }
 
-    /// A copy of `block` with this call's name and arguments. Its other fields are kept.
+    /// A copy of `block` with this call's name and arguments. Its other fields are kept, but for a namespace, which
+    /// belongs to the old name and may spell it out.
     pub fn write(&self, api: Api, block: &ContentBlock) -> ContentBlock {
         let names = api.fields();
         let arguments = match names.arguments_form {
@@ -47,7 +48,10 @@ impl<'a> Call<'a> {
             ArgumentsForm::String => quote(&String::from_utf8_lossy(&self.arguments)).into(),
         };
         let patches = match function_of(api, block.value()) {
-            Some(function) => edit(function, vec![set("name", quote(&self.name)), set(names.arguments, arguments)]),
+            Some(function) => edit(
+                function,
+                vec![set("name", quote(&self.name)), set(names.arguments, arguments), ("namespace", None)],
+            ),
             None => Vec::new(),
         };
         ContentBlock { kind: block.kind, json: apply(&block.json, patches).into_bytes() }
