@@ -216,7 +216,9 @@ impl Workload {
 
     fn count_request(&mut self, seen: &Observation) {
         self.requests += 1.0;
-        self.last_request = self.last_request.max(seen.at);
+        // Requests end out of order, but not by hours. A date that far ahead came from a clock that was wrong.
+        let is_from_wrong_clock = self.last_request.since(seen.at) > std::time::Duration::from_secs(3600);
+        self.last_request = if is_from_wrong_clock { seen.at } else { self.last_request.max(seen.at) };
         self.tails.add(seen.tail);
         self.context += seen.context as f32;
         let (hidden_calls, hidden_output) = seen.hidden;

@@ -115,3 +115,26 @@ async fn a_reply_that_is_paid_for_is_delivered_past_the_buffer_limit() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_call_that_is_held_back_counts_towards_the_buffer_limit() {
+    agent_on_vendors()
+        .config(&format!("limits.buffered = \"200KB\"\n{SERVER_TOOLS_DEFERRED}"))
+        .streamed(true)
+        .run(async |fixture| {
+            let gate = Gate::new();
+            let arguments = json!({"id": "x".repeat(400_000)}).to_string();
+            fixture.script([Reply::blocks([Block::call(DEFERRED_TOOL, arguments)]).wait(At::End, &gate)]);
+            let mut holder = fixture.client_asking("Hello.");
+            let other = async {
+                gate.reached_by(1).await;
+                let refused = async || fixture.client_asking("Hi.").send().await.err();
+                let failure = eventually("the limit to be reached", refused).await;
+                gate.open();
+                failure.response
+            };
+            let (_, refused) = tokio::join!(holder.send(), other);
+            assert_our_error(fixture.api, &refused, 503, "limits.buffered");
+        })
+        .await;
+}
