@@ -25,7 +25,7 @@ use crate::wire::request::{Bounds, Request, Target, Unreadable};
 use crate::wire::tools::Toolset;
 
 /// A prompt as it came.
-pub struct Prompt {
+pub struct RawRequest {
     pub target: Target,
     pub body: Bytes,
     pub encoding: Encoding,
@@ -112,9 +112,9 @@ pub async fn read_request(
     tracker: &mut Tracker,
     limits: &Limits,
     caller: &mut Caller,
-    prompt: Prompt,
+    prompt: RawRequest,
 ) -> Result<Request, Failure> {
-    let Prompt { target, body, encoding } = prompt;
+    let RawRequest { target, body, encoding } = prompt;
     let read = match compression::decode_request(body, encoding, limits.decompressed, &mut tracker.buffered).await? {
         Some(plain) => {
             let bounds = Bounds { nesting: limits.nesting, tools: limits.tools };

@@ -117,7 +117,7 @@ async fn serve_prompt(
 ) -> Response<Body> {
     let Admitted { config, mut caller, outbound, .. } = admitted;
     let read_at = Instant::now();
-    let prompt = context::Prompt { target, body: body.clone(), encoding: Encoding::of(&outbound.headers) };
+    let prompt = context::RawRequest { target, body: body.clone(), encoding: Encoding::of(&outbound.headers) };
     let request = match context::read_request(&mut tracker, &config.limits, &mut caller, prompt).await {
         Ok(request) => request,
         Err(failure) => return refuse(&mut tracker, errors, &failure),
@@ -200,8 +200,8 @@ fn labels(exchange: &Exchange) -> HeaderMap {
         let miss = exchange.predicted_miss().map_or("none", |reason| reason.code());
         labels.insert(headers::MISS, HeaderValue::from_static(miss));
     }
-    if let Some(recovery) = exchange.recovery() {
-        labels.insert(headers::RECOVERED, HeaderValue::from_static(recovery.code()));
+    if let Some(reasoning_repair) = exchange.reasoning_repair() {
+        labels.insert(headers::RECOVERED, HeaderValue::from_static(reasoning_repair.code()));
     }
     labels
 }

@@ -42,7 +42,7 @@ pub fn open(
     };
     let is_optimized = state.treatment == Treatment::Optimized;
 
-    let sent = model_sent_prompt(&placer, draft);
+    let sent = place_markers_and_forecast(&placer, draft);
     let sent_tools = sent.chain.tools.ends.last().map(|end| end.key).unwrap_or_default();
     let fingerprint = PromptFingerprint::new(&context.request, sent_tools, draft.plan.as_ref().map(|plan| plan.id));
     let compare_with = earlier_requests(context, state);
@@ -76,7 +76,7 @@ pub fn add_hidden_call(context: &Context, caches: &Caches, account: &mut Account
     reply.recorder.entry.state.footprint = account.footprint();
 }
 
-fn model_sent_prompt(placer: &MarkerPlacer, draft: &mut Draft) -> ModelledPrompt {
+fn place_markers_and_forecast(placer: &MarkerPlacer, draft: &mut Draft) -> ModelledPrompt {
     let context = placer.context;
     let replay = context.history.resumed.as_ref().and_then(|entry| entry.replay.as_ref());
     if let Some(replay) = replay {

@@ -36,7 +36,7 @@ pub use self::settlement::{Aftermath, Renewal, Settlement};
 use super::Caches;
 use super::context::{Context, Purpose};
 use super::failure::{Failure, outcome_of};
-use super::journal::{JournalBatch, JournalEntry, Recovery};
+use super::journal::{JournalBatch, JournalEntry, ReasoningRepair};
 use super::prompt::{Attempt, Draft};
 use super::reply::joiner::StreamJoiner;
 use super::reply::{AfterCall, BREAKS_POLICY, ReplyBuilder, Stage};
@@ -64,7 +64,7 @@ pub struct Exchange {
     /// Whether the current call's stream has begun and is not on the bill yet.
     is_call_unbilled: bool,
     /// How the last hidden turn ended.
-    last_hidden_call: Option<Box<CallSummary>>,
+    last_answered_call: Option<Box<CallSummary>>,
     /// The refusal that the current call tries to get past.
     refusal: Option<Refusal>,
     /// The fallback with which the upstream accepted a call that it had refused.
@@ -110,7 +110,7 @@ impl Exchange {
             phase: Phase::Ready,
             call: CallKind::First,
             is_call_unbilled: false,
-            last_hidden_call: None,
+            last_answered_call: None,
             refusal: None,
             recovered_by: None,
             stream: None,
@@ -138,8 +138,8 @@ impl Exchange {
         self.account.predicted()
     }
 
-    pub fn recovery(&self) -> Option<Recovery> {
-        self.reply.state().recovery
+    pub fn reasoning_repair(&self) -> Option<ReasoningRepair> {
+        self.reply.state().reasoning_repair
     }
 
     /// Whether the exchange can take another chunk of the upstream's stream at once.
@@ -200,7 +200,7 @@ impl Exchange {
     /// The beta features that our changes to the prompt need.
     fn betas(&self) -> Vec<&'static str> {
         let mut features = self.reply.draft.writer.features;
-        if self.recovery() == Some(Recovery::DropUnbound) {
+        if self.reasoning_repair() == Some(ReasoningRepair::DropUnbound) {
             features = features.with(Features::REASONING_CONTROLS);
         }
         self.context.api().dialect().betas(features)
@@ -316,7 +316,7 @@ impl Exchange {
         let after_call = self.reply.end_call(summary);
         if matches!(after_call, AfterCall::CallAgain) {
             account::add_hidden_call(&self.context, &self.caches, &mut self.account, &mut self.reply, now);
-            self.last_hidden_call = Some(Box::new(summary.clone()));
+            self.last_answered_call = Some(Box::new(summary.clone()));
         }
         after_call
     }

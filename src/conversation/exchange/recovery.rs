@@ -6,7 +6,7 @@
 use crate::conversation::Caches;
 use crate::conversation::context::Context;
 use crate::conversation::history::writer::ResultForm;
-use crate::conversation::journal::{Recovery, Slot};
+use crate::conversation::journal::{ReasoningRepair, Slot};
 use crate::conversation::prompt::{Attempt, Draft};
 use crate::conversation::reply::ReplyBuilder;
 use crate::ledger::row::{Fallback, Treatment};
@@ -41,11 +41,11 @@ pub fn choose(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> Opti
         return Some(Remedy::WaitForStore);
     }
     let state = reply.state();
-    if let Some(recovery) = for_reasoning(context, reply, refusal)
-        && state.recovery != Some(recovery)
-        && state.recovery != Some(Recovery::Strip)
+    if let Some(reasoning_repair) = for_reasoning(context, reply, refusal)
+        && state.reasoning_repair != Some(reasoning_repair)
+        && state.reasoning_repair != Some(ReasoningRepair::Strip)
     {
-        return Some(Remedy::Redraft(Attempt { fallback: state.fallback, recovery: Some(recovery) }));
+        return Some(Remedy::Redraft(Attempt { fallback: state.fallback, reasoning_repair: Some(reasoning_repair) }));
     }
     if state.treatment != Treatment::Optimized {
         return None;
@@ -87,7 +87,7 @@ pub fn go_on_from_turns(
     let (mut draft, fresh) = Draft::new(context, &context.statistics.read(), &caches.plans, attempt, suspended);
     let entry = &mut reply.recorder.entry;
     entry.state.fallback = fresh.state.fallback;
-    entry.state.recovery = fresh.state.recovery;
+    entry.state.reasoning_repair = fresh.state.reasoning_repair;
     entry.notices.clear();
     for slot in entry.turns.iter_mut().flat_map(|turn| &mut turn.slots) {
         if let Slot::Hidden { result: Some(result), .. } = slot {
@@ -98,7 +98,7 @@ pub fn go_on_from_turns(
     let ended_turns = entry.turns.len() - 1;
     for number in 0..ended_turns {
         let mut blocks: Vec<ContentBlock> = reply.recorder.whole_turn(number).map(|(block, _)| block.clone()).collect();
-        if attempt.recovery == Some(Recovery::Strip) {
+        if attempt.reasoning_repair == Some(ReasoningRepair::Strip) {
             blocks.retain(|block| block.kind != BlockKind::Reasoning);
         }
         let turn = &reply.recorder.entry.turns[number];
@@ -123,7 +123,7 @@ fn store_may_explain(context: &Context, refusal: Refusal) -> bool {
 }
 
 /// What to do if the upstream says that the history's reasoning does not fit, and we know why.
-fn for_reasoning(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> Option<Recovery> {
+fn for_reasoning(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> Option<ReasoningRepair> {
     let options = &context.request.options;
     let is_about_reasoning = matches!(refusal, Refusal::UnboundReasoning | Refusal::UnpairedReasoning);
     // A client that has chosen what becomes of such reasoning gets what it chose. And after a hidden turn the history
@@ -136,14 +136,14 @@ fn for_reasoning(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> O
     let keeps_prefix = reply.draft.plan.as_ref().is_some_and(|plan| !plan.follows_client);
     let is_changed_by_policy = context.caller.policy.is_some() && !keeps_prefix;
     if upstream_can_drop && (is_changed_by_policy || reply.draft.decisions.outgrew_plan) {
-        return Some(Recovery::DropUnbound);
+        return Some(ReasoningRepair::DropUnbound);
     }
     // We may have lost the entries with which we would have restored the prefix.
     let is_hands_off = context.caller.body_is_fixed || context.caller.only_observes();
     if !context.history.has_unknown_reasoning() || (is_hands_off && reply.state().treatment != Treatment::Optimized) {
         return None;
     }
-    Some(if upstream_can_drop { Recovery::DropUnbound } else { Recovery::Strip })
+    Some(if upstream_can_drop { ReasoningRepair::DropUnbound } else { ReasoningRepair::Strip })
 }
 
 /// The next way to send the client's own request. Returns `None` if all have been tried, or none can work.
@@ -155,19 +155,19 @@ fn clients_request(context: &Context, reply: &ReplyBuilder, refusal: Refusal) ->
     if state.fallback != fallback {
         let is_unchanged = reply.draft.prompt_to_send(context).write(&context.request).is_none();
         let cannot_help = context.has_too_many_tools() || provider_holds_our_turns(context, reply) || is_unchanged;
-        return (!cannot_help).then_some(Attempt { fallback, recovery: state.recovery });
+        return (!cannot_help).then_some(Attempt { fallback, reasoning_repair: state.reasoning_repair });
     }
     let options = &context.request.options;
     if !has_bound_reasoning(context, reply) || options.chose_binding {
         return None;
     }
-    let recovery = match state.recovery {
-        None if options.can_drop_reasoning && refusal != Refusal::UnpairedReasoning => Recovery::DropUnbound,
+    let reasoning_repair = match state.reasoning_repair {
+        None if options.can_drop_reasoning && refusal != Refusal::UnpairedReasoning => ReasoningRepair::DropUnbound,
         // The upstream may not know how to drop reasoning by itself, so the last try leaves that out.
-        None | Some(Recovery::DropUnbound) => Recovery::Strip,
-        Some(Recovery::Strip) => return None,
+        None | Some(ReasoningRepair::DropUnbound) => ReasoningRepair::Strip,
+        Some(ReasoningRepair::Strip) => return None,
     };
-    Some(Attempt { fallback, recovery: Some(recovery) })
+    Some(Attempt { fallback, reasoning_repair: Some(reasoning_repair) })
 }
 
 /// Whether the request continues a history that the provider holds, with things in it that we cannot take out.

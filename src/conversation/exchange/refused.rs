@@ -52,21 +52,21 @@ impl Exchange {
                 self.reply.draft.drop_optional_additions(context);
                 let state = &mut self.reply.recorder.entry.state;
                 state.fallback = Some(Fallback::WithoutAdditions);
-                if self.last_hidden_call.is_none() {
+                if self.last_answered_call.is_none() {
                     self.account =
                         account::open(context, caches, &context.statistics.read(), &mut self.reply.draft, state);
                     state.footprint = self.account.footprint();
                 }
             }
-            Remedy::Redraft(attempt) => match &self.last_hidden_call {
+            Remedy::Redraft(attempt) => match &self.last_answered_call {
                 Some(last_call) if !recovery::can_start_again(&self.reply, self.stream.is_some()) => {
                     recovery::go_on_from_turns(context, caches, &mut self.reply, attempt, last_call);
                 }
-                last_hidden_call => {
+                last_answered_call => {
                     let (draft, entry, account) = draft(context, caches, attempt);
                     self.reply.start_again(draft, entry);
                     // The account is that of the first call that is paid for.
-                    if last_hidden_call.is_none() {
+                    if last_answered_call.is_none() {
                         self.account = account;
                     }
                 }
@@ -82,7 +82,7 @@ impl Exchange {
         let Some(fallback) = state.fallback else { return };
         self.recovered_by = Some(fallback);
         // If reasoning was dropped too, that may have been the cure.
-        let may_drop = state.recovery.is_some() || self.context.model.features.has(Features::DROPS_REASONING);
+        let may_drop = state.reasoning_repair.is_some() || self.context.model.features.has(Features::DROPS_REASONING);
         let dropped_reasoning = matches!(refusal, Refusal::UnboundReasoning | Refusal::UnpairedReasoning)
             || (fallback == Fallback::ClientsRequest
                 && may_drop

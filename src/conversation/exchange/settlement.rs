@@ -86,7 +86,7 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
         agent: state.agent,
         conversation: state.conversation,
         treatment: state.treatment,
-        recovered: state.recovery.is_some(),
+        recovered: state.reasoning_repair.is_some(),
         reasoning_dropped: bill.reasoning_dropped,
         unknown_feature: reply.draft.decisions.unknown_feature.clone(),
         fallback: exchange.recovered_by,

@@ -8,7 +8,9 @@ use crate::base::splice::apply;
 use crate::conversation::context::Context;
 use crate::conversation::journal::keys::identifier;
 use crate::conversation::journal::knowledge::{ToolKnowledge, ToolUpdate};
-use crate::conversation::journal::{ConversationState, HiddenResult, JournalEntry, Notice, Recovery, Slot, Turn};
+use crate::conversation::journal::{
+    ConversationState, HiddenResult, JournalEntry, Notice, ReasoningRepair, Slot, Turn,
+};
 use crate::conversation::prompt::plan::Plan;
 use crate::conversation::prompt::usable_features;
 use crate::ledger::row::Fallback;
@@ -57,7 +59,9 @@ pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (V
         let has_hidden_blocks = entries.iter().any(|found| found.entry.has_hidden_blocks());
         // A reply in the middle of which we fell back began under our prefix too.
         let is_bound_to_us = matches!(under, Under::ClientsRequest) && (entries.is_empty() || has_hidden_blocks);
-        let reasoning = if state.recovery == Some(Recovery::Strip) && (reply.has_unknown_reasoning || is_bound_to_us) {
+        let reasoning = if state.reasoning_repair == Some(ReasoningRepair::Strip)
+            && (reply.has_unknown_reasoning || is_bound_to_us)
+        {
             Reasoning::LeftOut
         } else {
             Reasoning::Kept

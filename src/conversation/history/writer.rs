@@ -16,7 +16,7 @@ pub struct HistoryWriter {
     /// What our messages need the upstream to support.
     pub features: Features,
     /// The messages and results that we have added.
-    pub additions: Vec<Bytes>,
+    pub our_messages: Vec<Bytes>,
     /// The size of the notices and definitions among them, which a new plan would leave out.
     pub bytes_of_plan: usize,
 }
@@ -36,7 +36,7 @@ impl HistoryWriter {
             api,
             knowledge: ToolKnowledge::default(),
             features: Features::NONE,
-            additions: Vec::new(),
+            our_messages: Vec::new(),
             bytes_of_plan: 0,
         }
     }
@@ -51,7 +51,7 @@ impl HistoryWriter {
             messages.push(Message::new(self.api, notice.message.clone()));
         }
         self.bytes_of_plan += notice.message.len();
-        self.additions.push(notice.message.clone());
+        self.our_messages.push(notice.message.clone());
         self.knowledge.apply(&notice.updates);
         self.features = self.features.with(notice.needs);
     }
@@ -96,7 +96,7 @@ impl HistoryWriter {
         if blocks.is_empty() {
             return 0;
         }
-        self.additions.extend(blocks.iter().chain(&messages_after).cloned());
+        self.our_messages.extend(blocks.iter().chain(&messages_after).cloned());
 
         // Some APIs want all results in one message. The dialect then takes the client's message and adds ours to it.
         let mut next = following.first().cloned();

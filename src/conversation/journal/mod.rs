@@ -82,7 +82,7 @@ pub struct ConversationState {
     pub calls: u32,
     /// How much of our doing is left out since the upstream refused one of its requests.
     pub fallback: Option<Fallback>,
-    pub recovery: Option<Recovery>,
+    pub reasoning_repair: Option<ReasoningRepair>,
     /// The tools that matched the user's latest words. We learn from whether they go on to be called.
     pub guesses: Vec<Guess>,
     /// What this request left in the provider's cache.
@@ -91,7 +91,7 @@ pub struct ConversationState {
 
 /// What becomes of reasoning that was signed against a prefix which we can no longer send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Recovery {
+pub enum ReasoningRepair {
     /// The upstream is asked to drop it.
     DropUnbound,
     /// We leave it out.
@@ -288,7 +288,7 @@ impl Slot {
     }
 }
 
-impl Recovery {
+impl ReasoningRepair {
     /// The value of `x-warmfront-recovered`.
     pub fn code(self) -> &'static str {
         match self {

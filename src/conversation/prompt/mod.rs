@@ -21,7 +21,7 @@ use self::tool_changes::{NeedsNewPlan, ToolChanges};
 use super::context::Context;
 use super::history::restore::{Under, restore};
 use super::history::writer::ResultForm;
-use super::journal::{JournalEntry, Notice, NoticeForm, Recovery, Turn};
+use super::journal::{JournalEntry, Notice, NoticeForm, ReasoningRepair, Turn};
 use super::suspensions::Suspended;
 use crate::catalog::can_be_listed;
 use crate::ledger::row::{Fallback, Treatment};
@@ -34,7 +34,7 @@ use crate::wire::outline::{BlockKind, Role, pair_results};
 #[derive(Clone, Copy, Default)]
 pub struct Attempt {
     pub fallback: Option<Fallback>,
-    pub recovery: Option<Recovery>,
+    pub reasoning_repair: Option<ReasoningRepair>,
 }
 
 /// The model's features that this request may use.
@@ -79,7 +79,7 @@ impl Drafter<'_> {
         for alias in &self.context.history.aliases {
             self.draft.prompt.fields.set_text(request, alias.path, &alias.upstream_id);
         }
-        if self.entry.state.recovery == Some(Recovery::DropUnbound) {
+        if self.entry.state.reasoning_repair == Some(ReasoningRepair::DropUnbound) {
             self.draft.prompt.adjust(request, Adjustment::DropUnboundReasoning);
         }
     }
@@ -114,7 +114,7 @@ impl Drafter<'_> {
             && !context.is_continuation()
         {
             let message = request.api.dialect().preface(&mut self.draft.prompt, &preface.escaped, preface.position);
-            self.draft.writer.additions.extend(message);
+            self.draft.writer.our_messages.extend(message);
         }
 
         let restored_messages = self.draft.prompt.messages.len();

@@ -19,7 +19,7 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
             turn: latest.state.turn + 1,
             calls: calls.max(latest.calls_so_far()),
             fallback: attempt.fallback.or(latest.state.fallback),
-            recovery: attempt.recovery.or(latest.state.recovery),
+            reasoning_repair: attempt.reasoning_repair.or(latest.state.reasoning_repair),
             ..latest.state.clone()
         };
     }
@@ -33,7 +33,7 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
         agent,
         calls,
         fallback: attempt.fallback,
-        recovery: attempt.recovery,
+        reasoning_repair: attempt.reasoning_repair,
         ..ConversationState::default()
     }
 }
@@ -45,7 +45,7 @@ fn choose_treatment(context: &Context, statistics: &Statistics, agent: Digest, a
     if attempt.fallback.is_some() {
         return Treatment::Optimized;
     }
-    let has_lost_its_entries = attempt.recovery.is_some();
+    let has_lost_its_entries = attempt.reasoning_repair.is_some();
     let must_repeat_unknown_request = request.options.retry_token.is_some();
     if caller.body_is_fixed
         || caller.is_subscription

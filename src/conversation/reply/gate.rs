@@ -87,7 +87,7 @@ enum Route {
 struct Ruling {
     decision: Decision,
     /// Our error for the model, if the client is not to get the call.
-    refusal: Option<HiddenResult>,
+    answer: Option<HiddenResult>,
 }
 
 impl Gate {
@@ -164,7 +164,7 @@ impl Gate {
         }
         let route = if delivery == Delivery::Held { Route::Held } else { Route::Live };
         match self.check(gate, &call, route) {
-            Some(refusal) => Verdict::Answer(refusal),
+            Some(answer) => Verdict::Answer(answer),
             None => Verdict::Pass,
         }
     }
@@ -175,8 +175,8 @@ impl Gate {
         let Some(inner) = outer.dispatched().filter(has_arguments) else {
             return Verdict::Answer(error_result(api, &outer.id, &wording::malformed(wording::CALL_SCHEMA)));
         };
-        if let Some(refusal) = self.check(gate, &inner, Route::Dispatched) {
-            return Verdict::Answer(refusal);
+        if let Some(answer) = self.check(gate, &inner, Route::Dispatched) {
+            return Verdict::Answer(answer);
         }
         self.has_unwrapped = true;
         Verdict::Unwrap(inner.write(api, block))
@@ -198,11 +198,11 @@ impl Gate {
     /// Rules on a call to one of the client's tools, and records that. Returns our error for a call that is refused.
     fn check(&mut self, gate: GateContext, call: &Call, route: Route) -> Option<HiddenResult> {
         let tool = gate.context.catalog.get(&call.name);
-        let Ruling { decision, mut refusal } = self.rule(gate, call, tool, route);
+        let Ruling { decision, mut answer } = self.rule(gate, call, tool, route);
         if route == Route::Live {
-            refusal = None;
+            answer = None;
         }
-        let first_use = refusal.is_none() && self.count_call(gate.context, tool);
+        let first_use = answer.is_none() && self.count_call(gate.context, tool);
         let name = match tool {
             Some(tool) if label(&tool.name).len() == tool.name.len() => tool.name.clone(),
             _ => label(&call.name).into(),
@@ -214,14 +214,14 @@ impl Gate {
             decision,
             first_use,
         });
-        refusal
+        answer
     }
 
     fn rule(&mut self, gate: GateContext, call: &Call, tool: Option<&Tool>, route: Route) -> Ruling {
         let context = gate.context;
-        let pass = |decision| Ruling { decision, refusal: None };
+        let pass = |decision| Ruling { decision, answer: None };
         let refuse =
-            |decision, text: &str| Ruling { decision, refusal: Some(error_result(context.api(), &call.id, text)) };
+            |decision, text: &str| Ruling { decision, answer: Some(error_result(context.api(), &call.id, text)) };
 
         if tool.is_none() && (route == Route::Dispatched || gate.answers_unknown_name(&call.name)) {
             let decision = if context.caller.allows(&call.name) { Decision::Unknown } else { Decision::Denied };
@@ -259,14 +259,14 @@ impl Gate {
         let may_be_unread = route == Route::Dispatched || gate.is_unseen(&tool.name);
         let quotes_definition = may_be_unread && !self.explained.contains(&tool.name);
         if route == Route::Live || !(quotes_definition || gate.context.repairs_calls()) {
-            return Ruling { decision: Decision::InvalidPassed, refusal: None };
+            return Ruling { decision: Decision::InvalidPassed, answer: None };
         }
         if self.explained.insert(tool.name.clone()) {
             self.explained_in_turn.push(tool.name.clone());
         }
         self.turn_needs_repair = true;
         let api = gate.context.api();
-        let mut refusal = error_result(api, &call.id, &wording::invalid(problems, None));
+        let mut answer = error_result(api, &call.id, &wording::invalid(problems, None));
         if quotes_definition {
             let name = tool.name.clone();
             // With the dispatcher, a definition as text is all that a load gives.
@@ -276,9 +276,9 @@ impl Gate {
             };
             let text = wording::invalid(problems, Some(&wording::definitions_as_text(api, &[tool])));
             let result = Some(api.dialect().result(&call.id, &text, true));
-            refusal.disclosure = Some(Disclosure { result, message: None, expansion: 0, updates: vec![update] });
+            answer.disclosure = Some(Disclosure { result, message: None, expansion: 0, updates: vec![update] });
         }
-        Ruling { decision: Decision::InvalidRefused, refusal: Some(refusal) }
+        Ruling { decision: Decision::InvalidRefused, answer: Some(answer) }
     }
 
     /// Counts a call that the client gets. Returns whether it is the conversation's first to that tool.

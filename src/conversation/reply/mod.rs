@@ -102,12 +102,12 @@ impl ReplyBuilder {
     pub fn start_again(&mut self, draft: Draft, entry: JournalEntry) {
         // A stream goes on under the id of its first call, and the provider may have stored our items in that.
         let reply_ids = std::mem::take(&mut self.reply_ids);
-        let additions = std::mem::take(&mut self.draft.writer.additions);
+        let additions = std::mem::take(&mut self.draft.writer.our_messages);
         // What the model has proposed stays on record, although the client will never see those turns.
         let gate = std::mem::take(&mut self.gate).started_again();
         *self = Self { reply_ids, gate, ..Self::new(self.context.clone(), self.caches.clone(), draft, entry) };
         if !self.reply_ids.is_empty() {
-            self.draft.writer.additions.extend(additions);
+            self.draft.writer.our_messages.extend(additions);
         }
     }
 
@@ -135,7 +135,7 @@ impl ReplyBuilder {
 
     /// Whether the conversation would break, or lose its reasoning, if its next request did not come through us.
     pub fn depends_on_us(&self) -> bool {
-        self.has_loader() || !self.draft.writer.additions.is_empty()
+        self.has_loader() || !self.draft.writer.our_messages.is_empty()
     }
 
     /// Whether bytes that we cannot read hold the name of one of our tools, and so must not reach the client.

@@ -65,7 +65,8 @@ fn earlier_hidden_items(context: &Context) -> &[Digest] {
 /// The fingerprints of the items that this request adds to the provider's copy of the conversation, and that are ours.
 fn own_hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
     let pending = reply.recorder.current_turn().results().map(|result| &result.plain);
-    let mut items: Vec<Digest> = reply.draft.writer.additions.iter().chain(pending).map(stored::fingerprint).collect();
+    let mut items: Vec<Digest> =
+        reply.draft.writer.our_messages.iter().chain(pending).map(stored::fingerprint).collect();
     if reply.context.request.options.structured_output {
         let found = reply.context.history.replies.iter().flat_map(|past| &past.entries);
         let turns = found.flat_map(|found| &found.entry.turns).chain(&reply.recorder.entry.turns);

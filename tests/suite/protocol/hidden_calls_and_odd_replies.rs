@@ -125,7 +125,7 @@ async fn a_call_that_is_held_back_counts_towards_the_buffer_limit() {
             let gate = Gate::new();
             let arguments = json!({"id": "x".repeat(400_000)}).to_string();
             fixture.script([Reply::blocks([Block::call(DEFERRED_TOOL, arguments)]).wait(At::End, &gate)]);
-            let mut holder = fixture.client_asking("Hello.");
+            let holder = fixture.client_asking("Hello.");
             let other = async {
                 gate.reached_by(1).await;
                 let refused = async || fixture.client_asking("Hi.").send().await.err();

@@ -9,7 +9,7 @@ use super::{each, stored_enum};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::conversation::journal::knowledge::ToolKnowledge;
-use crate::conversation::journal::{ConversationState, JournalEntry, Recovery, Replay, ServerState};
+use crate::conversation::journal::{ConversationState, JournalEntry, ReasoningRepair, Replay, ServerState};
 use crate::ledger::account::Footprint;
 use crate::ledger::row::{Fallback, Treatment};
 use crate::model::Features;
@@ -40,7 +40,7 @@ struct StateRecord {
     agent: Digest,
     turn: u32,
     calls: u32,
-    recovery: Option<RecoveryRecord>,
+    reasoning_repair: Option<RecoveryRecord>,
     guesses: Vec<GuessRecord>,
     footprint: FootprintRecord,
 }
@@ -157,9 +157,9 @@ impl From<&ConversationState> for StateRecord {
             agent: state.agent,
             turn: state.turn,
             calls: state.calls,
-            recovery: state.recovery.map(|recovery| match recovery {
-                Recovery::DropUnbound => RecoveryRecord::DropUnbound,
-                Recovery::Strip => RecoveryRecord::Strip,
+            reasoning_repair: state.reasoning_repair.map(|reasoning_repair| match reasoning_repair {
+                ReasoningRepair::DropUnbound => RecoveryRecord::DropUnbound,
+                ReasoningRepair::Strip => RecoveryRecord::Strip,
             }),
             guesses: state.guesses.iter().map(|guess| GuessRecord { tool: guess.tool, rank: guess.rank }).collect(),
             footprint: (&state.footprint).into(),
@@ -181,12 +181,13 @@ impl From<StateRecord> for ConversationState {
             agent: record.agent,
             turn: record.turn,
             calls: record.calls,
-            recovery: match record.recovery {
-                Some(RecoveryRecord::DropUnbound) => Some(Recovery::DropUnbound),
-                Some(RecoveryRecord::Strip) => Some(Recovery::Strip),
+            reasoning_repair: match record.reasoning_repair {
+                Some(RecoveryRecord::DropUnbound) => Some(ReasoningRepair::DropUnbound),
+                Some(RecoveryRecord::Strip) => Some(ReasoningRepair::Strip),
                 Some(RecoveryRecord::Untouched | RecoveryRecord::WithoutUsage) | None => None,
             },
-            fallback: (record.recovery == Some(RecoveryRecord::WithoutUsage)).then_some(Fallback::WithoutAdditions),
+            fallback: (record.reasoning_repair == Some(RecoveryRecord::WithoutUsage))
+                .then_some(Fallback::WithoutAdditions),
             guesses: record.guesses.iter().map(|guess| Guess { tool: guess.tool, rank: guess.rank }).collect(),
             footprint: record.footprint.into(),
         }
