@@ -104,9 +104,11 @@ impl Censor<'_> {
             let is_held = known.shown.is_none_or(|identity| holds(self.catalog, name, identity));
             self.knows(name) && is_held && known.referenced.is_none()
         });
+        // The model may have quoted anything that it had read, including the notices that this request does not get.
+        let may_show_words = claim.has_same_content && !self.has_dropped_notice;
         let replayed = entry.replay.iter_mut().flat_map(|replay| &mut Arc::make_mut(replay).turns);
         for turn in entry.turns.iter_mut().chain(replayed) {
-            if !claim.has_same_content || !turn.results().all(|result| self.may_show_result(result)) {
+            if !may_show_words || !turn.results().all(|result| self.may_show_result(result)) {
                 self.keep_only_loads(turn);
             }
         }

@@ -21,7 +21,7 @@ use crate::support::json::hash;
 #[tokio::test]
 async fn no_secret_goes_upstream_for_anyone_who_did_not_send_it() {
     let first = number("WARMFRONT_SEED", 1);
-    let seeds = first..first + number("WARMFRONT_CONVERSATIONS", 3);
+    let seeds = first..first + number("WARMFRONT_CONVERSATIONS", 5);
     let config = "tenant_header = \"x-tenant\"\ngate.mode = \"repair\"\n\
                   tools.deferred = [\"*__*\"]\ntools.resident = [\"*_file\"]\n";
     agent_on_every_upstream()
