@@ -31,6 +31,10 @@ impl Provider for OpenAi {
     }
 
     fn affinity(&self, request: &Parts) -> Affinity {
+        // Other makers serve OpenAI's API under keys of their own, and an upstream of this kind may be one of them.
+        if Vendor::of(request) == Some(Vendor::Other) {
+            return Affinity::Possible;
+        }
         Affinity::to(Vendor::OpenAi, request).unwrap_or(Affinity::Possible)
     }
 

@@ -59,8 +59,8 @@ impl Vendor {
         let has_anthropics_header =
             !KeyHeader::XApiKey.read(headers).is_empty() && !headers.contains_key(AUTHORIZATION);
         // Claude Code makes a few calls outside the versioned API.
-        let is_claude_code = request.uri.path().starts_with("/api/")
-            && (text(headers, USER_AGENT).starts_with("claude-") || !credentials::has_any(request));
+        let is_claude_code =
+            request.uri.path().starts_with("/api/") && text(headers, USER_AGENT).starts_with("claude-");
         if has_anthropics_header || is_claude_code {
             return Some(Self::Anthropic);
         }

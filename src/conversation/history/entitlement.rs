@@ -51,7 +51,8 @@ pub fn restrict(history: &mut History, catalog: &Catalog, plan: Option<&Plan>) {
         has_dropped_notice: false,
     };
     for found in history.replies.iter_mut().flat_map(|reply| &mut reply.entries) {
-        if !found.claim.is_proven() && found.entry.has_additions() {
+        let holds_anything = found.entry.has_additions() || !found.entry.survives_compaction.0.is_empty();
+        if !found.claim.is_proven() && holds_anything {
             found.entry = Arc::new(censor.restricted(&found.entry, found.claim));
         }
     }

@@ -14,6 +14,7 @@ use self::entitlement::Claim;
 use super::journal::JournalEntry;
 use super::journal::keys::{HistoryHash, JournalKey, KeyMaker, identifier, text_identifier};
 use crate::base::digest::Digest;
+use crate::wire::Api;
 use crate::wire::dialect::ServerHistory;
 use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
 use crate::wire::request::Request;
@@ -128,8 +129,13 @@ impl History {
 
     /// The hash of the history once `reply` is added to it. With this, a client that stops naming the provider's copy
     /// and sends its whole history arrives at the same keys.
-    pub fn hash_after(&self, reply: &[Message]) -> Digest {
-        reply.iter().fold(self.whole_hash, HistoryHash::extended).content
+    pub fn hash_after(&self, api: Api, reply: &[Message]) -> Digest {
+        self.whole_hash.extended(api, reply).content
+    }
+
+    /// The hash of the history once a compaction has replaced it by this summary.
+    pub fn hash_of_summary(&self, summary: Digest) -> Digest {
+        self.whole_hash.compacted_to(summary)
     }
 
     /// Finds the replies that the request names by their ids or by a token.
@@ -153,19 +159,20 @@ impl History {
 
     /// Finds the runs of assistant messages, and hashes the history before each.
     fn split_into_replies(&mut self, request: &Request) {
-        let mut hash = match self.continued.as_ref().and_then(|entry| entry.server_state.as_ref()) {
-            Some(state) => HistoryHash::starting_at(request.api, state.history_hash),
-            None => {
-                let start = Digest::default().tagged(request.continues().unwrap_or_default());
-                request.system.iter().fold(HistoryHash::starting_at(request.api, start), HistoryHash::extended)
-            }
-        };
+        let held = self.continued.as_ref().and_then(|entry| entry.server_state.as_ref());
+        let mut hash = HistoryHash::at_start(request, held.map(|state| state.history_hash));
         self.hash_before_reply = hash.content;
         let is_assistant = |message: &Message| message.role() == Role::Assistant;
         let mut start = 0;
         for run in request.messages.chunk_by(|one, next| is_assistant(one) == is_assistant(next)) {
-            let hash_before = hash;
-            hash = run.iter().fold(hash, HistoryHash::extended);
+            let mut hash_before = hash;
+            hash = hash.extended(request.api, run);
+            // A reply in which the history was compacted is known by its own summary.
+            if hash.after_compaction != hash_before.after_compaction
+                && let Some(after_compaction) = hash.after_compaction
+            {
+                hash_before.content = after_compaction;
+            }
             if is_assistant(&run[0]) {
                 let messages = start..start + run.len();
                 self.replies.push(PastReply {

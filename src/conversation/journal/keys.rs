@@ -42,8 +42,9 @@ pub struct HistoryHash {
     pub content: Digest,
     /// The hash that the keys of format 1 were made from. It is the same as `content` if there are no attachments.
     pub without_attachments: Digest,
-    /// Whether the model's unknown parts are fields of its message. Those often hold reasoning, and so do not count.
-    has_turns_of_fields: bool,
+    /// What `content` was just after the latest compaction.
+    pub after_compaction: Option<Digest>,
+    system_prompt: Digest,
 }
 
 impl JournalKey {
@@ -125,23 +126,56 @@ pub fn toolset_id(toolset: &Toolset, api: Api) -> Digest {
 }
 
 impl HistoryHash {
-    pub fn starting_at(api: Api, start: Digest) -> Self {
-        let has_turns_of_fields = api.rules().turn_layout == TurnLayout::Fields;
-        Self { content: start, without_attachments: start, has_turns_of_fields }
+    /// The hash before a request's messages. `held` is that of the history which the provider holds, if we know it.
+    pub fn at_start(request: &Request, held: Option<Digest>) -> Self {
+        let starting_at = |start| Self { content: start, without_attachments: start, ..Self::default() };
+        let with_system = |start| starting_at(start).extended(request.api, request.system.iter());
+        let hash = match held {
+            Some(held) => starting_at(held),
+            None => with_system(Digest::default().tagged(request.continues().unwrap_or_default())),
+        };
+        Self { system_prompt: with_system(Digest::default()).content, ..hash }
     }
 
     #[must_use]
-    pub fn extended(mut self, message: &Message) -> Self {
-        for part in message.parts() {
-            match part.kind {
-                BlockKind::Call => self.add(identifier(part)),
-                BlockKind::Text | BlockKind::Result => self.add(part.digest),
-                BlockKind::Other if self.has_turns_of_fields && message.role() == Role::Assistant => {}
-                BlockKind::Other | BlockKind::ServerResult => self.content = self.content.then(part.digest),
-                _ => {}
+    pub fn extended<'a>(mut self, api: Api, messages: impl IntoIterator<Item = &'a Message>) -> Self {
+        for message in messages {
+            for part in message.parts() {
+                self.add_part(api, message, part);
             }
         }
         self
+    }
+
+    /// The hash of a history that a compaction has replaced by this summary. Whatever stood before it does not count,
+    /// because a client may drop that at any time.
+    pub fn compacted_to(&self, summary: Digest) -> Digest {
+        self.system_prompt.then(summary)
+    }
+
+    fn add_part(&mut self, api: Api, message: &Message, part: &Part) {
+        match part.kind {
+            BlockKind::Call => self.add(identifier(part)),
+            BlockKind::Result => self.add(part.digest),
+            BlockKind::Text => {
+                self.add(part.digest);
+                // Text with an id is a reference to a stored item, and only the id tells one from another.
+                if let Some(id) = part.id {
+                    self.content = self.content.then(id.digest);
+                }
+            }
+            // Where the model's unknown parts are fields of its message, they often hold its reasoning.
+            BlockKind::Other if message.role() == Role::Assistant && api.rules().turn_layout == TurnLayout::Fields => {}
+            BlockKind::Other => match api.dialect().summary(message.span(&part.span)) {
+                Some(summary) => {
+                    self.content = self.compacted_to(summary);
+                    self.after_compaction = Some(self.content);
+                }
+                None => self.content = self.content.then(part.digest).then(identifier(part)),
+            },
+            BlockKind::ServerResult => self.content = self.content.then(part.digest),
+            _ => {}
+        }
     }
 
     fn add(&mut self, digest: Digest) {
@@ -160,4 +194,20 @@ pub fn identifier(part: &Part) -> Digest {
 pub fn text_identifier(texts: impl Iterator<Item = Digest>) -> Digest {
     let blank = Digest::of("");
     texts.filter(|text| *text != blank).reduce(Digest::then).unwrap_or(blank)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn references_to_different_items_are_different_content() {
+        for prefix in ["msg", "file"] {
+            let hash = |id: &str| {
+                let item = format!(r#"{{"type":"item_reference","id":"{prefix}_{id}"}}"#);
+                HistoryHash::default().extended(Api::Responses, [&Message::new(Api::Responses, item.into())]).content
+            };
+            assert_ne!(hash("one"), hash("two"));
+        }
+    }
 }

@@ -52,7 +52,7 @@ pub struct JournalEntry {
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
     pub tenant: Digest,
-    /// The hash of the history before the reply.
+    /// The hash of the history before the reply, or of the summary if the reply compacted it.
     pub content: Digest,
 }
 

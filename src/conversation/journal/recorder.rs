@@ -83,6 +83,12 @@ impl Recorder {
     /// Notes that the client is about to get a block, or the start of one.
     pub fn show(&mut self, context: &Context, slot: usize, block: ContentBlock) {
         let dialect = context.api().dialect();
+        if block.kind == BlockKind::Other
+            && let Some(summary) = dialect.summary(block.value())
+            && let Some(origin) = &mut self.entry.origin
+        {
+            origin.content = context.history.hash_of_summary(summary);
+        }
         let ids = dialect.ids(&block);
         for id in ids_sent_back(context, block.kind, &ids) {
             self.add_key_for(context, *id);
@@ -303,7 +309,8 @@ impl Recorder {
     }
 
     fn key_in_context(&self, context: &Context, identifier: Digest) -> JournalKey {
-        context.history.keys.in_context(identifier, self.entry.state.scope, context.history.hash_before_reply)
+        let content = self.entry.origin.map_or(context.history.hash_before_reply, |origin| origin.content);
+        context.history.keys.in_context(identifier, self.entry.state.scope, content)
     }
 
     fn add_key(&mut self, key: JournalKey) {

@@ -137,7 +137,7 @@ fn server_state(reply: &ReplyBuilder, stage: Stage, toolset: Option<Digest>) -> 
         reply_ids: reply.reply_ids.clone(),
         is_rewritten: !reply.is_transparent(),
         previous: request.continues(),
-        history_hash: context.history.hash_after(&as_client_has_it),
+        history_hash: context.history.hash_after(context.api(), &as_client_has_it),
         toolset,
         knowledge: draft.writer.knowledge.clone(),
         pending_results: ended_turn.results().cloned().collect(),

@@ -20,11 +20,12 @@ pub(super) use self::rules::{ArgumentsForm, FieldNames};
 pub use self::rules::{Loading, ParameterScope, Rules, ServerHistory, TurnLayout};
 use self::vocabulary::Vocabulary;
 use super::framing::Framing;
-use super::outline::{ContentBlock, IssuedId, Message, Outline};
+use super::outline::{ContentBlock, IssuedId, Message, Outline, prose_digest};
 use super::prompt::{Fields, ListPosition, Prompt};
 use super::reply::{CallSummary, JoinedReply, Stream};
 use super::request::{Options, Request};
 use super::tools::{ToolFacts, Toolset};
+use crate::base::digest::Digest;
 use crate::base::json::Json;
 use crate::base::splice::{Patch, Rope};
 use crate::model::Features;
@@ -105,6 +106,15 @@ pub trait RequestReader {
     /// Whether a block, of the kind `Other`, makes some of what stands before it void.
     fn boundary(&self, _block: Json) -> Option<Boundary> {
         None
+    }
+
+    /// The hash of the summary in a compaction block. Returns `None` for any other block.
+    fn summary(&self, block: Json) -> Option<Digest> {
+        if self.boundary(block)? != Boundary::Compaction {
+            return None;
+        }
+        let [text, encrypted] = block.pick(["content", "encrypted_content"]);
+        text.or(encrypted).map(prose_digest)
     }
 
     /// Whether the provider takes this message out of the model's sight as soon as any user message follows it.

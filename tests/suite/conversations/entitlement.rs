@@ -140,3 +140,30 @@ async fn a_named_tenant_gets_nothing_of_another_tenant() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_client_that_drops_what_stands_before_a_summary_keeps_its_plan_and_its_hidden_turns() {
+    agent_on(Api::Messages)
+        .run(async |fixture| {
+            fixture.client.headers.push(("anthropic-beta".into(), "compact-2026-01-12".into()));
+            fixture.client.extra = json!({"context_management": {"edits": [{"type": "compact_20260112"}]}});
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            fixture.client.tools.retain(|tool| tool.name != DEFERRED_TOOL);
+            fixture.client.say("Go on.");
+            let before_summary = fixture.client.history.len();
+            let hidden = Block::call(OTHER_DEFERRED_TOOL, json!({"wrong": SECRET}).to_string());
+            fixture.script([
+                Reply::blocks([Block::Compaction, hidden]),
+                Reply::blocks([Block::call(RESIDENT_TOOL, task::ARGUMENTS)]),
+            ]);
+            fixture.client.step().await;
+            let tools = fixture.provider.last_call().json()["tools"].clone();
+
+            fixture.client.history.drain(..before_summary);
+            fixture.client.step().await;
+            let call = fixture.provider.last_call();
+            assert!(call.text().contains(SECRET), "{}", call.json()["messages"]);
+            assert_eq!(call.json()["tools"], tools);
+        })
+        .await;
+}

@@ -36,7 +36,7 @@ const SAMPLES: [Sample; 26] = [
     ("other", "GET /v1/files?pageSize=1&key=canary", &[]),
     ("other", "GET /v1/models", &[("authorization", "Bearer AIza-canary")]),
     ("other", "POST /model/m/converse", &[BEARER]),
-    ("other", "GET /api/v1/models", &[("authorization", "Bearer sk-or-canary")]),
+    ("openai", "GET /api/v1/models", &[("authorization", "Bearer sk-or-canary")]),
 ];
 
 async fn send(base: &str, (_, line, headers): Sample) -> Response {
