@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 from common import spawn, total
 from operations.rig import DIRECT, announced, require, wait_for
+
 from server import Server
 
 Json = dict[str, Any]
