@@ -245,10 +245,10 @@ impl History {
     /// A request that came while the store was down could not find its conversation, and began one of its own. Now that
     /// the earlier entries can be read, the first conversation goes on under its plan.
     fn drop_provisional_conversation(&mut self) {
-        let Some(provisional) = self.entries().next_back().filter(|entry| entry.state.is_provisional) else { return };
-        let conversation = provisional.state.conversation;
-        let is_provisional = |entry: &&Arc<JournalEntry>| entry.state.conversation == conversation;
-        let (later, earlier): (Vec<_>, Vec<_>) = self.entries().partition(is_provisional);
+        if !self.entries().next_back().is_some_and(|entry| entry.state.is_provisional) {
+            return;
+        }
+        let (later, earlier): (Vec<_>, Vec<_>) = self.entries().partition(|entry| entry.state.is_provisional);
         // Reasoning that began in the outage may be bound to the prefix of that time. If earlier reasoning was accepted
         // under that prefix, it is not.
         let has_reasoning = |entries: &[&Arc<JournalEntry>]| entries.iter().any(|entry| entry.has_reasoning());
@@ -256,7 +256,7 @@ impl History {
             return;
         }
         for reply in &mut self.replies {
-            reply.entries.retain(|found| found.entry.state.conversation != conversation);
+            reply.entries.retain(|found| !found.entry.state.is_provisional);
         }
     }
 

@@ -62,7 +62,7 @@ pub struct ConversationState {
     pub conversation: Digest,
     /// This is decided at the first request, and holds for the conversation's life.
     pub treatment: Treatment,
-    /// Whether it began in the middle of a history while the store was down, and so may be the rest of another.
+    /// Whether it began while the store was down. It then defers nothing, and may be the rest of another conversation.
     pub is_provisional: bool,
     /// The id of its plan. A conversation that we only observe has the plan that it would have had.
     pub plan: Option<Digest>,

@@ -27,7 +27,7 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
     ConversationState {
         conversation: context.caller.random,
         treatment: choose_treatment(context, statistics, agent, attempt),
-        is_provisional: !context.store_is_up && !context.history.replies.is_empty(),
+        is_provisional: !context.store_is_up,
         scope: context.history.keys.scope(&context.request),
         account: context.caller.account,
         agent,
