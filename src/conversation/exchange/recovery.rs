@@ -24,6 +24,8 @@ pub enum Remedy {
     DropAdditions,
     /// Draft the request again, in this way.
     Redraft(Attempt),
+    /// Stop asking for usage, although an earlier call was accepted with that. The reply matters more than its bill.
+    GiveUpUsage,
     /// The request might have been accepted if the store were up, so the client should try again later.
     WaitForStore,
 }
@@ -53,7 +55,8 @@ pub fn choose(context: &Context, reply: &ReplyBuilder, refusal: Refusal) -> Opti
     if reply.draft.has_optional_additions(context) {
         return Some(Remedy::DropAdditions);
     }
-    clients_request(context, reply, refusal).map(Remedy::Redraft)
+    let redraft = clients_request(context, reply, refusal).map(Remedy::Redraft);
+    redraft.or(reply.draft.upstream_takes_usage.then_some(Remedy::GiveUpUsage))
 }
 
 /// Whether reasoning in the prompt was signed against a prefix that only we sent.

@@ -38,12 +38,13 @@ impl Exchange {
     /// Sends the refused call again, in the form that the remedy gives it.
     fn apply(&mut self, remedy: Remedy) {
         let (context, caches) = (&self.context, &self.caches);
-        let upstream_takes_usage = self.reply.draft.upstream_takes_usage;
+        let mut upstream_takes_usage = self.reply.draft.upstream_takes_usage;
         match remedy {
             Remedy::WaitForStore => {
                 self.fail(Failure::store_is_down());
                 return;
             }
+            Remedy::GiveUpUsage => upstream_takes_usage = false,
             Remedy::SendWholeThread => {
                 self.reply.draft.send_whole_thread();
                 self.refusal = None;

@@ -18,7 +18,11 @@ impl NativeLoading for Responses {
     }
 
     fn call_to_loaded(&self, call: Json, name: &str) -> Vec<Patch> {
-        if call.get("namespace").is_some() { Vec::new() } else { edit(call, vec![set("namespace", quote(name))]) }
+        // A tool with a reserved name was never deferred, although a later plan may not hold it at all.
+        if call.get("namespace").is_some() || super::request::RESERVED_NAMESPACES.contains(&name) {
+            return Vec::new();
+        }
+        edit(call, vec![set("namespace", quote(name))])
     }
 
     fn features_for(&self, kind: ToolChangeKind) -> Option<Features> {

@@ -16,7 +16,7 @@ use crate::wire::request::{Options, Request};
 use crate::wire::tools::{ToolClass, ToolFacts, name_by_type};
 
 /// A function that we load stands in a namespace of its own name, and the provider keeps these for its own tools.
-const RESERVED_NAMESPACES: &[&str] = &[
+pub(super) const RESERVED_NAMESPACES: &[&str] = &[
     "api_tool",
     "browser",
     "computer",

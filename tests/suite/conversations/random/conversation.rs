@@ -213,7 +213,14 @@ impl<'a> Conversation<'a> {
                     client.forget_reasoning();
                 }
             }
-            _ => client.key.push('+'),
+            _ => {
+                client.key.push('+');
+                // Another key gets a plan or a load only while it holds the same definitions.
+                self.has_plan = false;
+                if self.has_changed_tools {
+                    self.give_up_prefix();
+                }
+            }
         }
         self.story.push(edit.into());
         // What is left may be taken for a new conversation, which gets no plan if it holds something made up.

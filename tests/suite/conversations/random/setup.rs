@@ -135,6 +135,8 @@ impl Feature {
                 tool.extra = json!({"allowed_callers": ["code_execution_20260120"]});
                 let runner = json!({"type": "code_execution_20260120", "name": "code_execution"});
                 client.typed_tools = vec![runner, tool.to_json(api)];
+                // The client would mark the result of such a call, which is refused without us too.
+                client.habits.marks = false;
             }
             Feature::Fallback(model) => {
                 client.extra = json!({"fallbacks": [{"model": model}]});
