@@ -143,6 +143,7 @@ async fn any_replica_continues_any_conversation_and_all_send_one_prefix() {
 async fn a_turn_taken_in_an_outage_does_not_lose_the_conversations_plan() {
     let redis = Redis::new(false).await;
     let mut fleet = Fleet::start(redis.launch(PASSWORD)).await;
+    fleet.store_is_up(true).await;
     let mut clients = Vec::new();
     for stream in [false, true] {
         let mut client = fleet.client(Api::Chat, stream);
@@ -155,6 +156,8 @@ async fn a_turn_taken_in_an_outage_does_not_lose_the_conversations_plan() {
         client.run(&task::call(TOOL)).await;
         assert!(!fleet.deferred());
     }
+    // A replica that has yet to notice the outage would seem to have recovered from it.
+    fleet.store_is_up(false).await;
     redis.signal("CONT");
     fleet.store_is_up(true).await;
     for (mut client, before) in clients {
