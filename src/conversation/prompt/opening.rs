@@ -66,7 +66,7 @@ fn choose_treatment(context: &Context, statistics: &Statistics, agent: Digest, a
         return Treatment::Passed;
     }
     // More tools than the API takes cannot go as they are, whatever deferring them costs.
-    if context.catalog.tools.len() > request.api.rules().max_tools {
+    if context.has_too_many_tools() {
         return Treatment::Optimized;
     }
     if as_fraction(caller.random) < context.settings().holdout {

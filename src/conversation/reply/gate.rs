@@ -356,7 +356,7 @@ impl<'a> GateContext<'a> {
             return true;
         }
         // The tool is gone from the client's list, but we have kept it in the prompt.
-        if plan.resident(name).is_some() || plan.defers(name) || self.knowledge.get(name).is_some() {
+        if plan.has(name) || self.knowledge.get(name).is_some() {
             return true;
         }
         // A list of bare names invites guesses, and so does an earlier call to a tool that is gone.
