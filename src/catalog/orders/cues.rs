@@ -34,6 +34,10 @@ pub enum Cue {
     RefersBack,
     /// Arguments and results: "parameter", "returns".
     Mechanics,
+    /// The sentence speaks of a later call, by when the model has read the whole description: "again".
+    Repetition,
+    /// What follows if an order is ignored: "will result in".
+    Consequence,
     /// A phrase that only looks like a cue, and hides those inside it: "after calling this".
     Harmless,
 }

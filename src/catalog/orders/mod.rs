@@ -53,7 +53,7 @@ pub fn find(name: &str, description: &str) -> String {
             continue;
         }
         verdicts[index] = verdict;
-        lead_in = if sentence.introduces { verdict } else { Verdict::NoOrder };
+        lead_in = if sentence.introduces && !cues.has(Cue::Consequence) { verdict } else { Verdict::NoOrder };
         if index > 0 && cues.has(Cue::RefersBack) {
             verdicts[index - 1] = verdicts[index - 1].max(verdict);
         }
@@ -85,6 +85,11 @@ fn judge(sentence: &Sentence, words: &str, cues: Cues, name: &str) -> Verdict {
     let named_tools = named_tools(sentence.text);
     let names_itself = named_tools.iter().any(|tool| tool.ends_with(name));
     let names_another = !named_tools.is_empty() && !names_itself;
+    // "Each send_mail call" and "call send_mail again" are about how to use a tool that the model has chosen already.
+    let is_about_its_calls = words.contains(&format!("{name}call")) || cues.has(Cue::Repetition);
+    if names_itself && is_about_its_calls && !cues.has(Cue::Order) {
+        return Verdict::NoOrder;
+    }
     let calls_this = cues.has(Cue::ThisTool) || (names_itself && cues.has(Cue::Call));
     let has_duty = cues.has(Cue::Duty) || cues.has(Cue::Emphasis);
     if cues.has(Cue::Order) || (has_duty && (calls_this || cues.has(Cue::Trigger))) {

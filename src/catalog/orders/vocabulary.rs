@@ -5,8 +5,8 @@
 //! and most frequent words to `language.rs`.
 
 use super::cues::Cue::{
-    self, Call, Dialogue, Duty, Emphasis, Every, Harmless, Means, Mechanics, Occasion, Order, RefersBack, ThisTool,
-    Trigger,
+    self, Call, Consequence, Dialogue, Duty, Emphasis, Every, Harmless, Means, Mechanics, Occasion, Order, RefersBack,
+    Repetition, ThisTool, Trigger,
 };
 
 #[rustfmt::skip]
@@ -49,6 +49,8 @@ pub const VOCABULARY: &[(Cue, &str)] = &[
     (Mechanics, "parameter*, param, params, argument*, field, fields, path, paths, returns, returned, displayed, default*, \
         provide, provided, omitted, specified, specify, format, pagination, true, false, array, string, id, ids, \
         must|should be a|an|in|within|unique|valid|set|between|one"),
+    (Repetition, "again"),
+    (Consequence, "will|may|can result|lead in|to"),
     (Harmless, "after|before|when calling|using this tool|function, after|when calling|using this|it, \
         after|when this tool|function is called, don't|do-not use|call this|it|this-tool when|if|for|to, \
         use this|it when|if you need|want, use this tool|function when|if you need|want, use when|if you need|want, \
@@ -76,7 +78,7 @@ pub const VOCABULARY: &[(Cue, &str)] = &[
     // French
     (Order, "chaque fois, dès que|qu, avant de répondre, avant toute réponse, systématiquement, \
         au début de chaque, sans avoir|appeler|consulter, sans d'abord"),
-    (Duty, "toujours, immédiatement, doit, doivent, dois, devez, faut, obligatoire*, impérati*, veille|veillez à, n'oublie*"),
+    (Duty, "toujours, immédiatement, doit, doivent, tu dois, devez, faut, obligatoire*, impérati*, veille|veillez à, n'oublie*"),
     (Call, "appel*, utilise*, exécut*"),
     (ThisTool, "cet outil, cette fonction, appelle|appelez|utilise|utilisez le|la, à utiliser|appeler"),
     (Occasion, "quand, lorsqu*, avant, après, d'abord, en cas"),
