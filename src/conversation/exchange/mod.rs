@@ -268,6 +268,8 @@ impl Exchange {
         let context = self.context.clone();
         let is_generation = context.purpose == Purpose::Generate;
         let Some((summary, blocks)) = context.api().dialect().read_reply(&body, &context.request.toolset) else {
+            // The call was made, and counts as one whose usage is missing.
+            self.charge(&CallSummary::default());
             if is_generation && context.gate_enforces() {
                 self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, UNREADABLE));
             } else if self.reply.names_our_tool(&body) {

@@ -50,6 +50,10 @@ impl Exchange {
 
     pub(super) fn on_end_of_stream(&mut self, now: Time) {
         let Some(stream) = &mut self.stream else { return };
+        if stream.is_unread() {
+            self.settle(Outcome::Ok, None);
+            return;
+        }
         match stream.close(&mut self.reply) {
             Progress::Open => self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, CUT_SHORT)),
             progress => self.on_stream_progress(progress, now),

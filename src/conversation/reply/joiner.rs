@@ -139,6 +139,11 @@ impl StreamJoiner {
         self.handle_events(reply)
     }
 
+    /// Whether we have stopped reading, and so cannot tell where the reply ends.
+    pub fn is_unread(&self) -> bool {
+        self.mode == Mode::Unread
+    }
+
     /// What is known so far of the current model call.
     pub fn summary(&self) -> &CallSummary {
         self.stream.summary()

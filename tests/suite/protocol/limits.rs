@@ -96,7 +96,10 @@ async fn event_size() {
                 fixture.provider.script([Reply::text(&"x".repeat(600_000)).in_chunks_of(4_000)]);
                 match fixture.client_asking("Hello.").send().await {
                     // What we only observe is never ours to end.
-                    Ok(answer) => assert_eq!((mode, answer.text.len()), (OBSERVE, 600_000)),
+                    Ok(answer) => {
+                        assert_eq!((mode, answer.text.len()), (OBSERVE, 600_000));
+                        fixture.wait_for_metric("requests_total", &[("outcome", "ok")], 1).await;
+                    }
                     Err(failure) => {
                         assert!(
                             mode == ALL_DEFERRED && failure.response.text().contains("limits.event"),
