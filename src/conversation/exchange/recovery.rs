@@ -161,7 +161,8 @@ fn clients_request(context: &Context, reply: &ReplyBuilder, refusal: Refusal) ->
         return (!cannot_help).then_some(Attempt { fallback, reasoning_repair: state.reasoning_repair });
     }
     let options = &context.request.options;
-    if !has_bound_reasoning(context, reply) || options.chose_binding {
+    let is_repairing = state.reasoning_repair.is_some();
+    if !(is_repairing || has_bound_reasoning(context, reply)) || options.chose_binding {
         return None;
     }
     let reasoning_repair = match state.reasoning_repair {

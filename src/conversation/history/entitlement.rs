@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::History;
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, quote};
@@ -49,13 +51,24 @@ pub fn restrict(history: &mut History, catalog: &Catalog, plan: Option<&Plan>) {
         load: loader.map_or(LOAD, |loader| &loader.load),
         search: loader.and_then(|loader| loader.search.as_deref()),
         has_dropped_notice: false,
+        is_cleared: false,
     };
+    // The prompt must not change when the client later withdraws or redefines a tool that it has shown to hold.
+    let proven_latest = history.latest.as_ref().filter(|_| history.latest_claim.is_proven());
+    let cleared_before: HashSet<&Digest> =
+        proven_latest.iter().flat_map(|latest| &latest.state.cleared_replies).collect();
     for found in history.replies.iter_mut().flat_map(|reply| &mut reply.entries) {
         let holds_anything = found.entry.has_additions() || !found.entry.survives_compaction.0.is_empty();
         if !found.claim.is_proven() && holds_anything {
+            let id = found.entry.request_id();
+            censor.is_cleared = cleared_before.contains(&id);
+            if censor.may_show_all_tools(&found.entry) {
+                history.cleared_replies.push(id);
+            }
             found.entry = Arc::new(censor.restricted(&found.entry, found.claim));
         }
     }
+    censor.is_cleared = false;
     if !history.latest_claim.is_proven()
         && let Some(resumed) = &mut history.resumed
     {
@@ -92,6 +105,8 @@ struct Censor<'a> {
     search: Option<&'a str>,
     /// A notice may speak of tools that an earlier one brought, so none is kept after one that was dropped.
     has_dropped_notice: bool,
+    /// Whether an earlier request of this conversation has held all the tools of the entry at hand.
+    is_cleared: bool,
 }
 
 impl Censor<'_> {
@@ -121,6 +136,11 @@ impl Censor<'_> {
         self.catalog.get(name).is_some() || self.plan.is_some_and(|plan| plan.has(name))
     }
 
+    fn may_show_all_tools(&self, entry: &JournalEntry) -> bool {
+        entry.notices.iter().all(|notice| self.may_show_notice(notice))
+            && entry.turns.iter().flat_map(Turn::results).all(|result| self.may_show_result(result))
+    }
+
     fn may_show(&self, update: &ToolUpdate) -> bool {
         match update {
             ToolUpdate::Availability { name, .. } => self.knows(name),
@@ -131,10 +151,14 @@ impl Censor<'_> {
     }
 
     fn may_show_result(&self, result: &HiddenResult) -> bool {
-        result.disclosure.iter().flat_map(|disclosure| &disclosure.updates).all(|update| self.may_show(update))
+        let mut updates = result.disclosure.iter().flat_map(|disclosure| &disclosure.updates);
+        self.is_cleared || updates.all(|update| self.may_show(update))
     }
 
     fn may_show_notice(&self, notice: &Notice) -> bool {
+        if self.is_cleared {
+            return true;
+        }
         if !notice.updates.iter().all(|update| self.may_show(update)) {
             return false;
         }
@@ -177,7 +201,7 @@ impl Censor<'_> {
             let updates = result.disclosure.iter().flat_map(|disclosure| &disclosure.updates);
             loaded.extend(updates.map(|update| &**update.name()));
         }
-        if !loaded.is_empty() && call.name == self.load && self.has_only_known_names(&call.arguments) {
+        if !loaded.is_empty() && call.name == self.load && self.has_only_known_names(&call.arguments, &loaded) {
             return;
         }
         let arguments = serde_json::json!({"names": loaded}).to_string();
@@ -187,11 +211,11 @@ impl Censor<'_> {
         *block = Call { name: self.load.into(), arguments: arguments.into_bytes().into(), ..call }.write(api, block);
     }
 
-    /// Whether a load's arguments are a list of tools that the request knows, and nothing else.
-    fn has_only_known_names(&self, arguments: &[u8]) -> bool {
+    /// Whether a load's arguments are a list of tools that it has `loaded` or that the request knows, and nothing else.
+    fn has_only_known_names(&self, arguments: &[u8], loaded: &[&str]) -> bool {
         let Ok(arguments) = Json::parse(arguments) else { return false };
         let names = arguments.get("names");
-        let is_known = |name: Json| name.text().is_some_and(|name| self.knows(&name));
+        let is_known = |name: Json| name.text().is_some_and(|name| loaded.contains(&&*name) || self.knows(&name));
         arguments.members().count() == 1 && names.is_some_and(Json::is_array) && names.elements().all(is_known)
     }
 }

@@ -40,7 +40,7 @@ pub fn place<'a>(api: Api, entry: &JournalEntry, blocks: &[ClientBlock<'a>]) -> 
     let exact: Vec<Option<Position>> = blocks.iter().map(|block| matcher.take_exact(block)).collect();
     for (index, block) in blocks.iter().enumerate() {
         match exact[index] {
-            Some(position) => matcher.put(position, block.clone()),
+            Some(position) => matcher.put_in_own_slot(position, block.clone()),
             None => matcher.place_edited(block, exact[index..].iter().flatten().next().copied()),
         }
     }
@@ -75,6 +75,14 @@ impl<'e, 'a> Matcher<'e, 'a> {
 
     fn put(&mut self, position: Position, client: ClientBlock<'a>) {
         self.placed.push(PlacedBlock { position, client });
+    }
+
+    /// The slot knows the kind of a block that has come back as a bare reference.
+    fn put_in_own_slot(&mut self, position: Position, mut client: ClientBlock<'a>) {
+        if let Slot::Visible { kind, .. } = self.entry.turns[position.turn].slots[position.slot] {
+            client.block.kind = kind;
+        }
+        self.put(position, client);
     }
 
     fn take(&mut self, index: usize) -> Position {

@@ -38,6 +38,8 @@ pub struct History {
     pub latest_claim: Claim,
     /// Whether the plan shows tools that the request neither holds nor has a right to.
     pub needs_new_plan: bool,
+    /// The replies whose entries were restricted, but keep all their tools.
+    pub cleared_replies: Vec<Digest>,
     /// Whether the request names a reply that the provider holds, and goes on from there.
     pub is_continuation: bool,
     /// The entry of that reply.
@@ -239,7 +241,7 @@ impl History {
         };
         // A reply that the client has split over several runs is claimed by the first of them.
         let mut all = self.replies.iter().flat_map(|reply| &reply.entries);
-        all.find(|found| request_of(&found.entry) == request_of(latest)).map(|found| found.claim).unwrap_or_default()
+        all.find(|found| found.entry.request_id() == latest.request_id()).map(|found| found.claim).unwrap_or_default()
     }
 
     /// A request that came while the store was down could not find its conversation, and began one of its own. Now that
@@ -283,17 +285,12 @@ impl History {
             // Some clients put each call of a reply in a message of its own. What we hid goes back with the first.
             reply
                 .entries
-                .retain(|found| !found.entry.has_additions() || !restored_requests.contains(&request_of(&found.entry)));
+                .retain(|found| !found.entry.has_additions() || !restored_requests.contains(&found.entry.request_id()));
             for found in reply.entries.iter().filter(|found| found.entry.has_additions()) {
-                restored_requests.insert(request_of(&found.entry));
+                restored_requests.insert(found.entry.request_id());
             }
         }
     }
-}
-
-/// What tells the request that made an entry from the other requests of its conversation.
-fn request_of(entry: &JournalEntry) -> (Digest, u32, u64) {
-    (entry.state.conversation, entry.state.turn, entry.state.footprint.at.0)
 }
 
 impl PastReply {

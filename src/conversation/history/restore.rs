@@ -3,6 +3,7 @@
 use super::matching::{ClientBlock, PlacedBlock, Position, place};
 use super::writer::{HistoryWriter, ResultForm};
 use super::{FoundEntry, PastReply};
+use crate::base::digest::Digest;
 use crate::base::json::Json;
 use crate::base::splice::apply;
 use crate::conversation::context::Context;
@@ -46,7 +47,7 @@ pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (V
         messages: Vec::with_capacity(clients.len() * 9 / 8 + 1),
         open_turn: Vec::new(),
         features: usable_features(context),
-        reasoning: Reasoning::Kept,
+        reasoning_left_out: Vec::new(),
     };
     let mut next = restorer.continue_server_history();
     for reply in &context.history.replies {
@@ -95,8 +96,8 @@ struct Restorer<'a> {
     messages: Vec<Message>,
     /// The blocks of the model's turn that is being put together. A turn that was paused goes on in the next reply.
     open_turn: Vec<ContentBlock>,
-    /// What becomes of the reasoning in the reply that is being rebuilt.
-    reasoning: Reasoning,
+    /// The identifiers of the reasoning that is left out of the reply that is being rebuilt.
+    reasoning_left_out: Vec<Digest>,
 }
 
 impl Restorer<'_> {
@@ -175,13 +176,16 @@ impl Restorer<'_> {
     /// after the reply were written too.
     fn rebuild_reply(&mut self, reply: &PastReply, entries: &[FoundEntry], reasoning: Reasoning) -> usize {
         let (run, following) = self.context.request.messages[reply.messages.start..].split_at(reply.messages.len());
-        self.reasoning = reasoning;
         let mut blocks = Vec::new();
         for message in run {
             for (block, part) in self.context.api().dialect().blocks(message).into_iter().zip(message.parts()) {
                 blocks.push(ClientBlock { block, identifier: identifier(part), tool: part.tool.as_deref() });
             }
         }
+        self.reasoning_left_out = match reasoning {
+            Reasoning::Kept => Vec::new(),
+            Reasoning::LeftOut => self.removable_reasoning(reply, &blocks),
+        };
         let Some(first) = entries.first() else {
             // We rebuild a reply with nothing to restore only in order to leave its reasoning out.
             for client in &blocks {
@@ -207,6 +211,23 @@ impl Restorer<'_> {
         }
         self.close_turn();
         taken
+    }
+
+    /// The identifiers of a reply's reasoning, but for that which a stored item needs. The provider wants such an item
+    /// to follow its reasoning, and a reference gives us no way to cut that tie.
+    fn removable_reasoning(&self, reply: &PastReply, blocks: &[ClientBlock]) -> Vec<Digest> {
+        let dialect = self.context.api().dialect();
+        let mut removable = Vec::new();
+        for (index, client) in blocks.iter().enumerate().filter(|(_, client)| client.block.kind == BlockKind::Reasoning)
+        {
+            let next = blocks.get(index + 1).map(|next| &next.block);
+            let is_needed = next.is_some_and(|next| next.kind != BlockKind::Reasoning && dialect.is_reference(next))
+                && !reply.entries.iter().any(|found| found.entry.hides_block_after(client.identifier));
+            if !is_needed {
+                removable.push(client.identifier);
+            }
+        }
+        removable
     }
 
     /// Writes one entry's turns, with the client's `blocks` in their slots. `following` holds the client's later
@@ -262,8 +283,13 @@ impl Restorer<'_> {
                 self.open_turn.push(block.clone());
                 results.extend(result);
             }
+            // The next slot is empty if it held hidden text to which this request has no right.
+            let has_lost_follower = self.context.api().rules().reasoning_needs_follower
+                && turn.slots.get(index + 1).is_some_and(Slot::is_unfilled);
             while let Some(placed) = visible.next_if(|placed| placed.position.slot <= index) {
-                self.add_to_turn(&placed.client, Some(entry));
+                if !(has_lost_follower && placed.client.block.kind == BlockKind::Reasoning) {
+                    self.add_to_turn(&placed.client, Some(entry));
+                }
             }
         }
         for placed in visible {
@@ -274,7 +300,7 @@ impl Restorer<'_> {
 
     fn add_to_turn(&mut self, client: &ClientBlock, entry: Option<&JournalEntry>) {
         match client.block.kind {
-            BlockKind::Reasoning if self.reasoning == Reasoning::LeftOut => return,
+            BlockKind::Reasoning if self.reasoning_left_out.contains(&client.identifier) => return,
             BlockKind::Other => self.note_if_compaction(client.block.value(), entry),
             _ => {}
         }

@@ -42,13 +42,14 @@ impl HistoryWriter {
     }
 
     pub fn write_notice(&mut self, messages: &mut Vec<Message>, notice: &Notice, form: NoticeForm) {
+        let position = notice_position(messages);
         if form == NoticeForm::InLastResult
-            && let Some(result) = messages.last_mut().filter(|last| last.role() == Role::Tool)
+            && let Some(result) = messages[..position].last_mut().filter(|last| last.role() == Role::Tool)
             && let Some(raw) = self.api.dialect().add_to_result(result, &notice.message)
         {
             *result = Message::new(self.api, raw);
         } else {
-            messages.push(Message::new(self.api, notice.message.clone()));
+            messages.insert(position, Message::new(self.api, notice.message.clone()));
         }
         self.bytes_of_plan += notice.message.len();
         self.our_messages.push(notice.message.clone());
@@ -113,4 +114,11 @@ impl HistoryWriter {
         }
         merged + separate
     }
+}
+
+/// Where a notice goes: at the end, but before any system messages with which the client has ended. On some APIs only
+/// the model's turn may follow those.
+pub fn notice_position(messages: &[Message]) -> usize {
+    let is_clients_reminder = |message: &Message| message.role() == Role::System && message.source.is_some();
+    messages.iter().rposition(|message| !is_clients_reminder(message)).map_or(0, |last| last + 1)
 }

@@ -71,6 +71,11 @@ pub struct ConversationState {
     /// Whether the provider holds a call to a tool that was never loaded. It would refuse that history once the tool
     /// is loaded, so the tool must not be loaded from then on.
     pub must_flatten: bool,
+    /// The tools of those calls. An entry of format 1 does not name them.
+    pub called_unloaded: Vec<Arc<str>>,
+    /// The earlier replies, by [`JournalEntry::request_id`], to which the conversation could not prove its right, but
+    /// whose tools it held. It may go on seeing those tools when its own change.
+    pub cleared_replies: Vec<Digest>,
     /// A hash of the tenant and of the first request's tools. Keys that could be guessed cover it.
     pub scope: Digest,
     /// The account at the provider, whose cache the conversation fills.
@@ -218,6 +223,12 @@ pub struct JournalBatch {
 }
 
 impl JournalEntry {
+    /// What tells the request that made this entry from all others.
+    pub fn request_id(&self) -> Digest {
+        let state = &self.state;
+        state.conversation.tagged(state.turn.to_le_bytes()).tagged(state.footprint.at.0.to_le_bytes())
+    }
+
     /// Whether the upstream saw anything that the client's history does not hold.
     pub fn has_additions(&self) -> bool {
         !self.notices.is_empty() || self.has_hidden_blocks()
@@ -240,14 +251,15 @@ impl JournalEntry {
         self.slots().any(|slot| slot.is_visible(kind, identifier))
     }
 
+    /// Whether the block that followed this reasoning is one that the client never saw.
+    pub fn hides_block_after(&self, reasoning: Digest) -> bool {
+        let mut from_reasoning = self.slots().skip_while(|slot| !slot.is_visible(BlockKind::Reasoning, reasoning));
+        matches!(from_reasoning.nth(1), Some(Slot::Hidden { .. }))
+    }
+
     /// The names of the tools that were loaded on the way to this reply.
     pub fn loaded_tools(&self) -> impl Iterator<Item = &Arc<str>> {
-        let results = self.turns.iter().flat_map(Turn::results);
-        let updates = results.filter_map(|result| result.disclosure.as_ref()).flat_map(|shown| &shown.updates);
-        updates.filter_map(|update| match update {
-            ToolUpdate::Loaded { name, .. } => Some(name),
-            _ => None,
-        })
+        self.turns.iter().flat_map(Turn::results).flat_map(HiddenResult::loaded_tools)
     }
 
     /// How many tool calls the client has had in the conversation, including this reply's.
@@ -273,16 +285,33 @@ impl Turn {
     }
 }
 
+impl HiddenResult {
+    pub fn loaded_tools(&self) -> impl Iterator<Item = &Arc<str>> {
+        let updates = self.disclosure.iter().flat_map(|disclosure| &disclosure.updates);
+        updates.filter_map(|update| match update {
+            ToolUpdate::Loaded { name, .. } => Some(name),
+            _ => None,
+        })
+    }
+}
+
 impl Slot {
     /// A slot that no block will fill. It keeps the places of the others.
     pub fn unfilled() -> Self {
         Self::Visible { kind: BlockKind::Other, identifiers: Vec::new(), text_length: 0 }
     }
 
-    /// Whether this is the slot of a visible block of this kind, with this id or text.
+    pub fn is_unfilled(&self) -> bool {
+        matches!(self, Self::Visible { kind: BlockKind::Other, identifiers, .. } if identifiers.is_empty())
+    }
+
+    /// Whether this is the slot of a visible block of this kind, with this id or text. A reference to a stored item
+    /// may not tell the item's kind, so `Other` matches any.
     pub fn is_visible(&self, wanted: BlockKind, identifier: Digest) -> bool {
         match self {
-            Self::Visible { kind, identifiers, .. } => *kind == wanted && identifiers.contains(&identifier),
+            Self::Visible { kind, identifiers, .. } => {
+                (*kind == wanted || wanted == BlockKind::Other) && identifiers.contains(&identifier)
+            }
             Self::Hidden { .. } => false,
         }
     }

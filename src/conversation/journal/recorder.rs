@@ -150,9 +150,13 @@ impl Recorder {
         !self.void.is_empty()
     }
 
-    /// Has the conversation's next request make all tools resident.
-    pub fn flatten_next_request(&mut self) {
-        self.entry.state.must_flatten = true;
+    /// Notes that the provider has stored a call to a tool that was never loaded.
+    pub fn note_call_to_unloaded(&mut self, tool: Arc<str>) {
+        let state = &mut self.entry.state;
+        state.must_flatten = true;
+        if !state.called_unloaded.contains(&tool) {
+            state.called_unloaded.push(tool);
+        }
         self.need = Need::Yes;
     }
 
@@ -335,7 +339,7 @@ fn is_hidden(slot: &Slot) -> bool {
 /// Those of a block's ids by which a later request may look for the entry.
 fn ids_sent_back<'a>(context: &Context, kind: BlockKind, ids: &'a [IssuedId]) -> &'a [IssuedId] {
     match kind {
-        // A server tool's result has the id of its call.
+        // A server tool's result is known by the id of its call.
         BlockKind::ServerResult => &[],
         // An item that the provider stores can come back as a bare reference to any of its ids.
         _ if context.request.options.stores => ids,

@@ -171,7 +171,7 @@ impl Drafter<'_> {
             && !context.request.options.unseen_history
             && plan.catalog == context.catalog.id
             && plan.dispatcher().is_none()
-            && tool_changes::ends_in_ordinary_turn(&context.request.messages)
+            && tool_changes::takes_notice(&context.request.messages)
     }
 
     fn keep_plan(&mut self, plan: &Plan) -> Result<Vec<Notice>, NeedsNewPlan> {
@@ -179,9 +179,11 @@ impl Drafter<'_> {
         if self.entry.state.must_flatten && !self.relies_on_stored_calls() {
             // A history that is sent whole replaces the provider's copy, and we can correct the calls in it.
             self.entry.state.must_flatten = false;
+            self.entry.state.called_unloaded.clear();
         }
         let holds_unloaded_call = self.entry.state.must_flatten && !plan.follows_client;
-        let can_quote = context.is_continuation() && context.model.features.has(Features::DROPS_REASONING);
+        let knows_their_tools = context.is_continuation() || !self.entry.state.called_unloaded.is_empty();
+        let can_quote = knows_their_tools && context.model.features.has(Features::DROPS_REASONING);
         if (holds_unloaded_call && !can_quote) || context.client_overrides(plan) {
             return Err(NeedsNewPlan);
         }
@@ -193,7 +195,7 @@ impl Drafter<'_> {
         if holds_unloaded_call && changes.redefines_any() {
             return Err(NeedsNewPlan);
         }
-        let mut notices = changes.announce(self.can_append())?;
+        let mut notices = changes.announce(self.can_notify())?;
         let knowledge = &self.draft.writer.knowledge;
         if limits::exceeds_strict_limits(context, plan, knowledge) {
             return Err(NeedsNewPlan);
@@ -215,7 +217,7 @@ impl Drafter<'_> {
     fn give_tools_that_cannot_be_loaded(&self, plan: &Plan, earlier: &[Notice]) -> Vec<Notice> {
         let context = self.context;
         let mut notices = Vec::new();
-        if (!self.entry.state.must_flatten && context.can_hide()) || !self.can_append() {
+        if (!self.entry.state.must_flatten && context.can_hide()) || !self.can_notify() {
             return notices;
         }
         let mut knowledge = self.draft.writer.knowledge.clone();
@@ -223,7 +225,8 @@ impl Drafter<'_> {
             knowledge.apply(&notice.updates);
         }
         if self.entry.state.must_flatten
-            && let Some(notice) = tool_changes::quote_tools_called_unloaded(context, plan, &knowledge)
+            && let Some(notice) =
+                tool_changes::quote_tools_called_unloaded(context, plan, &knowledge, &self.entry.state)
         {
             knowledge.apply(&notice.updates);
             notices.push(notice);
@@ -245,7 +248,7 @@ impl Drafter<'_> {
         let plan = self.start_new_plan();
         self.restore(Under::OwnPlan(&plan));
         let mut notices = Vec::new();
-        if self.can_append() {
+        if self.can_notify() {
             notices.extend(tool_changes::replace_stale_definitions(self.context, &self.draft.writer.knowledge));
         }
         (plan, notices)
@@ -361,13 +364,19 @@ impl Drafter<'_> {
         self.entry.turns.push(turn);
     }
 
-    /// Whether we may put messages of our own after those that the prompt has so far.
+    /// Whether we may put a hidden turn after the messages that the prompt has so far.
     fn can_append(&self) -> bool {
+        self.may_add_messages() && tool_changes::ends_in_ordinary_turn(&self.draft.prompt.messages)
+    }
+
+    /// Whether we may add a notice to those messages.
+    fn can_notify(&self) -> bool {
+        self.may_add_messages() && tool_changes::takes_notice(&self.draft.prompt.messages)
+    }
+
+    fn may_add_messages(&self) -> bool {
         let context = self.context;
         let awaits_server_tool = context.server_state().is_some_and(|state| state.awaits_server_tool);
-        context.history.resumed.is_none()
-            && !context.request.options.only_warms
-            && !awaits_server_tool
-            && tool_changes::ends_in_ordinary_turn(&self.draft.prompt.messages)
+        context.history.resumed.is_none() && !context.request.options.only_warms && !awaits_server_tool
     }
 }

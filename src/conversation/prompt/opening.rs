@@ -20,6 +20,7 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
             calls: calls.max(latest.calls_so_far()),
             fallback: attempt.fallback.or(latest.state.fallback),
             reasoning_repair: attempt.reasoning_repair.or(latest.state.reasoning_repair),
+            cleared_replies: context.history.cleared_replies.clone(),
             ..latest.state.clone()
         };
     }

@@ -7,11 +7,13 @@ use foldhash::HashSet;
 
 use super::plan::Plan;
 use super::{usable_features, wording};
+use crate::base::digest::Digest;
 use crate::catalog::{can_be_listed, names};
 use crate::conversation::context::Context;
-use crate::conversation::journal::Notice;
+use crate::conversation::history::writer::notice_position;
 use crate::conversation::journal::keys::identifier;
 use crate::conversation::journal::knowledge::{Availability, ToolKnowledge, ToolUpdate};
+use crate::conversation::journal::{ConversationState, Notice};
 use crate::model::Features;
 use crate::wire::Api;
 use crate::wire::dialect::{Loading, ToolChange, ToolChangeKind};
@@ -64,11 +66,13 @@ impl<'a> ToolChanges<'a> {
 
     /// The notices that tell the model about the changes.
     ///
-    /// If nothing can be appended to the prompt now, a change that can wait does so until the next user turn. A tool
+    /// If no notice can be added to the prompt now, a change that can wait does so until the next user turn. A tool
     /// that is gone can wait, because the gate refuses a call to it either way.
-    pub fn announce(&self, can_append: bool) -> Result<Vec<Notice>, NeedsNewPlan> {
+    pub fn announce(&self, can_notify: bool) -> Result<Vec<Notice>, NeedsNewPlan> {
         let in_thread = self.context.is_in_thread();
-        if !in_thread && !self.is_empty() && (self.plan.follows_client || self.changes_more_than_functions()) {
+        let must_go_in_tools =
+            || self.plan.follows_client || self.changes_more_than_functions() || self.would_undo_clients_change();
+        if !in_thread && !self.is_empty() && must_go_in_tools() {
             return Err(NeedsNewPlan);
         }
         let (listed, mut defined): (Vec<&Tool>, Vec<&Tool>) = self.added.iter().partition(|tool| self.can_defer(tool));
@@ -76,12 +80,12 @@ impl<'a> ToolChanges<'a> {
 
         let mut notices = Notices::default();
         if !defined.is_empty() && !in_thread {
-            if !can_append {
+            if !can_notify {
                 return Err(NeedsNewPlan);
             }
             self.define(&defined, &mut notices)?;
         }
-        if !can_append {
+        if !can_notify {
             return Ok(Vec::new());
         }
         self.list(&listed, &mut notices);
@@ -100,8 +104,19 @@ impl<'a> ToolChanges<'a> {
         self.knowledge.iter().all(|(name, known)| {
             let Some(tool) = self.context.catalog.get(name) else { return false };
             known.availability == Availability::Available
-                && known.shown.or(known.quoted).is_none_or(|identity| identity == tool.identity)
+                && self.definition_in_force(tool).or(known.quoted).is_none_or(|identity| identity == tool.identity)
         })
+    }
+
+    /// The identity of the definition that the model has been given, or that a load would give it. After a compaction
+    /// the model has lost its loads, but `tools` still holds the definitions that those pointed to.
+    fn definition_in_force(&self, tool: &Tool) -> Option<Digest> {
+        let known = self.knowledge.get(&tool.name)?;
+        if known.shown.is_some() {
+            return known.shown;
+        }
+        let referenced = known.referenced.as_ref().filter(|json| **json != tool.json)?;
+        Some(Tool::new(self.context.api(), referenced.clone()).identity)
     }
 
     fn compare_offered(&mut self) {
@@ -110,7 +125,7 @@ impl<'a> ToolChanges<'a> {
                 self.requoted.push(tool);
             }
             let resident = self.plan.resident(&tool.name).map(|resident| resident.identity);
-            let seen = self.knowledge.shown(&tool.name).or(resident);
+            let seen = self.definition_in_force(tool).or(resident);
             match (seen, self.knowledge.availability(&tool.name)) {
                 (Some(seen), _) if seen != tool.identity => self.redefined.push(tool),
                 (_, Some(Availability::Withdrawn | Availability::Removed)) => self.returned.push(&tool.name),
@@ -158,6 +173,15 @@ impl<'a> ToolChanges<'a> {
         let mut were_resident = replaced.filter_map(|name| self.plan.resident(name));
         were_resident.any(|tool| tool.class != ToolClass::Function)
             || !self.added.iter().chain(&self.redefined).all(is_plain)
+    }
+
+    /// Whether the client's history changes a tool that we would define. Its change comes after `tools` and so wins over
+    /// them, but our notice would come later still.
+    fn would_undo_clients_change(&self) -> bool {
+        let mut defined = self.added.iter().chain(&self.redefined);
+        defined.any(|tool| {
+            self.context.request.declarations().any(|change| change.tool().is_none_or(|name| *name == *tool.name))
+        })
     }
 
     /// Whether the model could get this tool from the loader.
@@ -286,8 +310,13 @@ pub fn replace_stale_definitions(context: &Context, knowledge: &ToolKnowledge) -
 ///
 /// The provider's copy of those calls would be refused once their tools were loaded. A new plan would avoid that, but
 /// on some models it would also drop all reasoning so far. The model has shown that it can call these tools as they are.
-pub fn quote_tools_called_unloaded(context: &Context, plan: &Plan, knowledge: &ToolKnowledge) -> Option<Notice> {
-    let called = context.tools_called();
+pub fn quote_tools_called_unloaded(
+    context: &Context,
+    plan: &Plan,
+    knowledge: &ToolKnowledge,
+    state: &ConversationState,
+) -> Option<Notice> {
+    let called = [context.tools_called(), state.called_unloaded.clone()].concat();
     let was_called = |tool: &Tool| {
         called.contains(&tool.name) || knowledge.get(&tool.name).is_some_and(|known| known.quoted.is_some())
     };
@@ -312,6 +341,11 @@ pub fn define_all_unloaded(context: &Context, plan: &Plan, knowledge: &ToolKnowl
 fn unloaded_tools<'a>(context: &'a Context, plan: &Plan, knowledge: &ToolKnowledge) -> impl Iterator<Item = &'a Tool> {
     let is_unloaded = |tool: &&Tool| plan.defers(&tool.name) && knowledge.shown(&tool.name).is_none();
     context.catalog.tools.iter().filter(is_unloaded)
+}
+
+/// Whether a notice may be added to these messages.
+pub fn takes_notice(messages: &[Message]) -> bool {
+    ends_in_ordinary_turn(&messages[..notice_position(messages)])
 }
 
 /// Whether anything may follow the last of these messages. After a server tool's call that has no result yet, after a

@@ -2,6 +2,8 @@
 //!
 //! Tools are given here by their index in the request's catalog.
 
+use std::sync::Arc;
+
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
 use crate::catalog::names;
@@ -84,6 +86,18 @@ impl<'a> ToolLoader<'a> {
         }
         let plain = dialect.result(call_id, wording::LOADED, false);
         HiddenResult { plain, disclosure: Some(self.disclosure(call_id, &loadable)) }
+    }
+
+    /// An answer to the same load that leaves some tools out. Returns `None` if `result` gives none of them.
+    pub fn without(&self, call_id: &str, result: &HiddenResult, left_out: &[Arc<str>]) -> Option<HiddenResult> {
+        let given: Vec<&Arc<str>> = result.loaded_tools().collect();
+        if !given.iter().any(|name| left_out.contains(name)) {
+            return None;
+        }
+        let kept = given.into_iter().filter(|name| !left_out.contains(name));
+        let kept: Vec<&Tool> = kept.filter_map(|name| self.context.catalog.get(name)).collect();
+        let disclosure = (!kept.is_empty()).then(|| self.disclosure(call_id, &kept));
+        Some(HiddenResult { plain: result.plain.clone(), disclosure })
     }
 
     /// Whether the tool is deferred, and the model has not been given its definition.

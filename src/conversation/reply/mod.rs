@@ -13,10 +13,11 @@ use bytes::Bytes;
 use memchr::memmem;
 
 use self::gate::{Gate, GateContext, USUAL_NAMES, Verdict};
+use self::loader::ToolLoader;
 use super::Caches;
 use super::context::{Context, Purpose};
 use super::journal::recorder::{Need, Recorder};
-use super::journal::{ConversationState, JournalBatch, JournalEntry};
+use super::journal::{ConversationState, JournalBatch, JournalEntry, Slot};
 use super::prompt::Draft;
 use crate::base::splice::{Rope, apply};
 use crate::ledger::row::Treatment;
@@ -39,6 +40,8 @@ pub struct ReplyBuilder {
     reply_ids: Vec<String>,
     /// Whether a stream had a frame that we could not read, and that names one of our tools.
     has_unreadable_call: bool,
+    /// The deferred tools that the current turn has called without loading them, if the provider stores the calls.
+    called_unloaded: Vec<Arc<str>>,
 }
 
 /// A block that has begun to arrive.
@@ -92,6 +95,7 @@ impl ReplyBuilder {
             gate,
             reply_ids: Vec::new(),
             has_unreadable_call: false,
+            called_unloaded: Vec::new(),
             context,
             caches,
             draft,
@@ -170,8 +174,11 @@ impl ReplyBuilder {
             self.recorder.withdraw(open.slot);
             return if open.delivery == Delivery::Held { Shown::Nothing } else { Shown::AsItCame };
         };
-        if open.delivery == Delivery::Held && self.stores_call_to_unloaded_tool(&block) {
-            self.recorder.flatten_next_request();
+        if open.delivery == Delivery::Held
+            && let Some(tool) = self.unloaded_tool_in_stored_call(&block)
+        {
+            self.recorder.note_call_to_unloaded(tool.clone());
+            self.called_unloaded.push(tool);
         }
         if block.kind == BlockKind::Other
             && self.context.api().dialect().boundary(block.value()) == Some(Boundary::Fallback)
@@ -230,7 +237,9 @@ impl ReplyBuilder {
         if self.gate.has_failed() {
             return AfterCall::Fail(BREAKS_POLICY);
         }
+        let called_unloaded = std::mem::take(&mut self.called_unloaded);
         if is_last {
+            self.take_out_of_loads(&called_unloaded);
             return AfterCall::ReplyIsWhole;
         }
         let settings = self.context.settings();
@@ -322,12 +331,30 @@ impl ReplyBuilder {
         GateContext::new(&self.context, &self.caches, &self.draft, self.state().agent)
     }
 
-    /// Whether the provider is storing a call to a deferred tool that was never loaded. We cannot correct its copy.
-    fn stores_call_to_unloaded_tool(&self, block: &ContentBlock) -> bool {
-        block.kind == BlockKind::Call
+    /// The tool, if the provider is storing a call to a deferred one that was never loaded. We cannot correct its copy.
+    fn unloaded_tool_in_stored_call(&self, block: &ContentBlock) -> Option<Arc<str>> {
+        let is_stored_call = block.kind == BlockKind::Call
             && self.context.will_be_stored_as(ServerHistory::StoredResponses)
-            && self.draft.plan.as_ref().is_some_and(|plan| plan.loads_natively())
-            && self.gate_context().is_unseen(&Call::read(self.context.api(), block.value()).name)
+            && self.draft.plan.as_ref().is_some_and(|plan| plan.loads_natively());
+        if !is_stored_call {
+            return None;
+        }
+        let name = Call::read(self.context.api(), block.value()).name;
+        self.gate_context().is_unseen(&name).then(|| (*name).into())
+    }
+
+    /// Keeps the current turn's loads from giving these tools, as the provider would then refuse its stored calls.
+    fn take_out_of_loads(&mut self, tools: &[Arc<str>]) {
+        let (context, knowledge) = (&self.context, &self.draft.writer.knowledge);
+        let loader = self.draft.plan.as_ref().and_then(|plan| ToolLoader::new(context, plan, knowledge));
+        let (Some(loader), Some(turn)) = (loader, self.recorder.entry.turns.last_mut()) else { return };
+        for slot in &mut turn.slots {
+            if let Slot::Hidden { block, result: Some(result) } = slot
+                && let Some(smaller) = loader.without(&Call::read(context.api(), block.value()).id, result, tools)
+            {
+                *result = smaller;
+            }
+        }
     }
 
     /// A hidden call as it must stand in the history. One that went through the dispatcher is in that form already.
@@ -360,6 +387,7 @@ fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -
     if (must_be_found && opens)
         || draft.decisions.replanned
         || state.fallback.is_some()
+        || (!state.cleared_replies.is_empty() && !context.history.latest_claim.is_proven())
         || context.caller.call_budget().is_some()
     {
         return Need::Yes;

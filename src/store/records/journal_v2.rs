@@ -24,6 +24,8 @@ pub struct EntryRecord {
     follow_ups: Vec<Vec<Bytes>>,
     origin: Option<OriginRecord>,
     is_provisional: bool,
+    called_unloaded: Vec<Arc<str>>,
+    cleared_replies: Vec<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +49,8 @@ impl From<&JournalEntry> for EntryRecord {
             follow_ups: turns.map(|turn| turn.follow_up.clone()).collect(),
             origin: entry.origin.map(|origin| OriginRecord { tenant: origin.tenant, content: origin.content }),
             is_provisional: entry.state.is_provisional,
+            called_unloaded: entry.state.called_unloaded.clone(),
+            cleared_replies: entry.state.cleared_replies.clone(),
         }
     }
 }
@@ -57,6 +61,8 @@ impl From<EntryRecord> for JournalEntry {
         entry.state.fallback = record.fallback.map(Into::into);
         entry.origin = record.origin.map(|origin| Origin { tenant: origin.tenant, content: origin.content });
         entry.state.is_provisional = record.is_provisional;
+        entry.state.called_unloaded = record.called_unloaded;
+        entry.state.cleared_replies = record.cleared_replies;
         entry.notice_form = record.notice_form.into();
         let survivors = record.survives_compaction.into_iter();
         entry.survives_compaction = ToolKnowledge(survivors.map(|(name, known)| (name, known.into())).collect());

@@ -103,6 +103,11 @@ pub trait RequestReader {
     /// Every id that the upstream issued for a block. The one that clients are surest to send back comes last.
     fn ids(&self, block: &ContentBlock) -> Vec<IssuedId>;
 
+    /// Whether a block only names one that the provider has stored. We can then neither read nor change it.
+    fn is_reference(&self, _block: &ContentBlock) -> bool {
+        false
+    }
+
     /// Whether a block, of the kind `Other`, makes some of what stands before it void.
     fn boundary(&self, _block: Json) -> Option<Boundary> {
         None

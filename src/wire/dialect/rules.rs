@@ -19,6 +19,8 @@ pub struct Rules {
     pub long_descriptions: bool,
     /// Whether reasoning is signed against the tools, so that they cannot be left out of a later request.
     pub reasoning_binds_tools: bool,
+    /// Whether reasoning is refused unless the block that first followed it follows it again.
+    pub reasoning_needs_follower: bool,
     pub(in crate::wire) known: &'static Vocabulary,
     pub(in crate::wire) fields: FieldNames,
 }

@@ -69,17 +69,25 @@ impl Group {
 
 impl Vocabulary {
     pub fn safety(&self, kind: FeatureKind, name: &str) -> Safety {
+        match self.group_of(kind, name) {
+            Some(group) => group.safety,
+            // A marker changes no reply, so a strange field elsewhere in the request is no reason to go without.
+            None => Safety { hidden_turns: false, markers: matches!(kind, FeatureKind::Field) },
+        }
+    }
+
+    pub fn lists(&self, kind: FeatureKind, name: &str) -> bool {
+        self.group_of(kind, name).is_some()
+    }
+
+    fn group_of(&self, kind: FeatureKind, name: &str) -> Option<&Group> {
         let groups = match kind {
             FeatureKind::Field => self.fields,
             FeatureKind::Tool => self.tools,
             FeatureKind::Block => self.blocks,
             FeatureKind::Item => self.items,
         };
-        match groups.iter().find(|group| group.names.contains(&name)) {
-            Some(group) => group.safety,
-            // A marker changes no reply, so a strange field elsewhere in the request is no reason to go without.
-            None => Safety { hidden_turns: false, markers: matches!(kind, FeatureKind::Field) },
-        }
+        groups.iter().find(|group| group.names.contains(&name))
     }
 
     /// The feature's full name, if a hidden turn is not known to be safe beside it.

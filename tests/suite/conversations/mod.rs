@@ -8,6 +8,7 @@ mod long_chains;
 mod provider_held_history;
 mod providers_rules;
 mod random;
+mod rare_histories;
 mod refusals;
 mod restarts_and_lost_state;
 

@@ -132,7 +132,11 @@ pub fn is_helper(name: &str) -> bool {
 impl Prompt {
     /// What the model last read about a tool that it can call, whether directly or through the dispatcher.
     pub fn definition(&self, name: &str) -> Option<&str> {
-        let defines = |text: &&str| text.contains("\"properties\"") && words(text).any(|word| word == name);
+        // A notice may stand in the tool's own result, which names the tool and is no definition of it.
+        let in_result = format!("{name} found");
+        let defines = |text: &&str| {
+            text.contains("\"properties\"") && words(text.trim_start_matches(&in_result)).any(|word| word == name)
+        };
         self.texts().rev().find(defines).or(self.tools.get(name).map(|seen| seen.description.as_str()))
     }
 

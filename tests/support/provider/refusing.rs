@@ -98,6 +98,10 @@ impl Addition {
         Addition::Beta,
     ];
 
+    pub fn is_in_call(self, call: &Call) -> bool {
+        self.is_in(call, &call.json())
+    }
+
     fn is_in(self, call: &Call, body: &Value) -> bool {
         let history = body.get("messages").unwrap_or(&body["input"]);
         match self {

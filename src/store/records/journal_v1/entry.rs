@@ -176,6 +176,8 @@ impl From<StateRecord> for ConversationState {
             plan: record.plan,
             epoch: record.epoch,
             must_flatten: record.must_flatten,
+            called_unloaded: Vec::new(),
+            cleared_replies: Vec::new(),
             scope: record.scope,
             account: record.account,
             agent: record.agent,

@@ -28,6 +28,7 @@ pub static RULES: Rules = Rules {
     markers_on_tools: false,
     long_descriptions: false,
     reasoning_binds_tools: false,
+    reasoning_needs_follower: false,
     known: &known::KNOWN,
     fields: FieldNames {
         history: "messages",

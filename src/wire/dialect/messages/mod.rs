@@ -24,6 +24,7 @@ pub static RULES: Rules = Rules {
     markers_on_tools: true,
     long_descriptions: true,
     reasoning_binds_tools: true,
+    reasoning_needs_follower: false,
     known: &known::KNOWN,
     fields: FieldNames {
         history: "messages",

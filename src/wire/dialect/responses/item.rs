@@ -5,8 +5,10 @@
 
 use bytes::Bytes;
 
+use super::known::KNOWN;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{Patch, apply, edit};
+use crate::wire::dialect::vocabulary::FeatureKind;
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::tools::{ToolClass, Toolset};
 
@@ -53,6 +55,23 @@ pub fn is_hosted_output(kind: &str, output: Json) -> bool {
             call_id.is_some() && execution.map_or(id.is_some(), |execution| execution.is("server"))
         }
     }
+}
+
+/// Whether an item that has no role, and answers no call, is no part of a model's reply.
+pub fn is_from_client(kind: &str, item: Json) -> bool {
+    if matches!(kind, "compaction" | "configuration_update" | "current_time_reminder" | "reasoning_deadline") {
+        return true;
+    }
+    // An item of a type that we do not know is the client's, unless it bears a field that only the provider gives.
+    !kind.is_empty()
+        && !KNOWN.lists(FeatureKind::Item, kind)
+        && item.pick(["id", "call_id", "status"]).iter().all(Option::is_none)
+}
+
+/// Whether an item only names one that the provider has stored.
+pub fn is_reference(item: Json) -> bool {
+    let [kind, role] = item.pick(["type", "role"]);
+    role.is_none() && kind.is_none_or(|kind| kind.is("item_reference"))
 }
 
 /// A reference to a stored item has only the item's id, whose prefix tells its kind.

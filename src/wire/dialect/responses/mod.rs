@@ -29,6 +29,7 @@ pub static RULES: Rules = Rules {
     markers_on_tools: false,
     long_descriptions: false,
     reasoning_binds_tools: false,
+    reasoning_needs_follower: true,
     known: &known::KNOWN,
     fields: FieldNames {
         history: "input",

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::item::{classify, is_hosted_output};
+use super::item::{classify, is_from_client, is_hosted_output, is_reference};
 use super::known::KNOWN;
 use super::{RULES, Responses};
 use crate::base::json::{Json, Maybe};
@@ -91,7 +91,7 @@ impl RequestReader for Responses {
             "developer" | "system" => Role::System,
             "user" => Role::User,
             _ if is_result => Role::Tool,
-            _ if kind.is("compaction") || kind.is("configuration_update") => Role::User,
+            _ if is_from_client(&type_name, item) => Role::User,
             _ => Role::Assistant,
         };
         let mut parts = match role {
@@ -141,11 +141,11 @@ impl RequestReader for Responses {
     }
 
     fn ids(&self, block: &ContentBlock) -> Vec<IssuedId> {
-        // A server's call and its result are paired by their ids, and they share only this one.
-        if matches!(block.kind, BlockKind::ServerCall | BlockKind::ServerResult) {
-            return Vec::from_iter(IssuedId::of(block.value().get("call_id")));
-        }
         block.value().pick(["id", "call_id", "encrypted_content"]).into_iter().filter_map(IssuedId::of).collect()
+    }
+
+    fn is_reference(&self, block: &ContentBlock) -> bool {
+        is_reference(block.value())
     }
 
     fn boundary(&self, item: Json) -> Option<Boundary> {

@@ -25,7 +25,9 @@ impl Conversation<'_> {
                 let is_lost_turn = call.status == 404 && self.setup.loses_turns(&self.client);
                 // The client's own request is tried with its reasoning first, which may be bound to our form of it.
                 let is_recovering = calls[0..index].iter().any(|earlier| earlier.refused_addition.is_some());
-                let lost_reasoning = is_recovering && is_about_reasoning(refusal);
+                // So is that of another key whose tools have changed, which has no right to our hidden turns.
+                let has_lost_entries = self.has_new_key && self.has_changed_tools;
+                let lost_reasoning = (is_recovering || has_lost_entries) && is_about_reasoning(refusal);
                 let is_expected = call.refused_addition.is_some() || is_lost_turn || lost_reasoning;
                 assert!(is_expected, "the provider refused a call: {refusal}");
                 self.note_recovery();
@@ -41,6 +43,9 @@ impl Conversation<'_> {
             }
             assert!(prompt.dropped_reasoning == 0 || self.may_lose_reasoning, "reasoning was dropped");
             self.check_prompt(call);
+            self.has_additions |= [Addition::DeferredTools, Addition::Notices].iter().any(|ours| ours.is_in_call(call))
+                || prompt.contains("[These tools are")
+                || prompt.contains("[Only these tools");
             self.resident.clone_from(&prompt.resident);
             earlier = Some(call.clone());
         }
@@ -98,6 +103,22 @@ impl Conversation<'_> {
             Some(Addition::DeferredTools | Addition::LoadResult | Addition::Notices | Addition::Beta)
         );
         is_held && is_signed
+    }
+
+    /// Whether the provider would have refused the request directly too. The client has changed its tools under signed
+    /// reasoning, the upstream takes no notice of ours in their place, and nothing of ours is in what was signed.
+    pub fn is_clients_fault(&self, calls: &[Arc<Call>], body: &str) -> bool {
+        let is_clients_refused = calls
+            .last()
+            .is_some_and(|last| last.body == body && last.refusal.as_deref().is_some_and(is_about_reasoning));
+        is_clients_refused && self.has_changed_tools && !self.has_additions
+    }
+
+    /// Whether the provider did not store a hidden turn of a thread that the client continued. Its id can be continued
+    /// only once, and only the client has the whole conversation.
+    pub fn has_lost_hidden_turn(&self, calls: &[Arc<Call>]) -> bool {
+        let is_continued = self.client.held.is_some() && self.setup.loses_turns(&self.client);
+        is_continued && calls.len() > 1 && calls.last().is_some_and(|last| last.status == 404)
     }
 
     /// Whether our additions to this prompt weigh more than all that the client has, which allows a new plan.

@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
     World,
-    setup::{Feature, MISTRAL, NEWEST_GPT, Setup},
+    setup::{Feature, MISTRAL, NEWEST_GPT, RESERVED_NAME, Setup},
 };
 use crate::support::{Answer, Api, At, Call, Client, Fault, Habits, Provider, Reply, Response, Tool, catalog, task};
 
@@ -28,6 +28,9 @@ pub struct Conversation<'a> {
     /// Whether the proxy is sure to have a plan. Without one, a change of tools changes the prefix, as it does directly.
     pub has_plan: bool,
     pub has_changed_tools: bool,
+    pub has_new_key: bool,
+    /// Whether the upstream has accepted a loader or a notice.
+    pub has_additions: bool,
     /// Whether the upstream has refused a call, after which the client's requests may go as they are.
     has_recovered: bool,
     /// Whether a recovery, a new plan or the client itself has changed what came before some reasoning.
@@ -71,6 +74,8 @@ impl<'a> Conversation<'a> {
             resident: Vec::new(),
             has_plan: setup.feature.has_plan(),
             has_changed_tools: false,
+            has_new_key: false,
+            has_additions: false,
             has_recovered: false,
             may_lose_reasoning: client.model == NEWEST_GPT && client.habits.strips_thinking,
             has_lost_turn: false,
@@ -194,7 +199,8 @@ impl<'a> Conversation<'a> {
             Api::Responses => !self.resident.contains(name),
             Api::Chat => false,
         };
-        self.holds_an_id() && self.has_plan && (kind == "withdraw" || defines)
+        // A tool that can never be deferred is changed in `tools` alone.
+        name != RESERVED_NAME && self.holds_an_id() && self.has_plan && (kind == "withdraw" || defines)
     }
 
     fn edit_history(&mut self) {
@@ -206,6 +212,10 @@ impl<'a> Conversation<'a> {
             "compact" => client.compact(),
             "forget reasoning" => client.forget_reasoning(),
             "switch model" if !self.setup.feature.survives_rough_edits() => return,
+            // This model's stored calls to loaded tools have no namespace, and the simulated later models want one.
+            // No proxy could mend the provider's copy.
+            "switch model" if client.model == "gpt-5.6" && client.habits.server_state => return,
+            "switch model" if client.model == "gpt-5.6" && client.habits.item_references => return,
             "switch model" => {
                 let (usual, other) = (client.api.model(), client.api.other_model());
                 client.model = if client.model == usual { other } else { usual }.into();
@@ -215,6 +225,7 @@ impl<'a> Conversation<'a> {
             }
             _ => {
                 client.key.push('+');
+                self.has_new_key = true;
                 // Another key gets a plan or a load only while it holds the same definitions.
                 self.has_plan = false;
                 if self.has_changed_tools {
@@ -330,8 +341,9 @@ impl<'a> Conversation<'a> {
                 Ok((answer, Some(last_call).filter(|_| !is_left_alone)))
             }
             Err(failure) => {
-                self.is_over = self.is_beyond_recovery(&calls);
-                let is_lost_turn = self.has_lost_turn && failure.response.status == 404;
+                self.is_over = self.is_beyond_recovery(&calls) || self.is_clients_fault(&calls, &body);
+                let is_lost_turn =
+                    (self.has_lost_turn && failure.response.status == 404) || self.has_lost_hidden_turn(&calls);
                 let is_scripted = failure.response.text().contains("Overloaded");
                 assert!(killed || is_scripted || is_lost_turn || self.is_over, "the client got an error: {failure}");
                 Err(failure.partial)

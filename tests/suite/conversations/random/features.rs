@@ -94,7 +94,13 @@ impl Conversation<'_> {
 
     fn update_configuration(&mut self, turn: u32) -> String {
         let mut lines = String::new();
-        let update = if self.random.random() {
+        let is_addition: bool = self.random.random();
+        // A deferred tool cannot be removed where it is not in `tools`, and a later request does not show an update that
+        // the provider holds. So the client's tools go as they are from here on.
+        if self.has_additions && (!is_addition || self.client.habits.server_state) {
+            self.give_up_prefix();
+        }
+        let update = if is_addition {
             let added = Tool::new(&format!("refund_{turn}"), "Pays a customer back.");
             self.story.push(format!("update adds {}", added.name));
             self.wanted.push(added.name.clone());

@@ -47,6 +47,7 @@ pub struct Setup {
 pub const NEWEST_GPT: &str = "gpt-6.2-sol";
 pub const MISTRAL: &str = "mistral-large";
 pub const MCP_TOKEN: &str = "token-for-the-docs-server";
+pub const RESERVED_NAME: &str = "python";
 pub const PROGRAMMATIC_TOOL: &str = "run_report";
 
 impl Setup {
@@ -162,7 +163,7 @@ impl Feature {
                 beta = Some("prompt-caching-scope-2026-01-05");
             }
             Feature::ConfigurationUpdates => client.model = NEWEST_GPT.into(),
-            Feature::ReservedName => client.tools.push(Tool::new("python", "Runs a script. Contract python/1.")),
+            Feature::ReservedName => client.tools.push(Tool::new(RESERVED_NAME, "Runs a script. Contract python/1.")),
             Feature::McpAuthorization => {
                 client.typed_tools.push(json!({"type": "mcp", "server_label": "docs", "authorization": MCP_TOKEN}));
             }

@@ -191,7 +191,8 @@ fn content(engine: &mut Engine, call: &Call, generated: &Generated) -> Vec<Value
 }
 
 fn compaction(engine: &mut Engine, call: &Call, body: &Value) -> Value {
-    let mut summary = json!({"type": "compaction", "content": "All has gone well so far."});
+    // No two summaries are the same, as no two conversations are.
+    let mut summary = json!({"type": "compaction", "content": format!("All has gone well up to {}.", engine.id(""))});
     if body["compaction"].is_null() {
         return summary;
     }
