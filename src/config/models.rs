@@ -12,6 +12,7 @@ use super::error::{Document, Error, nearest};
 use super::{UpstreamKind, values};
 use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind};
 use crate::model::{CacheStyle, Caching, Features, Model, Pricing};
+use crate::wire::Api;
 
 /// The models of one upstream.
 pub(super) struct Models {
@@ -73,10 +74,13 @@ impl ModelTable {
     }
 
     /// A price goes wherever its model is served. How it caches, and its features, hold only at its vendor.
+    /// But a gateway passes Claude's markers on, so Claude caches there as it does at home.
     pub fn on(&self, kind: UpstreamKind) -> Self {
         let mut table = self.clone();
         for entry in table.entries.values_mut() {
-            if !kind.provider().traits().is_vendor || entry.kind.is_some_and(|vendor| vendor != kind) {
+            if entry.takes_cache_control(kind) {
+                *entry = Arc::new(ModelKeys { features: None, prewarm: Some(false), ..ModelKeys::clone(entry) });
+            } else if !kind.provider().traits().is_vendor || entry.kind.is_some_and(|vendor| vendor != kind) {
                 *entry = Arc::new(ModelKeys {
                     caching: None,
                     minimum: None,
@@ -149,9 +153,11 @@ struct ModelKeys {
     caching: Option<CachingKeys>,
     minimum: Option<u32>,
     features: Option<Vec<Feature>>,
-    /// These two are not among `features`, because an entry that lists those would then turn them off unawares.
+    /// These are not among `features`, because an entry that lists those would then turn them off unawares.
     prewarm: Option<bool>,
     drops_reasoning: Option<bool>,
+    trailing_instructions: Option<bool>,
+    cache_control: Option<bool>,
     tool_preamble: Option<u32>,
 }
 
@@ -169,6 +175,8 @@ impl ModelKeys {
             features: self.features.or_else(|| base.features.clone()),
             prewarm: self.prewarm.or(base.prewarm),
             drops_reasoning: self.drops_reasoning.or(base.drops_reasoning),
+            trailing_instructions: self.trailing_instructions.or(base.trailing_instructions),
+            cache_control: self.cache_control.or(base.cache_control),
             tool_preamble: self.tool_preamble.or(base.tool_preamble),
             ..self
         }
@@ -190,10 +198,24 @@ impl ModelKeys {
         if self.drops_reasoning == Some(true) {
             features = features.with(Features::DROPS_REASONING);
         }
+        if self.trailing_instructions == Some(true) {
+            features = features.with(Features::TRAILING_INSTRUCTIONS);
+        }
         let tool_preamble = self.tool_preamble.unwrap_or(provider.default_tool_preamble);
         // At both vendors, the models that take breakpoints are the ones that take such a request.
         let can_prewarm = provider.is_vendor && self.prewarm.unwrap_or(caching.style != CacheStyle::Automatic);
-        Model { pricing: self.pricing(scale), caching, features, can_prewarm, tool_preamble }
+        Model {
+            pricing: self.pricing(scale),
+            caching,
+            features,
+            can_prewarm,
+            takes_cache_control: self.takes_cache_control(kind),
+            tool_preamble,
+        }
+    }
+
+    fn takes_cache_control(&self, kind: UpstreamKind) -> bool {
+        self.cache_control == Some(true) && kind.provider().traits().main_api == Api::Chat
     }
 
     fn pricing(&self, scale: f64) -> Option<Pricing> {

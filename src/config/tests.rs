@@ -192,10 +192,25 @@ fn features_and_caching_hold_only_at_the_vendor() {
     let own = "[[model]]\nnames = ['mine']\nfeatures = ['deferral']\ncaching = { style = 'explicit', short = '5m' }";
     let compatible = upstream("compatible", own);
     assert_eq!(price(&compatible, "claude-opus-5-6", TokenKind::Output), Some(20.0));
-    for (name, style) in [("claude-opus-5-6", CacheStyle::Automatic), ("mine", CacheStyle::Explicit)] {
+    for (name, style) in [("gpt-6.1-sol", CacheStyle::Automatic), ("mine", CacheStyle::Explicit)] {
         let model = compatible.model(name);
         assert_eq!((model.features, model.caching.style), (Features::NONE, style));
     }
+}
+
+#[test]
+fn claude_behind_a_gateway_caches_as_it_does_at_home() {
+    for kind in ["openai", "compatible"] {
+        let gateway = upstream(kind, "");
+        for name in ["claude-haiku-4-5", "anthropic/claude-haiku-4.5"] {
+            let model = gateway.model(name);
+            assert!(model.takes_cache_control && !model.can_prewarm, "{name} on {kind}");
+            assert_eq!((model.features, model.caching.style), (Features::NONE, CacheStyle::Explicit));
+            assert_eq!((model.caching.minimum, model.caching.long), (4096, Some(Lifetime::Hour)));
+        }
+        assert!(!gateway.model("gpt-6.2-sol").takes_cache_control);
+    }
+    assert!(!upstream("anthropic", "").model("claude-haiku-4-5").takes_cache_control);
 }
 
 #[test]

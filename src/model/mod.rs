@@ -17,6 +17,9 @@ pub struct Model {
     pub features: Features,
     /// Whether it takes a request that renews its cache and generates nothing.
     pub can_prewarm: bool,
+    /// Whether this is Claude behind a gateway, which caches only where a request has Anthropic's `cache_control`
+    /// markers, even a request to Chat Completions.
+    pub takes_cache_control: bool,
     /// Tokens that the provider adds to any prompt with tools.
     pub tool_preamble: u32,
 }
@@ -77,6 +80,8 @@ impl Features {
     pub const REASONING_CONTROLS: Self = Self(16);
     /// The model silently drops its earlier reasoning after any change to the prefix, including one to `tools`.
     pub const DROPS_REASONING: Self = Self(32);
+    /// Responses: the top-level `instructions` follow the input, and are never cached.
+    pub const TRAILING_INSTRUCTIONS: Self = Self(64);
 
     /// Whether this set has every one of the needed features.
     pub fn has(self, needed: Self) -> bool {

@@ -27,7 +27,14 @@ impl UpstreamFacts for Vendor {
 
     fn model(&self, _name: &str) -> Arc<Model> {
         let caching = Caching { style: CacheStyle::Explicit, minimum: 1024, short: Lifetime::FiveMinutes, long: None };
-        Arc::new(Model { pricing: None, caching, features: Features::DEFERRAL, can_prewarm: false, tool_preamble: 0 })
+        Arc::new(Model {
+            pricing: None,
+            caching,
+            features: Features::DEFERRAL,
+            can_prewarm: false,
+            takes_cache_control: false,
+            tool_preamble: 0,
+        })
     }
 
     fn allows_deferral(&self) -> bool {
