@@ -1,6 +1,7 @@
 //! Faults in tool definitions: those that a provider refuses, and those that make a model choose or call badly.
 
 pub mod credentials;
+mod refused;
 mod rule;
 mod schema;
 mod similar;
@@ -41,6 +42,7 @@ impl Finding {
 /// Checks a list of tools. The findings come worst first, and then in the tools' order.
 pub fn findings(contracts: &[Contract]) -> Vec<Finding> {
     let near_duplicates = similar::near_duplicates(contracts);
+    let past_strict_limits = strict::first_past_limits(contracts);
     let mut first_by_name = HashMap::default();
     let mut all = Vec::new();
     for (index, contract) in contracts.iter().enumerate() {
@@ -51,6 +53,9 @@ pub fn findings(contracts: &[Contract]) -> Vec<Finding> {
             findings.add(Rule::DuplicateName, &["name"], format!("is shared by tools {} and {}", first + 1, index + 1));
         } else if let Some(other) = near_duplicates[index] {
             findings.add(Rule::NearDuplicate, &["description"], format!("reads like {}", contracts[other].full_name()));
+        }
+        if let Some((_, message)) = past_strict_limits.as_ref().filter(|(first, _)| *first == index) {
+            findings.add(Rule::StrictLimits, &["schema"], message);
         }
         check_credentials(contract, &mut findings);
         // The name, description and schema of a built-in tool are the provider's.

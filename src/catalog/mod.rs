@@ -7,6 +7,7 @@ pub mod lint;
 pub mod names;
 mod orders;
 mod search;
+pub mod strict_load;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};

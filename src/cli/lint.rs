@@ -48,7 +48,7 @@ pub struct Lint {
 
 impl Lint {
     fn checks(&self, rule: Rule) -> bool {
-        !self.allow.contains(&rule) && (self.only.is_empty() || self.only.contains(&rule))
+        !rule.is_among(&self.allow) && (self.only.is_empty() || rule.is_among(&self.only))
     }
 }
 

@@ -118,15 +118,70 @@ fn each_fault_gets_its_own_code_and_no_other() {
         (with_prose("The owner (username or organization)"), ""),
         (with_prose("A language, such as 'en' or 'ko'"), ""),
         (with_field(json!({"oneOf": [{"type": "integer"}, {"type": "null"}]})), "strict-mode"),
-        (optional, "strict-mode"),
+        (optional, "refused-strict"),
         (with("/input_schema/required", json!([])), "nothing-required"),
         (with_field(open), "unknown-fields"),
         (with_field(json!({"type": "array", "items": {"type": ["string", "null"]}})), "unbounded-string"),
     ] {
         let (status, output) = run_on(&["lint", "--json"], &[&tools]);
         assert_eq!(codes(&output, "findings").join(" "), expected, "{tools}");
-        let is_error = ["invalid-schema", "duplicate-name", "illegal-name"].contains(&expected);
+        let is_error = ["invalid-schema", "refused-strict", "duplicate-name", "illegal-name"].contains(&expected);
         assert_eq!(status, i32::from(is_error), "{tools}");
+    }
+}
+
+/// The tool in Anthropic's format, in OpenAI's and in MCP's.
+fn in_each_format(tool: &Value) -> [Value; 3] {
+    ["input_schema", "parameters", "inputSchema"]
+        .map(|key| json!({"name": tool["name"], "description": tool["description"], key: tool["input_schema"]}))
+}
+
+#[test]
+fn a_refused_schema_is_an_error_for_the_vendors_that_refuse_it() {
+    let either = json!([{"required": ["note"]}, {"required": ["reason"]}]);
+    let named = |name: &str| with(&format!("/input_schema/properties/{name}"), json!({"type": "integer"}));
+    let (top, name, items) = ("top-level-keyword", "illegal-field-name", "missing-items");
+    for (tool, expected) in [
+        (with("/input_schema/anyOf", either.clone()), [top; 3]),
+        (with("/input_schema/oneOf", either.clone()), [top; 3]),
+        (with("/input_schema/allOf", either), [top; 3]),
+        (with("/input_schema/enum", json!([{}])), ["unportable", top, top]),
+        (named("filter[id]"), [name, "unportable", name]),
+        (named("größe"), [name, "unportable", name]),
+        (named(&"a".repeat(65)), [name, "unportable", name]),
+        (named(&"a.b-".repeat(16)), [""; 3]),
+        (named("anyOf"), [""; 3]),
+        (with_field(json!({"type": "array"})), ["unportable", items, items]),
+        (with_field(json!({"anyOf": [{"type": ["array", "null"]}]})), ["unportable", items, items]),
+        (with_field(json!({"type": "array", "items": {}, "default": [{"type": "array"}]})), [""; 3]),
+    ] {
+        for (tool, expected) in in_each_format(&tool).iter().zip(expected) {
+            let (status, output) = run_on(&["lint", "--json"], &[tool]);
+            assert_eq!(codes(&output, "findings").join(" "), expected, "{tool}");
+            assert_eq!(status, i32::from(!["", "unportable"].contains(&expected)), "{tool}");
+        }
+    }
+}
+
+#[test]
+fn any_of_is_advised_only_where_it_is_accepted() {
+    let branches = json!([{"properties": {"a": {"type": "integer"}}}, {"properties": {"b": {"type": "integer"}}}]);
+    let at_top = run_on(&["lint"], &[&with("/input_schema", json!({"type": "object", "oneOf": branches}))]).1;
+    assert!(!at_top.contains("anyOf") && !at_top.contains("additionalProperties"), "{at_top}");
+    assert!(run_on(&["lint"], &[&with_field(json!({"oneOf": branches}))]).1.contains("`anyOf` can replace"));
+}
+
+#[test]
+fn anthropics_limits_on_strict_tools_are_counted_over_the_file() {
+    let tools = |count: usize, key: &str, fields: Value| -> Value {
+        let schema = json!({"type": "object", "properties": fields, "additionalProperties": false});
+        (0..count).map(|at| json!({"name": format!("tool_{at}"), "strict": true, key: schema})).collect()
+    };
+    for (fields, most) in [(json!({}), 20), (json!({"a": {}, "b": {}}), 12), (json!({"a": {"anyOf": [{}]}}), 16)] {
+        for (count, key, status) in [(most, "input_schema", 0), (most + 1, "input_schema", 1), (30, "parameters", 0)] {
+            let file = tools(count, key, fields.clone());
+            assert_eq!(run_on(&["lint", "--only", "strict-limits"], &[&file]).0, status, "{file}");
+        }
     }
 }
 

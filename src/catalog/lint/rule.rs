@@ -7,8 +7,14 @@ use serde::{Serialize, Serializer};
 pub enum Rule {
     Credential,
     InvalidSchema,
+    TopLevelKeyword,
+    IllegalFieldName,
+    MissingItems,
+    RefusedStrict,
+    StrictLimits,
     DuplicateName,
     IllegalName,
+    Unportable,
     LiveData,
     NearDuplicate,
     VagueName,
@@ -22,11 +28,17 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 20] = [
         Self::Credential,
         Self::InvalidSchema,
+        Self::TopLevelKeyword,
+        Self::IllegalFieldName,
+        Self::MissingItems,
+        Self::RefusedStrict,
+        Self::StrictLimits,
         Self::DuplicateName,
         Self::IllegalName,
+        Self::Unportable,
         Self::LiveData,
         Self::NearDuplicate,
         Self::VagueName,
@@ -42,6 +54,11 @@ impl Rule {
     /// Whether a finding makes `lint` fail. The other rules only warn.
     pub fn is_error(self) -> bool {
         self <= Self::IllegalName
+    }
+
+    /// Whether a flag that names one of these rules means this one. `strict-mode` covers the error in strict tools too.
+    pub fn is_among(self, named: &[Self]) -> bool {
+        named.contains(&self) || (self == Self::RefusedStrict && named.contains(&Self::StrictMode))
     }
 
     pub fn severity(self) -> &'static str {
@@ -64,26 +81,43 @@ impl Rule {
         match self {
             Self::Credential => ("credential", "Revoke it, and let the code that runs the tool supply it."),
             Self::InvalidSchema => ("invalid-schema", "Give the tool a valid JSON Schema of \"type\": \"object\"."),
+            Self::TopLevelKeyword => (
+                "top-level-keyword",
+                "List all the fields under \"properties\" and say in the description which go together, or split the tool.",
+            ),
+            Self::IllegalFieldName => {
+                ("illegal-field-name", "Use up to 64 ASCII letters, digits, underscores, dots and hyphens.")
+            }
+            Self::MissingItems => {
+                ("missing-items", "Say what the array holds, as in \"items\": {\"type\": \"string\"}.")
+            }
+            Self::RefusedStrict => {
+                ("refused-strict", "Rewrite this part, or remove \"strict\" and check the calls yourself.")
+            }
+            Self::StrictLimits => ("strict-limits", "Remove \"strict\" from some tools, or simplify their schemas."),
+            Self::Unportable => {
+                ("unportable", "Rewrite this part if the tool may reach that vendor, as through a gateway.")
+            }
             Self::DuplicateName => ("duplicate-name", "Rename one, or put its server first, as in crm__search."),
             Self::IllegalName => ("illegal-name", "Use up to 64 ASCII letters, digits, underscores and hyphens."),
-            Self::LiveData => {
-                ("live-data", "Move it to a message or a result: each change here loses the whole cache.")
-            }
+            Self::LiveData => (
+                "live-data",
+                "Move it to a result, or to a message that stays in the history: each change here loses the cache.",
+            ),
             Self::NearDuplicate => ("near-duplicate", "Merge the two, or say in each when to use the other."),
             Self::VagueName => ("vague-name", "Name one action and its object, as in refund_order."),
             Self::ThinDescription => ("thin-description", "Say what the tool does, when to use it and where it stops."),
-            Self::ProseEnum => ("prose-enum", "List the choices under \"enum\", where they can be checked."),
-            Self::StrictMode => {
-                ("strict-mode", "Rewrite this part if the tool is to be strict; anyOf can replace oneOf.")
+            Self::ProseEnum => {
+                ("prose-enum", "List the choices under \"enum\", which for an array goes in its \"items\".")
             }
+            Self::StrictMode => ("strict-mode", "Rewrite this part if the tool is to be strict."),
             Self::NothingRequired => ("nothing-required", "List the fields that a call needs under \"required\"."),
             Self::UnscopedDescription => ("unscoped-description", "Add \"Use when ...\" and \"It does not ...\"."),
-            Self::UnknownFields => {
-                ("unknown-fields", "Set \"additionalProperties\": false, so a misspelled field fails.")
-            }
-            Self::UnboundedString => {
-                ("unbounded-string", "Give it a \"maxLength\", \"enum\", \"pattern\" or \"format\".")
-            }
+            Self::UnknownFields => (
+                "unknown-fields",
+                "List all its fields and set \"additionalProperties\": false, so a misspelled one fails.",
+            ),
+            Self::UnboundedString => ("unbounded-string", "Give it a \"maxLength\", an \"enum\" or a \"pattern\"."),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{Rule, ToolFindings, strict, wording};
+use super::{Rule, ToolFindings, refused, strict, wording};
 use crate::catalog::contract::Contract;
 use crate::wire::tool_file::ToolFormat;
 
@@ -59,8 +59,11 @@ impl<'a> SchemaWalk<'a> {
         if let Some(message) = schema["description"].as_str().and_then(wording::live_data) {
             self.add(Rule::LiveData, message);
         }
+        for (rule, message) in refused::faults(self.contract.format, schema, self.nesting()) {
+            self.add(rule, &message);
+        }
         if let Some(message) = strict::refusals(self.contract, schema, self.nesting()) {
-            self.add(Rule::StrictMode, &message);
+            self.add(if self.contract.strict { Rule::RefusedStrict } else { Rule::StrictMode }, &message);
         }
         if coverage == Coverage::Whole && !has_any(schema, &["$ref", "allOf"]) {
             self.check_object(schema);
@@ -106,7 +109,8 @@ impl<'a> SchemaWalk<'a> {
             .all(|keyword| schema.get(keyword).is_none_or(|others| others == true));
         // An object that names no field is a map by design, unless it is the arguments themselves.
         let is_record = fields(schema).next().is_some() || self.nesting() == Nesting::Root;
-        if is_record && takes_any_field {
+        // To close an object whose branches name further fields would forbid those.
+        if is_record && takes_any_field && !has_fields_in_branches(schema) {
             self.add(Rule::UnknownFields, "takes fields that it does not name");
         }
         if schema["additionalProperties"] == false
@@ -151,6 +155,11 @@ fn coverage_under(keyword: &str, parent: &Value, parent_coverage: Coverage) -> O
         }
         _ => None,
     }
+}
+
+fn has_fields_in_branches(schema: &Value) -> bool {
+    let mut branches = ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+    branches.any(|branch| has(branch, "$ref") || fields(branch).any(|name| schema["properties"].get(name).is_none()))
 }
 
 /// Whether a schema takes strings without listing them.

@@ -1,12 +1,11 @@
 //! The limits that keeping a plan could push a prompt past, although the client's own request is within them.
 
-use crate::base::json::{Json, Maybe};
+use crate::catalog::strict_load::StrictLoad;
 use crate::conversation::context::Context;
 use crate::conversation::history::writer::HistoryWriter;
 use crate::conversation::journal::Notice;
 use crate::conversation::journal::knowledge::ToolKnowledge;
 use crate::conversation::prompt::plan::Plan;
-use crate::wire::Api;
 use crate::wire::dialect::Loading;
 use crate::wire::tools::Tool;
 
@@ -54,46 +53,5 @@ pub fn exceeds_strict_limits(context: &Context, plan: &Plan, knowledge: &ToolKno
     is_clients_within && !load.is_within_limits()
 }
 
-/// What the provider counts, over all strict tools.
-#[derive(Default)]
-struct StrictLoad {
-    tools: usize,
-    optional_parameters: usize,
-    union_parameters: usize,
-}
-
-impl StrictLoad {
-    fn is_within_limits(&self) -> bool {
-        self.tools <= 20 && self.optional_parameters <= 24 && self.union_parameters <= 16
-    }
-
-    fn add_tools(&mut self, api: Api, tools: &[Tool]) {
-        for tool in tools.iter().filter(|tool| tool.strict) {
-            self.tools += 1;
-            self.add_schema(tool.schema(api), MAX_SCHEMA_DEPTH);
-        }
-    }
-
-    fn add_schema(&mut self, schema: Option<Json>, depth: u8) {
-        let Some(schema) = schema else { return };
-        if depth == 0 {
-            return;
-        }
-        let [properties, required, items] = schema.pick(["properties", "required", "items"]);
-        let mut count: usize = 0;
-        for property in properties.into_iter().flat_map(Json::members) {
-            count += 1;
-            let [types, any_of] = property.value.pick(["type", "anyOf"]);
-            if any_of.is_some() || types.is_some_and(Json::is_array) {
-                self.union_parameters += 1;
-            }
-            self.add_schema(Some(property.value), depth - 1);
-        }
-        self.optional_parameters += count.saturating_sub(required.elements().count());
-        self.add_schema(items, depth - 1);
-    }
-}
-
 /// Below this, our additions cannot matter to a context window, and a new plan would lose the cache for nothing.
 const MIN_OUTWEIGHING_BYTES: usize = 16 << 10;
-const MAX_SCHEMA_DEPTH: u8 = 10;
