@@ -154,9 +154,11 @@ impl Caller {
 
 impl Context {
     /// The context of a request for which the store is not asked, so that it belongs to no known conversation.
-    pub fn standalone(caller: Caller, purpose: Purpose, request: Request) -> Self {
+    pub fn standalone(caller: Caller, purpose: Purpose, mut request: Request) -> Self {
+        let model = caller.upstream.model(&request.model);
+        request.serve_by(&model);
         Self {
-            model: caller.upstream.model(&request.model),
+            model,
             history: History::default(),
             plan: None,
             toolset: Some(request.toolset.clone()),

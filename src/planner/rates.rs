@@ -41,7 +41,8 @@ impl Rates {
             _ => typical_prices(caching),
         };
         let write = |lifetime| WritePrice { lifetime, price: prices[TokenKind::Write(lifetime)] };
-        let can_choose_lifetime = caching.style != CacheStyle::Automatic && api.rules().marker_lifetimes;
+        let has_lifetimes = api.rules().marker_lifetimes || model.takes_cache_control;
+        let can_choose_lifetime = caching.style != CacheStyle::Automatic && has_lifetimes;
         Self {
             input: prices[TokenKind::Input],
             read: prices[TokenKind::Read],

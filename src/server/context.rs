@@ -50,7 +50,7 @@ pub async fn gather(
     tracker: &mut Tracker,
     mut caller: Caller,
     purpose: Purpose,
-    request: Request,
+    mut request: Request,
 ) -> Result<(Arc<Context>, Sources), Failure> {
     let proxy = tracker.proxy.clone();
     let Conversation { mut history, mut plan, toolset, mut store_is_up } =
@@ -60,6 +60,8 @@ pub async fn gather(
         return Err(Failure::store_is_down());
     }
 
+    let model = caller.upstream.model(&request.model);
+    request.serve_by(&model);
     let allowed = toolset.as_ref().and_then(|toolset| caller.allowed_tools(toolset));
     let offered = allowed.as_ref().or(toolset.as_ref()).unwrap_or(&request.toolset);
     let spelled = if history.is_in_thread(&request) {
@@ -78,7 +80,6 @@ pub async fn gather(
         caller.account = latest.state.account;
     }
 
-    let model = caller.upstream.model(&request.model);
     if caller.can_keep_warm {
         caller.can_keep_warm = model.can_prewarm && proxy.warmer.renews(caller.upstream.name(), &request.model);
     }

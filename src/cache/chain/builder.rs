@@ -4,7 +4,7 @@ use super::{Breakpoint, Origin, PrefixChain, Segment};
 use crate::base::digest::Digest;
 use crate::model::tokens::Lifetime;
 use crate::model::{CacheStyle, Caching};
-use crate::wire::dialect::ParameterScope;
+use crate::wire::dialect::{MarkerStyle, ParameterScope};
 use crate::wire::outline::{BlockKind, Message, Part, Role};
 use crate::wire::prompt::{MarkerEdit, Place, Prompt};
 use crate::wire::request::Request;
@@ -25,13 +25,16 @@ pub(super) struct ChainBuilder<'a> {
 }
 
 impl<'a> ChainBuilder<'a> {
-    pub fn new(prompt: &'a Prompt, request: &'a Request, mut scope: Digest, caching: Caching) -> Self {
-        let rules = request.api.rules();
+    pub fn new(prompt: &'a Prompt, request: &'a Request, mut scope: Digest, mut caching: Caching) -> Self {
+        if request.marker_style == MarkerStyle::Unknown {
+            // We can neither see nor set such a request's breakpoints, so we model it as on any unknown server.
+            caching.style = CacheStyle::Automatic;
+        }
         let mut parameters = Digest::default();
         for (name, value) in request.parameters() {
             parameters = parameters.then(value).tagged(name);
         }
-        if rules.parameter_scope == ParameterScope::WholePrompt {
+        if request.parameter_scope() == ParameterScope::WholePrompt {
             scope = scope.then(parameters);
         }
         let block_count = prompt.system.iter().chain(&prompt.messages).map(|message| message.parts().len()).sum();
@@ -39,7 +42,7 @@ impl<'a> ChainBuilder<'a> {
             tools: prompt.tools.as_ref().unwrap_or(&request.toolset.list).clone(),
             blocks: Vec::with_capacity(block_count),
             scope,
-            tools_are_markable: rules.markers_on_tools,
+            tools_are_markable: request.takes_markers_on_tools(),
             head: 0,
             shared: Default::default(),
             marks: Vec::new(),
@@ -70,8 +73,14 @@ impl<'a> ChainBuilder<'a> {
     /// The client's markers on its tools hold only while we send its own list.
     fn mark_client_tools(&mut self) {
         if self.prompt.tools.is_none() {
-            for &(at, lifetime) in &self.request.toolset.markers {
+            for &(at, lifetime) in self.request.tool_markers() {
                 self.mark(at, lifetime, Origin::Client(0));
+            }
+        }
+        if self.request.marker_style == MarkerStyle::Gateway {
+            // These are in any list that holds their tools, and we cannot change their lifetimes.
+            for (at, lifetime) in self.chain.tools.inner_markers.clone() {
+                self.mark(at, lifetime.or(Some(self.chain.caching.short)), Origin::Client(0));
             }
         }
     }
@@ -98,6 +107,9 @@ impl<'a> ChainBuilder<'a> {
     fn push_message(&mut self, message: &Message, place_of: impl Fn(usize) -> Place) {
         let role = message.role();
         for (index, part) in message.parts().iter().enumerate() {
+            if part.is_only_marker && part.markers.is_empty() {
+                continue;
+            }
             let (mut key, mut weight, mut position) = match self.chain.last_segment() {
                 Some(last) => (last.key, last.weight, last.position),
                 None => Default::default(),
@@ -121,7 +133,11 @@ impl<'a> ChainBuilder<'a> {
             let markable = part.markable.is_some();
             self.chain.blocks.push(Segment { key, weight, position, place: place_of(index), markable });
             for (nth, marker) in part.markers.iter().enumerate() {
-                self.mark(at, marker.lifetime, Origin::Client(nth));
+                if self.request.can_retime(marker) {
+                    self.mark(at, marker.lifetime, Origin::Client(nth));
+                } else if self.request.heeds(marker) {
+                    self.mark(at, Some(self.chain.caching.short), Origin::Client(nth));
+                }
             }
         }
     }

@@ -167,7 +167,8 @@ fn split_off(api: Api, block: &ContentBlock, slot: &Slot) -> Option<(ContentBloc
     if tail.is_empty() || !slot.is_visible(block.kind, Digest::of(head)) {
         return None;
     }
-    Some((with_text(block, string, head), with_text(block, string, tail.trim_start())))
+    // A marker on the block stays at its end, and must not be sent twice.
+    Some((with_text(block, string, head).without_markers(api), with_text(block, string, tail.trim_start())))
 }
 
 /// A copy of `block` in which `string` is replaced by `text`.

@@ -361,8 +361,9 @@ impl Finder<'_> {
             return found;
         }
         // The keys of format 1 leave attachments out, so such an entry may be that of another user's documents.
+        // They also cover markers for a gateway, which casts no such doubt.
         let mut found = self.claim(key(hash.without_attachments), hash.content)?;
-        found.claim.has_same_content = false;
+        found.claim.has_same_content = hash.has_gateway_markers;
         found.entry.origin.is_none().then_some(found)
     }
 

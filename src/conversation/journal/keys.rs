@@ -40,8 +40,11 @@ pub struct HistoryHash {
     /// It covers text, results, documents, images and files. Clients strip reasoning and respell arguments, so neither
     /// counts.
     pub content: Digest,
-    /// The hash that the keys of format 1 were made from. It is the same as `content` if there are no attachments.
+    /// The hash that the keys of format 1 were made from. It is the same as `content` if there are no attachments, and
+    /// no markers for a gateway.
     pub without_attachments: Digest,
+    /// Whether such markers are why the two differ. Only Chat Completions has them, and there both hashes cover attachments.
+    pub has_gateway_markers: bool,
     /// What `content` was just after the latest compaction.
     pub after_compaction: Option<Digest>,
     system_prompt: Digest,
@@ -155,10 +158,10 @@ impl HistoryHash {
 
     fn add_part(&mut self, api: Api, message: &Message, part: &Part) {
         match part.kind {
-            BlockKind::Call => self.add(identifier(part)),
-            BlockKind::Result => self.add(part.digest),
+            BlockKind::Call => self.add(identifier(part), part.format_1_digest.filter(|_| part.id.is_none())),
+            BlockKind::Result => self.add(part.digest, part.format_1_digest),
             BlockKind::Text => {
-                self.add(part.digest);
+                self.add(part.digest, part.format_1_digest);
                 // Text with an id is a reference to a stored item, and only the id tells one from another.
                 if let Some(id) = part.id {
                     self.content = self.content.then(id.digest);
@@ -178,10 +181,12 @@ impl HistoryHash {
         }
     }
 
-    fn add(&mut self, digest: Digest) {
-        let has_attachments = self.content != self.without_attachments;
+    fn add(&mut self, digest: Digest, in_format_1: Option<Digest>) {
+        self.has_gateway_markers |= in_format_1.is_some();
+        let differs = self.has_gateway_markers || self.content != self.without_attachments;
         self.content = self.content.then(digest);
-        self.without_attachments = if has_attachments { self.without_attachments.then(digest) } else { self.content };
+        self.without_attachments =
+            if differs { self.without_attachments.then(in_format_1.unwrap_or(digest)) } else { self.content };
     }
 }
 
@@ -199,6 +204,19 @@ pub fn text_identifier(texts: impl Iterator<Item = Digest>) -> Digest {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_marker_for_a_gateway_is_in_the_hash_of_format_1_and_in_no_other() {
+        let hash = |first: &str| {
+            let message =
+                |content: &str| Message::new(Api::Chat, format!(r#"{{"role":"user","content":{content}}}"#).into());
+            HistoryHash::default().extended(Api::Chat, [&message(first), &message(r#""Go on.""#)])
+        };
+        let marked = hash(r#"[{"type":"text","text":"Hi","cache_control":{}}]"#);
+        assert_eq!(marked.content, hash(r#""Hi""#).content);
+        let first = Digest::of(r#""Hi""#).plus(Digest::of("{}").tagged("cache_control"));
+        assert_eq!(marked.without_attachments, Digest::default().then(first).then(Digest::of(r#""Go on.""#)));
+    }
 
     #[test]
     fn references_to_different_items_are_different_content() {

@@ -149,10 +149,10 @@ impl Draft {
 
     /// Whether [`Self::drop_optional_additions`] would change the request.
     pub fn has_optional_additions(&self, context: &Context) -> bool {
-        let clients_own = usize::from(self.prompt.tools.is_some() && !context.request.toolset.markers.is_empty());
+        let clients_own = usize::from(self.prompt.tools.is_some() && !context.request.tool_markers().is_empty());
         let is_plain = |edit: &MarkerEdit| match edit {
             MarkerEdit::Add(Place::Tool(_), lifetime) => {
-                context.request.toolset.markers.iter().any(|(_, own)| own == lifetime)
+                context.request.tool_markers().iter().any(|(_, own)| own == lifetime)
             }
             _ => false,
         };

@@ -6,6 +6,7 @@ use super::{Account, Footprint, ModelledPrompt, is_single_pass, tolerance};
 use crate::cache::chain::PrefixChain;
 use crate::cache::estimator::TokenEstimator;
 use crate::cache::forecast::CacheForecast;
+use crate::model::CacheStyle;
 use crate::model::charge::Charge;
 use crate::model::tokens::{TokenKind, Tokens};
 
@@ -49,8 +50,14 @@ impl Account {
 
         // What the model of the cache cannot explain would have happened to the other prompt as well. In that case
         // we compare the two forecasts, and not a forecast with a bill.
-        let is_explained = is_single_pass(first) && -unexpected_reads <= tolerance;
-        let sent_tokens = if is_explained { &reported } else { &expected };
+        let is_explained = match (is_never_cached(&other.chain), is_never_cached(&self.sent.chain)) {
+            // The other prompt would have missed anyway, so our markers saved only what the bill shows.
+            (true, false) => true,
+            // A gateway may set markers of its own, and would have set them on the other prompt too.
+            (true, true) => reported[TokenKind::Input] == reported.prompt(),
+            (false, _) => -unexpected_reads <= tolerance,
+        };
+        let sent_tokens = if is_explained && is_single_pass(first) { &reported } else { &expected };
         Some(first.price(&other_tokens)? - first.price(sent_tokens)?)
     }
 
@@ -85,6 +92,10 @@ fn modelled_tokens(
     charge: &Charge,
 ) -> Tokens {
     if charge.usage.cache_reported { forecast.tokens(chain, estimator) } else { uncached(estimator.total(chain)) }
+}
+
+fn is_never_cached(chain: &PrefixChain) -> bool {
+    chain.caching.style == CacheStyle::Explicit && chain.marks.is_empty()
 }
 
 fn output_dollars(charge: &Charge) -> Option<f64> {

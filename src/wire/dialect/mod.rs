@@ -16,8 +16,8 @@ use bytes::Bytes;
 use http::StatusCode;
 
 pub use self::responses::stored;
-pub(super) use self::rules::{ArgumentsForm, FieldNames};
-pub use self::rules::{Loading, ParameterScope, Rules, ServerHistory, TurnLayout};
+pub(super) use self::rules::{ANTHROPIC_MARKER, ArgumentsForm, FieldNames, MarkerSpelling};
+pub use self::rules::{Loading, MarkerStyle, ParameterScope, Rules, ServerHistory, TurnLayout};
 use self::vocabulary::Vocabulary;
 use super::framing::Framing;
 use super::outline::{ContentBlock, IssuedId, Message, Outline, prose_digest};

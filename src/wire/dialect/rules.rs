@@ -63,6 +63,28 @@ pub enum ParameterScope {
     MessagesOnly,
 }
 
+/// Which cache markers a request's model takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MarkerStyle {
+    /// The API's own.
+    Native,
+    /// Anthropic's, in another vendor's API. A gateway passes them on to Claude.
+    Gateway,
+    /// It is Claude behind a gateway, in an API where we do not know what the gateway passes on. We add no marker.
+    Unknown,
+}
+
+/// How a marker is written.
+#[derive(Clone, Copy)]
+pub(in crate::wire) struct MarkerSpelling {
+    pub key: &'static str,
+    /// Its JSON, with no lifetime.
+    pub bare: &'static str,
+}
+
+pub(in crate::wire) const ANTHROPIC_MARKER: MarkerSpelling =
+    MarkerSpelling { key: "cache_control", bare: r#"{"type":"ephemeral"}"# };
+
 /// The names of the fields that mean the same in every API.
 pub(in crate::wire) struct FieldNames {
     /// The top-level list of messages.
@@ -75,6 +97,8 @@ pub(in crate::wire) struct FieldNames {
     pub marker: &'static str,
     /// A marker's JSON, with no lifetime.
     pub bare_marker: &'static str,
+    /// The markers that Claude takes in this API when it is behind a gateway.
+    pub claude_markers: MarkerStyle,
     /// The top-level settings that are part of the cached prefix.
     pub parameters: &'static [&'static str],
     /// The paths to the ids of earlier replies. The first is that of the reply which a request continues.

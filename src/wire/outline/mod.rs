@@ -13,6 +13,7 @@ pub(super) use self::part::lifetime_of;
 pub use self::part::{Marker, Part, prose_digest};
 use crate::base::digest::Digest;
 use crate::base::json::Json;
+use crate::base::splice::{apply, edit};
 use crate::wire::Api;
 
 /// A request must have fewer messages and blocks than this, counted together. Providers take 100,000 messages.
@@ -51,7 +52,8 @@ impl Message {
 
     /// The digest of all its parts, in order.
     pub fn digest(&self) -> Digest {
-        self.parts().iter().fold(Digest::default(), |all, part| all.then(part.digest))
+        let parts = self.parts().iter().filter(|part| !part.is_only_marker);
+        parts.fold(Digest::default(), |all, part| all.then(part.digest))
     }
 
     pub fn parts(&self) -> &[Part] {
@@ -168,6 +170,17 @@ pub struct ContentBlock {
 impl ContentBlock {
     pub fn value(&self) -> Json<'_> {
         Json::known(&self.json)
+    }
+
+    /// The same block with no cache marker.
+    #[must_use]
+    pub fn without_markers(self, api: Api) -> Self {
+        let mut patches = Vec::new();
+        for marker in Part::new(self.kind, self.value(), self.value(), api.fields()).markers {
+            let holder = Json::known(&self.json[marker.holder.clone()]);
+            patches.extend(edit(holder, vec![(marker.key(api.fields()), None)]));
+        }
+        Self { kind: self.kind, json: apply(&self.json, patches).into_bytes() }
     }
 }
 

@@ -9,8 +9,8 @@ use super::{BlockKind, IssuedId, ProviderRole, is_blank};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::model::tokens::Lifetime;
-use crate::wire::dialect::FieldNames;
 use crate::wire::dialect::vocabulary::{GLOBAL_MARKER, is_global};
+use crate::wire::dialect::{ANTHROPIC_MARKER, FieldNames, MarkerStyle};
 
 /// How far down we look for blocks inside blocks. Anything deeper is hashed as it is written.
 const MAX_LEVELS: u8 = 6;
@@ -28,6 +28,10 @@ pub struct Part {
     pub span: Range<usize>,
     /// The hash of what the provider's cache sees. Markers do not count, nor whether text is a string or one block.
     pub digest: Digest,
+    /// The hash that the keys of journal format 1 were made from, if it differs. It covered the markers for a gateway.
+    pub format_1_digest: Option<Digest>,
+    /// Whether it stands for nothing but its message's marker, and so is no part of the prompt.
+    pub is_only_marker: bool,
     /// Its bytes of text, which stand for tokens until usage is reported.
     pub weight: u32,
     /// The id by which the journal knows this part. For a result, it is that of the call.
@@ -52,18 +56,50 @@ pub struct Marker {
     pub holder: Range<usize>,
     /// Whether its cache entry is shared beyond the account.
     pub is_global: bool,
+    /// Whether it is Anthropic's marker in another vendor's API.
+    pub is_for_gateway: bool,
+}
+
+impl Marker {
+    /// Reads the marker of `holder`, which lies in `message`.
+    fn new(marker: Json, holder: Json, message: Json) -> Self {
+        let holder = holder.span_in(message.bytes());
+        Self { lifetime: lifetime_of(marker), holder, is_global: is_global(marker), is_for_gateway: false }
+    }
+
+    pub(in crate::wire) fn for_gateway(marker: Json, holder: Json, message: Json) -> Self {
+        Self { is_for_gateway: true, ..Self::new(marker, holder, message) }
+    }
+
+    /// The field of its holder that it stands in.
+    pub(in crate::wire) fn key(&self, names: &FieldNames) -> &'static str {
+        if self.is_for_gateway { ANTHROPIC_MARKER.key } else { names.marker }
+    }
 }
 
 impl Part {
     /// Measures `block`, which lies in `message`.
     pub(in crate::wire) fn new(kind: BlockKind, block: Json, message: Json, names: &FieldNames) -> Self {
-        let mut meter = BlockMeter { message, marker_key: names.marker, weight: 0, markers: Vec::new() };
+        let new_meter = |sees_gateway_markers| BlockMeter {
+            message,
+            marker_key: names.marker,
+            sees_gateway_markers,
+            weight: 0,
+            markers: Vec::new(),
+        };
+        let mut meter = new_meter(names.claude_markers == MarkerStyle::Gateway);
         let digest = meter.measure(block, MAX_LEVELS);
+        let mut format_1_digest = None;
+        if meter.markers.iter().any(|marker| marker.is_for_gateway) {
+            format_1_digest = Some(new_meter(false).measure(block, MAX_LEVELS));
+        }
         let has_global_marker = meter.markers.iter().any(|marker| marker.is_global);
         Self {
             kind,
             span: block.span_in(message.bytes()),
             digest,
+            format_1_digest,
+            is_only_marker: false,
             weight: meter.weight,
             id: None,
             tool: None,
@@ -84,6 +120,7 @@ impl Part {
     pub(in crate::wire) fn set_prose(&mut self, text: Option<Json>) {
         if let Some(text) = text {
             self.digest = prose_digest(text);
+            self.format_1_digest = None;
         }
     }
 
@@ -116,6 +153,8 @@ pub(in crate::wire) fn lifetime_of(marker: Json) -> Option<Lifetime> {
 struct BlockMeter<'a> {
     message: Json<'a>,
     marker_key: &'static str,
+    /// If not, a marker for a gateway is hashed like any other field.
+    sees_gateway_markers: bool,
     weight: u32,
     markers: Vec<Marker>,
 }
@@ -139,8 +178,11 @@ impl BlockMeter<'_> {
         for Member { key, value } in object.members().filter(|member| !member.value.is_null()) {
             let key = key.escaped().unwrap_or_default();
             if key == self.marker_key.as_bytes() {
-                let holder = object.span_in(self.message.bytes());
-                self.markers.push(Marker { lifetime: lifetime_of(value), holder, is_global: is_global(value) });
+                self.markers.push(Marker::new(value, object, self.message));
+                continue;
+            }
+            if self.sees_gateway_markers && key == ANTHROPIC_MARKER.key.as_bytes() {
+                self.markers.push(Marker::for_gateway(value, object, self.message));
                 continue;
             }
             let length = value.bytes().len();
@@ -167,5 +209,25 @@ impl BlockMeter<'_> {
     fn weigh(&mut self, value: Json, weight: usize) -> Digest {
         self.weight = self.weight.saturating_add(weight as u32);
         Digest::of(value.bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Api;
+    use crate::wire::outline::Message;
+
+    fn part(content: &str) -> Part {
+        Message::new(Api::Chat, format!(r#"{{"role":"user","content":{content}}}"#).into()).parts()[0].clone()
+    }
+
+    #[test]
+    fn a_marker_for_a_gateway_counts_only_in_the_hash_of_format_1() {
+        let marker = r#"{"type":"ephemeral"}"#;
+        let plain = part(r#""Hi""#);
+        let marked = part(&format!(r#"[{{"type":"text","text":"Hi","cache_control":{marker}}}]"#));
+        assert_eq!((marked.digest, plain.format_1_digest), (plain.digest, None));
+        assert_eq!(marked.format_1_digest, Some(plain.digest.plus(Digest::of(marker).tagged("cache_control"))));
     }
 }

@@ -6,7 +6,7 @@ use super::{MarkerEdit, Place, Prompt};
 use crate::base::json::{Json, quote};
 use crate::base::splice::{Change, Patch, Rope, apply, concat, edit, edit_members, edited, set};
 use crate::model::tokens::Lifetime;
-use crate::wire::dialect::{Adjustment, FieldNames};
+use crate::wire::dialect::Adjustment;
 use crate::wire::outline::{Message, Part};
 use crate::wire::request::Request;
 use crate::wire::tools::{TOOL_MARKER, ToolList};
@@ -61,10 +61,11 @@ impl Prompt {
         let mut patches = Vec::new();
         for mark in &self.marker_edits {
             if let MarkerEdit::Add(Place::Tool(at), lifetime) = *mark {
-                patches.extend(add_marker(tools.definition(&tools.ends[at].span), lifetime, self.api.fields()));
+                patches.extend(add_marker(tools.definition(&tools.ends[at].span), lifetime, request));
             }
         }
         if let Some(marker) = &toolset.gateway_marker
+            && request.tool_markers().is_empty()
             && let Some(last) = tools.ends.last()
         {
             patches.extend(edit(tools.definition(&last.span), vec![set(TOOL_MARKER, marker.clone())]));
@@ -84,7 +85,7 @@ impl Prompt {
         if self.fields.overrides(key) {
             return;
         }
-        let patches = self.marker_patches(system, |place| match place {
+        let patches = self.marker_patches(request, system, |place| match place {
             Place::System(part) => Some(part),
             _ => None,
         });
@@ -116,7 +117,7 @@ impl Prompt {
                 out.share(&request.body, &request.body[start..end]);
                 index += run.len();
             } else {
-                let patches = self.marker_patches(message, |place| match place {
+                let patches = self.marker_patches(request, message, |place| match place {
                     Place::Message(at, part) if at == index => Some(part),
                     _ => None,
                 });
@@ -146,13 +147,18 @@ impl Prompt {
 
     /// The patches that change the markers of one message. `part_at` gives the index of the part that a place stands
     /// for, or `None` for a place outside the message.
-    fn marker_patches(&self, message: &Message, part_at: impl Fn(Place) -> Option<usize>) -> Vec<Patch> {
+    fn marker_patches(
+        &self,
+        request: &Request,
+        message: &Message,
+        part_at: impl Fn(Place) -> Option<usize>,
+    ) -> Vec<Patch> {
         let mut patches = Vec::new();
         for &mark in &self.marker_edits {
             if let Some(index) = mark.place().and_then(&part_at)
                 && let Some(part) = message.parts().get(index)
             {
-                patches.extend(edit_marker(mark, message, part, self.api.fields()).unwrap_or_default());
+                patches.extend(edit_marker(mark, message, part, request).unwrap_or_default());
             }
         }
         patches
@@ -160,31 +166,35 @@ impl Prompt {
 }
 
 /// The patches for one change to a part's markers. Returns `None` if the part does not allow the change.
-fn edit_marker(mark: MarkerEdit, message: &Message, part: &Part, names: &FieldNames) -> Option<Vec<Patch>> {
+fn edit_marker(mark: MarkerEdit, message: &Message, part: &Part, request: &Request) -> Option<Vec<Patch>> {
     match mark {
-        MarkerEdit::Add(_, lifetime) => Some(add_marker(message.span(part.markable.as_ref()?), lifetime, names)),
+        MarkerEdit::Add(_, lifetime) => Some(add_marker(message.span(part.markable.as_ref()?), lifetime, request)),
         MarkerEdit::Retime(_, index, lifetime) => {
-            let holder = message.span(&part.markers.get(index)?.holder);
-            Some(edit(holder.get(names.marker)?, vec![set("ttl", quote(lifetime.name()))]))
+            let marker = part.markers.get(index)?;
+            Some(edit(
+                message.span(&marker.holder).get(marker.key(request.api.fields()))?,
+                vec![set("ttl", quote(lifetime.name()))],
+            ))
         }
         MarkerEdit::Remove(_, index) => {
-            let holder = message.span(&part.markers.get(index)?.holder);
-            Some(edit(holder, vec![(names.marker, None)]))
+            let marker = part.markers.get(index)?;
+            Some(edit(message.span(&marker.holder), vec![(marker.key(request.api.fields()), None)]))
         }
         MarkerEdit::Automatic(_) => None,
     }
 }
 
 /// Marks an object. A string is first made into the one text block that it stands for.
-fn add_marker(target: Json, lifetime: Option<Lifetime>, names: &FieldNames) -> Vec<Patch> {
-    let mut marker = names.bare_marker.into();
+fn add_marker(target: Json, lifetime: Option<Lifetime>, request: &Request) -> Vec<Patch> {
+    let spelling = request.marker_spelling();
+    let mut marker = spelling.bare.into();
     if let Some(lifetime) = lifetime {
         marker = edited(&marker, vec![set("ttl", quote(lifetime.name()))]);
     }
     if target.is_object() {
-        return edit(target, vec![set(names.marker, marker)]);
+        return edit(target, vec![set(spelling.key, marker)]);
     }
-    let opening = format!(r#"[{{"type":"{}","text":"#, names.text_type);
-    let closing = concat([b",\"", names.marker.as_bytes(), b"\":", &marker, b"}]"]);
+    let opening = format!(r#"[{{"type":"{}","text":"#, request.api.fields().text_type);
+    let closing = concat([b",\"", spelling.key.as_bytes(), b"\":", &marker, b"}]"]);
     vec![Patch::before(target, opening), Patch::after(target, closing)]
 }

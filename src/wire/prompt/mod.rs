@@ -90,7 +90,7 @@ impl Prompt {
     /// Its markers on tools become one marker on the last of these. That takes the longest of their lifetimes, because
     /// a marker may not come before one that lives longer.
     pub fn set_tools(&mut self, tools: Arc<ToolList>, request: &Request) {
-        if let Some(lifetime) = request.toolset.markers.iter().map(|(_, lifetime)| *lifetime).max()
+        if let Some(lifetime) = request.tool_markers().iter().map(|(_, lifetime)| *lifetime).max()
             && let Some(last) = tools.ends.iter().rposition(|end| end.markable)
         {
             self.marker_edits.push(MarkerEdit::Add(Place::Tool(last), lifetime));

@@ -26,9 +26,9 @@ impl Request {
 
     /// Whether a marker on a tool, on the system prompt or on the request as a whole is a global one.
     pub(in crate::wire) fn has_global_marker(&self) -> bool {
-        let mut markers = self.system.iter().flat_map(Message::parts).flat_map(|part| &part.markers);
+        let mut markers = self.instructions().flat_map(Message::parts).flat_map(|part| &part.markers);
         self.toolset.has_global_marker
-            || self.field(self.api.fields().marker).is_some_and(is_global)
+            || self.field(self.marker_spelling().key).is_some_and(is_global)
             || markers.any(|marker| marker.is_global)
     }
 

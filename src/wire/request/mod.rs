@@ -1,6 +1,7 @@
 //! A client's request, indexed so that it can be read and spliced without being parsed again.
 
 mod features;
+mod markers;
 mod options;
 mod read;
 
@@ -14,6 +15,7 @@ pub use self::read::{Bounds, Unreadable};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::wire::Api;
+use crate::wire::dialect::MarkerStyle;
 use crate::wire::outline::{Declaration, Message, Role};
 use crate::wire::tools::Toolset;
 
@@ -30,6 +32,8 @@ pub struct Request {
     pub system: Option<Message>,
     pub messages: Vec<Message>,
     pub options: Options,
+    /// [`Request::serve_by`] sets this once the model is known.
+    pub marker_style: MarkerStyle,
 }
 
 /// Where a top-level key, with its quotes, and its value lie in the body.
@@ -71,7 +75,9 @@ impl Request {
     /// The names and hashes of the settings that are part of the cached prefix.
     pub fn parameters(&self) -> Vec<(&'static str, Digest)> {
         let mut parameters = Vec::new();
-        for &key in self.api.fields().parameters {
+        let is_gateway = self.marker_style == MarkerStyle::Gateway;
+        let keys = if is_gateway { markers::GATEWAY_PARAMETERS } else { self.api.fields().parameters };
+        for &key in keys {
             if let Some(value) = self.field(key) {
                 parameters.push((key, Digest::of(value.bytes())));
             }
@@ -88,8 +94,8 @@ impl Request {
     pub fn has_markers(&self) -> bool {
         let mut parts = self.system.iter().chain(&self.messages).flat_map(Message::parts);
         self.options.automatic.is_some()
-            || !self.toolset.markers.is_empty()
-            || parts.any(|part| !part.markers.is_empty())
+            || !self.tool_markers().is_empty()
+            || parts.any(|part| part.markers.iter().any(|marker| self.heeds(marker)))
     }
 
     /// Whether the client adds or defers tools by itself.

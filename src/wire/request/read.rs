@@ -8,6 +8,7 @@ use super::{MemberSpans, Options, Request, Target};
 use crate::base::digest::Digest;
 use crate::base::json::{self, Cursor, Json, Maybe};
 use crate::wire::Api;
+use crate::wire::dialect::MarkerStyle;
 use crate::wire::outline::{MAX_PARTS, Message, pair_results};
 use crate::wire::parse_cache::{CachingParser, OutlinedMessage, ParseCache};
 use crate::wire::tools::Toolset;
@@ -70,6 +71,7 @@ impl Request {
             system: None,
             messages: index.messages,
             options: Options::default(),
+            marker_style: MarkerStyle::Native,
         };
         request.model = target.model.or_else(|| request.field("model").string()).unwrap_or_default();
         request.stream = target.stream.unwrap_or_else(|| request.field("stream").is_true());

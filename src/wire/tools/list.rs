@@ -4,14 +4,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Tool, ToolClass};
+use super::{TOOL_MARKER, Tool, ToolClass};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::array;
+use crate::model::tokens::Lifetime;
 use crate::wire::Api;
 use crate::wire::dialect::vocabulary::FeatureKind;
+use crate::wire::outline::lifetime_of;
 
-/// A `tools` array, with no markers and no credentials.
+/// A `tools` array, with no credentials, and no markers on the tools themselves.
 #[derive(Debug, Default)]
 pub struct ToolList {
     pub json: Bytes,
@@ -23,6 +25,9 @@ pub struct ToolList {
     pub ours: usize,
     /// How many of the tools are deferred, by us or by the client.
     pub deferred: usize,
+    /// The markers that stand inside a tool's `function`, where LiteLLM takes them too: each tool's index in `ends`, and
+    /// the lifetime. They are part of the tool's identity, so they stay where they are.
+    pub inner_markers: Vec<(usize, Option<Lifetime>)>,
 }
 
 /// A tool's place in a [`ToolList`], and the prefix of the prompt that ends with it.
@@ -53,6 +58,7 @@ impl ToolList {
             ends: Vec::new(),
             typed: Vec::new(),
             ours,
+            inner_markers: Vec::new(),
             deferred: deferred.len() + tools.iter().filter(|tool| tool.class == ToolClass::Deferred).count(),
         };
         // When any tool is deferred, the provider adds a preamble of its own, so every prefix differs.
@@ -66,6 +72,9 @@ impl ToolList {
                 list.typed.push(TypedTool { identity: tool.identity, span: span.clone() });
             }
             if tool.class != ToolClass::Deferred {
+                if let Some(marker) = inner_marker(tool) {
+                    list.inner_markers.push((list.ends.len(), lifetime_of(marker)));
+                }
                 key = key.then(tool.spelling);
                 weight += u64::from(tool.weight);
                 list.ends.push(ToolEnd { span, key, weight, markable: is_markable(tool) });
@@ -80,7 +89,13 @@ impl ToolList {
     }
 }
 
-/// Only Messages has markers on tools, so its rules are the ones that count.
+fn inner_marker(tool: &Tool) -> Option<Json<'_>> {
+    // Hardly any tool has one, and a search is much faster than parsing.
+    memchr::memmem::find(&tool.json, TOOL_MARKER.as_bytes())?;
+    Json::known(&tool.json).at(&["function", TOOL_MARKER])
+}
+
+/// Only Claude takes markers on tools, so the rules of Messages are the ones that count.
 fn is_markable(tool: &Tool) -> bool {
     if tool.class == ToolClass::Function {
         return true;

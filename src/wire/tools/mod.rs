@@ -12,10 +12,11 @@ pub use self::set::Toolset;
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
 use crate::wire::Api;
+use crate::wire::dialect::ANTHROPIC_MARKER;
 use crate::wire::identity::identity_of;
 
 /// The field of a tool that sets a cache breakpoint. It is Anthropic's, but gateways take it in OpenAI's formats too.
-pub const TOOL_MARKER: &str = "cache_control";
+pub const TOOL_MARKER: &str = ANTHROPIC_MARKER.key;
 
 /// What a dialect reads from a definition.
 pub struct ToolFacts<'a> {

@@ -21,10 +21,10 @@ pub struct Toolset {
     pub id: Digest,
     /// A hash that is the same for any order of the same spellings.
     pub spelling: Digest,
-    /// Each marker's index among the tools that the model sees, and its lifetime.
-    pub markers: Vec<(usize, Option<Lifetime>)>,
-    /// A marker on a tool that we could not write ourselves: a global one, or one that is meant for a gateway, in an API
-    /// that has none. We put it on the last tool as it is.
+    /// Each marker's index among the tools that the model sees, and its lifetime. They count only for some models.
+    pub(in crate::wire) markers: Vec<(usize, Option<Lifetime>)>,
+    /// A marker on a tool that we could not write ourselves: a global one, or one that is meant for a gateway. Where
+    /// `markers` do not count, we put it on the last tool as it is.
     pub(in crate::wire) gateway_marker: Option<Bytes>,
     /// The credentials that were taken out of the tools, so that they are never stored.
     pub(in crate::wire) secrets: Vec<ToolSecret>,
@@ -67,9 +67,8 @@ impl Toolset {
             }
             if let Some(marker) = marker {
                 has_global_marker |= is_global(marker);
-                if api.rules().markers_on_tools && !is_global(marker) {
-                    markers.push((visible, lifetime_of(marker)));
-                } else if gateway_marker.is_none() {
+                markers.push((visible, lifetime_of(marker)));
+                if gateway_marker.is_none() && (is_global(marker) || !api.rules().markers_on_tools) {
                     gateway_marker = Some(copy(marker));
                 }
                 json = edited(&json, vec![(TOOL_MARKER, None)]);

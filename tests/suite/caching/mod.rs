@@ -3,6 +3,7 @@
 mod breakpoints;
 mod cold_starts;
 mod futile_waits;
+mod gateway;
 #[cfg(target_os = "linux")]
 mod lifetimes_and_keep_warm;
 mod miss_reasons;

@@ -7,6 +7,7 @@ use super::{
     super::{
         Api, catalog,
         json::{hash, merged},
+        provider::GATEWAY_CLAUDE,
     },
     Client,
 };
@@ -46,6 +47,14 @@ impl Client {
             Api::Chat => {
                 if !self.system.is_empty() {
                     history.insert(0, json!({"role": "system", "content": self.system}));
+                }
+                if self.model == GATEWAY_CLAUDE {
+                    let last = history.len().saturating_sub(1);
+                    for (at, message) in history.iter_mut().enumerate() {
+                        if (at == 0 && message["role"] == "system") || (at == last && message["role"] != "assistant") {
+                            message["content"] = self.marked(message["content"].take());
+                        }
+                    }
                 }
                 if self.stream && !self.habits.skips_usage {
                     body["stream_options"] = json!({"include_usage": true});
@@ -99,7 +108,7 @@ impl Client {
     fn marked(&self, mut content: Value) -> Value {
         let (kind, marker) = match self.api {
             _ if !self.habits.marks => return content,
-            Api::Messages => ("text", json!({"cache_control": {"type": "ephemeral"}})),
+            Api::Messages | Api::Chat => ("text", json!({"cache_control": {"type": "ephemeral"}})),
             _ if self.model.starts_with("gpt-6") => {
                 ("input_text", json!({"prompt_cache_breakpoint": {"mode": "explicit"}}))
             }

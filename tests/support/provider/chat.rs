@@ -7,13 +7,21 @@ use super::{
     super::json::{Json, append, hash, merged, push},
     Block, Lifetime, Options, Prompt, Stop,
     engine::{Engine, Generated, THOUGHT, pieces},
-    openai,
+    gateway, messages, openai,
+    prices::Model,
     prompt::{Checked, require},
     schema,
 };
 
 pub fn read(options: &Options, body: &Value) -> Checked<Prompt> {
     let mut prompt = openai::begin(body, options.compatible)?;
+    if let Some(name) = gateway::claude_name(&prompt.model_name) {
+        prompt.model = Model::named(&name);
+        prompt.is_behind_gateway = true;
+        if !body["tools"].list().is_empty() {
+            prompt.push_sized("preamble", name, messages::TOOL_PREAMBLE);
+        }
+    }
     require!(
         body["stream_options"].is_null() || body["stream"] == true,
         "'stream_options' is only allowed with 'stream'."
@@ -24,6 +32,7 @@ pub fn read(options: &Options, body: &Value) -> Checked<Prompt> {
         let role = message["role"].text();
         if role == "tool" {
             openai::add_result(&mut prompt, message["tool_call_id"].text(), &message["content"])?;
+            gateway::mark(&mut prompt, message)?;
             continue;
         }
         openai::require_answers(&prompt)?;
@@ -65,6 +74,16 @@ pub fn read(options: &Options, body: &Value) -> Checked<Prompt> {
                 "Invalid type for 'messages[{index}].tool_calls[0].function.arguments'."
             );
             prompt.add_call(id, function["name"].text(), function["arguments"].text());
+            gateway::mark(&mut prompt, call)?;
+        }
+        gateway::mark(&mut prompt, message)?;
+    }
+    if prompt.is_behind_gateway {
+        gateway::finish(&mut prompt, body)?;
+        if options.drops_gateway_markers {
+            for segment in &mut prompt.segments {
+                segment.marker = None;
+            }
         }
     }
     openai::require_answers(&prompt)?;
@@ -89,6 +108,7 @@ fn read_tools(prompt: &mut Prompt, options: &Options, body: &Value) -> Checked {
             schema::check_for_openai(&function["parameters"], format_args!("tools[{index}].function.parameters"))?;
         }
         prompt.add_resident(function, None);
+        gateway::mark(prompt, if tool["cache_control"].is_object() { tool } else { function })?;
     }
     let choice = &body["tool_choice"];
     require!(choice.is_null() || !tools.is_empty(), "'tool_choice' is only allowed when 'tools' are specified.");
@@ -131,7 +151,7 @@ pub fn write(engine: &mut Engine, generated: Generated) -> Value {
         _ => "stop",
     };
     let choice = |index: u64| json!({"index": index, "message": message, "finish_reason": finish_reason});
-    json!({
+    let mut completion = json!({
         "id": engine.id("chatcmpl-"), "object": "chat.completion", "created": 1_800_000_000, "model": prompt.model_name,
         "choices": (0..body["n"].count().clamp(1, 8)).map(choice).collect::<Value>(),
         "usage": {
@@ -140,7 +160,11 @@ pub fn write(engine: &mut Engine, generated: Generated) -> Value {
             "total_tokens": bill.prompt() + bill.of("output"),
             "prompt_tokens_details": {"cached_tokens": bill.of("cache_read"), "cache_write_tokens": bill.written()},
         },
-    })
+    });
+    if prompt.is_behind_gateway {
+        completion["usage"] = merged(completion["usage"].take(), json!({"cost": bill.dollars, "is_byok": false}));
+    }
+    completion
 }
 
 pub fn stream(completion: &Value, body: &Value) -> Vec<Value> {

@@ -194,7 +194,11 @@ impl Engine {
         let calls_tools = standing.any(|block| matches!(block, Block::Call(..) | Block::Programmatic(..)));
         let stop = reply.stop.unwrap_or(if calls_tools { Stop::ToolUse } else { Stop::End });
 
-        let caching = if self.options.compatible { Caching::Automatic } else { prompt.model.caching };
+        let caching = if self.options.compatible && !prompt.is_behind_gateway {
+            Caching::Automatic
+        } else {
+            prompt.model.caching
+        };
         let (mut tokens, writes) = self.cache.look_up(prompt, caching, self.started.elapsed() + self.skipped);
         tokens.insert("output", blocks.iter().map(output_tokens).sum());
         call.bill = prompt.model.bill(tokens);

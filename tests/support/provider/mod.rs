@@ -3,6 +3,7 @@
 mod cache;
 mod chat;
 mod engine;
+mod gateway;
 mod messages;
 pub mod model;
 mod openai;
@@ -28,10 +29,15 @@ use serde_json::Value;
 
 use super::{Address, Api};
 
+/// The usual Claude model, as a gateway names it on Chat Completions.
+pub const GATEWAY_CLAUDE: &str = "anthropic/claude-sonnet-5.5";
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Like a self-hosted server: ids count up from 1, deferred tools vanish, and any number of tools is taken.
     pub compatible: bool,
+    /// As a gateway, it takes markers for Claude and does not pass them on.
+    pub drops_gateway_markers: bool,
     pub no_usage: bool,
     /// Serves `https://localhost` with a certificate of its own, offering HTTP/2.
     pub tls: bool,

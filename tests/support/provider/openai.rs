@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     super::json::{Json, joined_text, parts},
-    Lifetime, Prompt,
+    Lifetime, Prompt, gateway,
     prices::Caching,
     prompt::{Checked, Refusal, require},
 };
@@ -68,6 +68,8 @@ pub fn require_answers(prompt: &Prompt) -> Checked {
 }
 
 fn mark(prompt: &mut Prompt, part: &Value) -> Checked {
+    gateway::check_part(prompt, part)?;
+    gateway::mark(prompt, part)?;
     if let Some(marker) = part.get("prompt_cache_breakpoint") {
         require!(
             prompt.model.caching == Caching::MessageEnds,

@@ -34,6 +34,10 @@ pub struct Prompt {
     pub structured: bool,
     /// The last block is a result that holds only `tool_reference`s.
     pub ends_in_reference: bool,
+    /// It is for Claude, through a gateway's Chat Completions.
+    pub(super) is_behind_gateway: bool,
+    /// The lifetime of each marker that the gateway passes on.
+    pub(super) gateway_markers: Vec<Lifetime>,
     /// What follows the segments, and is never cached.
     pub(super) trailer: String,
     /// The ids of the Responses items that `dropped_reasoning` counts.
@@ -165,6 +169,8 @@ impl Prompt {
             dropped_reasoning: 0,
             structured: formats.iter().any(|format| format["type"].text().starts_with("json")),
             ends_in_reference: false,
+            is_behind_gateway: false,
+            gateway_markers: Vec::new(),
             trailer: String::new(),
             dropped_items: Vec::new(),
             runs_code: false,

@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 use super::RULES;
 use crate::base::json::{Json, Maybe, Member, quote};
-use crate::base::splice::{array, concat, copy, edited, set};
+use crate::base::splice::{Patch, apply, array, concat, copy, edited, set};
 use crate::wire::call::function_of;
-use crate::wire::dialect::{Api, openai};
+use crate::wire::dialect::{ANTHROPIC_MARKER, Api, openai};
 use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, MAX_PARTS, Outline, Part, Role, is_blank};
 use crate::wire::reply::StringParts;
 
@@ -92,7 +92,10 @@ fn outline_section(section: Section, message: Json) -> Part {
         }
         // These fields have no one span, so their part is an empty one at the start of the message.
         Section::UnknownFields => {
-            Part::new(BlockKind::Other, Json::known(&message.bytes()[..0]), message, &RULES.fields)
+            let mut part = Part::new(BlockKind::Other, Json::known(&message.bytes()[..0]), message, &RULES.fields);
+            part.is_only_marker =
+                message.members().filter(is_unknown_field).all(|member| member.key.is(ANTHROPIC_MARKER.key));
+            part
         }
         Section::Call(call) => {
             let mut part = Part::new(call_kind(call), call, message, &RULES.fields);
@@ -123,11 +126,17 @@ pub fn assemble(blocks: &[ContentBlock]) -> Bytes {
     let mut changes = Vec::new();
     for ProseField { key, .. } in PROSE_FIELDS {
         let values = members.iter().filter(|member| member.key.is(key)).map(|member| member.value);
-        match values.clone().next_back() {
-            Some(last) if last.is_string() => changes.push(set(key, join_texts(values))),
-            Some(last) => changes.push(set(key, copy(last))),
-            None => {}
+        let Some(last) = values.clone().next_back() else { continue };
+        // A client turns a string into one block while its marker is there, and the text must be the same either way.
+        let value = copy(last);
+        let mut patches = Vec::new();
+        if let Some(text) = openai::lone_text(Json::known(&value)).filter(|text| text.is_string()) {
+            let joined = join_texts(values.filter_map(openai::lone_text));
+            if last.is_string() || joined != "\"\"" {
+                patches.push(Patch::replace(text, joined));
+            }
         }
+        changes.push(set(key, apply(&value, patches)));
     }
     if !calls.is_empty() {
         changes.push(set("tool_calls", array(calls.iter().map(|call| &call.json))));

@@ -16,13 +16,15 @@ const FIELDS: &[Group] = &[
     Group::safe(&[
         "n", "prompt_cache_options", "response_format", "stream_options", "tool_choice", "web_search_options",
     ]),
+    // This is no field of OpenAI's. Gateways take it for Claude, as Messages does.
+    Group::safe(&["cache_control"]),
     // The speech of two model calls cannot be joined, and neither can the verdicts on them.
     Group::without_hidden_turns(&["audio", "moderation"]),
     // The model's calls then have an older form, which we do not read.
     Group::without_hidden_turns(&["functions", "function_call"]),
 ];
 
-/// No tool carries a marker in this API.
+/// No tool carries one of OpenAI's markers. Those for a gateway follow the rules of Messages.
 #[rustfmt::skip]
 const TOOLS: &[Group] = &[
     Group::without_markers(&["function", "custom"]),

@@ -13,8 +13,8 @@ mod stream;
 mod tool_call;
 
 use super::{
-    ArgumentsForm, Dialect, FieldNames, Loading, NativeLoading, ParameterScope, Rules, ServerHistory, TurnLayout,
-    openai,
+    ArgumentsForm, Dialect, FieldNames, Loading, MarkerStyle, NativeLoading, ParameterScope, Rules, ServerHistory,
+    TurnLayout, openai,
 };
 
 pub static RULES: Rules = Rules {
@@ -36,6 +36,7 @@ pub static RULES: Rules = Rules {
         text_type: "text",
         marker: openai::MARKER,
         bare_marker: openai::BARE_MARKER,
+        claude_markers: MarkerStyle::Gateway,
         parameters: &["prompt_cache_key", "parallel_tool_calls", "response_format", "reasoning_effort", "verbosity"],
         references: &[],
         secrets: openai::SECRETS,

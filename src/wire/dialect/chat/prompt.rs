@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{Chat, assistant};
 use crate::base::json::{Json, quote};
 use crate::base::splice::{Patch, apply, concat};
-use crate::wire::dialect::{Adjustment, Api, PromptWriter, openai};
+use crate::wire::dialect::{ANTHROPIC_MARKER, Adjustment, Api, MarkerStyle, PromptWriter, openai};
 use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
 use crate::wire::prompt::{Fields, ListPosition, Prompt};
 use crate::wire::request::Request;
@@ -64,12 +64,20 @@ impl PromptWriter for Chat {
 
     fn add_to_result(&self, result: &Message, notice: &Bytes) -> Option<Bytes> {
         let escaped = Json::known(notice).get("content")?.escaped()?;
-        Some(apply(&result.raw, vec![add_text(result, escaped, ListPosition::Last)?]).into_bytes())
+        // A client turns a string into one block while its marker is there, and the prompt must be the same either way.
+        let patch = match result.json().get("content").and_then(openai::lone_text) {
+            Some(text) if text.is_string() => add_to_string(text, escaped, ListPosition::Last),
+            _ => add_text(result, escaped, ListPosition::Last)?,
+        };
+        Some(apply(&result.raw, vec![patch]).into_bytes())
     }
 
     fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment) {
         match adjustment {
             Adjustment::AutomaticBreakpoint(None) => openai::turn_off_automatic(request, fields),
+            Adjustment::AutomaticBreakpoint(Some(lifetime)) if request.marker_style == MarkerStyle::Gateway => {
+                fields.set_text(request, &[ANTHROPIC_MARKER.key, "ttl"], lifetime.name());
+            }
             Adjustment::AskForUsage if request.options.lacks_usage => {
                 fields.set(request, &["stream_options", "include_usage"], "true");
             }
@@ -82,10 +90,7 @@ impl PromptWriter for Chat {
 fn add_text(message: &Message, escaped: &[u8], position: ListPosition) -> Option<Patch> {
     let content = message.json().get("content")?;
     if content.is_string() {
-        return Some(match position {
-            ListPosition::First => Patch::prepend(content, concat([escaped, br"\n\n"])),
-            ListPosition::Last => Patch::extend(content, concat([br"\n\n", escaped])),
-        });
+        return Some(add_to_string(content, escaped, position));
     }
     if message.parts().is_empty() {
         return None;
@@ -95,4 +100,11 @@ fn add_text(message: &Message, escaped: &[u8], position: ListPosition) -> Option
         ListPosition::First => Patch::prepend(content, concat([&block, b","])),
         ListPosition::Last => Patch::extend(content, concat([b",", &block])),
     })
+}
+
+fn add_to_string(string: Json, escaped: &[u8], position: ListPosition) -> Patch {
+    match position {
+        ListPosition::First => Patch::prepend(string, concat([escaped, br"\n\n"])),
+        ListPosition::Last => Patch::extend(string, concat([br"\n\n", escaped])),
+    }
 }

@@ -4,8 +4,10 @@ use super::known::KNOWN;
 use super::{Chat, RULES, assistant};
 use crate::base::json::{Json, Maybe};
 use crate::wire::dialect::vocabulary::FeatureKind;
-use crate::wire::dialect::{RequestReader, openai};
-use crate::wire::outline::{BlockKind, ContentBlock, Declaration, IssuedId, MAX_PARTS, Message, Outline, Role};
+use crate::wire::dialect::{ANTHROPIC_MARKER, RequestReader, openai};
+use crate::wire::outline::{
+    BlockKind, ContentBlock, Declaration, IssuedId, MAX_PARTS, Marker, Message, Outline, Part, Role,
+};
 use crate::wire::request::{Options, Request};
 use crate::wire::tools::{ToolClass, ToolFacts};
 
@@ -39,9 +41,10 @@ impl RequestReader for Chat {
     }
 
     fn outline(&self, message: Json) -> Outline {
-        let [role, content, call_id, tools] = message.pick(["role", "content", "tool_call_id", "tools"]);
+        let [role, content, call_id, tools, marker] =
+            message.pick(["role", "content", "tool_call_id", "tools", ANTHROPIC_MARKER.key]);
         let role = match &*role.word() {
-            "assistant" => return outline_assistant(message),
+            "assistant" => return outline_assistant(message, marker),
             "system" | "developer" => Role::System,
             "tool" | "function" => Role::Tool,
             _ => Role::User,
@@ -52,6 +55,9 @@ impl RequestReader for Chat {
             part.id = IssuedId::of(call_id);
         }
         KNOWN.restrict_blocks(&mut parts, message);
+        if let Some(marker) = marker {
+            add_message_marker(&mut parts, marker, message);
+        }
         let names = tools.elements().take(MAX_PARTS).map(|tool| self.tool(tool).name.string().unwrap_or_default());
         Outline { role, parts, declares: names.map(Declaration::Tool).collect() }
     }
@@ -81,7 +87,7 @@ impl RequestReader for Chat {
     }
 }
 
-fn outline_assistant(message: Json) -> Outline {
+fn outline_assistant(message: Json, marker: Option<Json>) -> Outline {
     let mut outline = assistant::outline(message);
     for part in &mut outline.parts {
         let value = Json::known(&message.bytes()[part.span.clone()]);
@@ -93,7 +99,18 @@ fn outline_assistant(message: Json) -> Outline {
             }
         }
     }
+    if let Some(marker) = marker {
+        add_message_marker(&mut outline.parts, marker, message);
+    }
     outline
+}
+
+/// Notes a marker that stands on a message itself. A gateway moves it to the message's last block.
+fn add_message_marker(parts: &mut [Part], marker: Json, message: Json) {
+    let last_block = parts.iter().rposition(|part| !part.is_only_marker);
+    if let Some(part) = parts.get_mut(last_block.unwrap_or(0)) {
+        part.markers.push(Marker::for_gateway(marker, message, message));
+    }
 }
 
 /// Whether the client asks for its stream to report usage.

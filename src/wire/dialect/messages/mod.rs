@@ -10,7 +10,8 @@ mod stream;
 mod usage;
 
 use super::{
-    ArgumentsForm, Dialect, FieldNames, Loading, NativeLoading, ParameterScope, Rules, ServerHistory, TurnLayout,
+    ANTHROPIC_MARKER, ArgumentsForm, Dialect, FieldNames, Loading, MarkerStyle, NativeLoading, ParameterScope, Rules,
+    ServerHistory, TurnLayout,
 };
 
 pub static RULES: Rules = Rules {
@@ -30,8 +31,9 @@ pub static RULES: Rules = Rules {
         history: "messages",
         system: Some("system"),
         text_type: "text",
-        marker: "cache_control",
-        bare_marker: r#"{"type":"ephemeral"}"#,
+        marker: ANTHROPIC_MARKER.key,
+        bare_marker: ANTHROPIC_MARKER.bare,
+        claude_markers: MarkerStyle::Native,
         parameters: &["tool_choice", "thinking", "output_config", "speed"],
         references: &[&["thread", "previous_message_id"], &["diagnostics", "previous_message_id"]],
         secrets: &[],

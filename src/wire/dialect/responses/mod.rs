@@ -14,8 +14,8 @@ pub mod stored;
 mod stream;
 
 use super::{
-    ArgumentsForm, Dialect, FieldNames, Loading, NativeLoading, ParameterScope, Rules, ServerHistory, TurnLayout,
-    openai,
+    ArgumentsForm, Dialect, FieldNames, Loading, MarkerStyle, NativeLoading, ParameterScope, Rules, ServerHistory,
+    TurnLayout, openai,
 };
 
 pub static RULES: Rules = Rules {
@@ -37,6 +37,7 @@ pub static RULES: Rules = Rules {
         text_type: "input_text",
         marker: openai::MARKER,
         bare_marker: openai::BARE_MARKER,
+        claude_markers: MarkerStyle::Unknown,
         parameters: &["prompt_cache_key", "parallel_tool_calls", "text", "reasoning", "service_tier"],
         references: &[&["previous_response_id"], &["prompt_cache_options", "comparison_response_id"]],
         secrets: openai::SECRETS,

@@ -3,7 +3,7 @@
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use serde_json::json;
 
-use crate::support::{Addition, Api, Client, Habits, Refusing, Tool, catalog};
+use crate::support::{Addition, Api, Client, Habits, Refusing, Tool, catalog, provider::GATEWAY_CLAUDE};
 
 /// Something beyond plain tool calls that a conversation uses.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -205,7 +205,18 @@ fn draw_client(random: &mut StdRng, client: &mut Client, compatible: bool) {
     let models: &[&str] = match api {
         Api::Messages => &[usual, usual, usual, other],
         Api::Responses => &[usual, usual, usual, other, other, NEWEST_GPT, NEWEST_GPT, "gpt-5.6"],
-        Api::Chat => &[usual, usual, usual, other, "gpt-6.1-sol", "deepseek-v4-pro", MISTRAL, "openai/gpt-5.5"],
+        Api::Chat => &[
+            usual,
+            usual,
+            usual,
+            other,
+            "gpt-6.1-sol",
+            "deepseek-v4-pro",
+            MISTRAL,
+            "openai/gpt-5.5",
+            GATEWAY_CLAUDE,
+            GATEWAY_CLAUDE,
+        ],
     };
     client.model = models.choose(random).expect("a model").to_string();
     let mut sometimes = || random.random_bool(0.25);
@@ -259,6 +270,6 @@ fn additions(api: Api) -> &'static [Addition] {
     match api {
         Api::Messages => &[Markers, Lifetimes, DeferredTools, LoadResult, Notices, Beta],
         Api::Responses => &[Markers, Lifetimes, CacheOptions, DeferredTools, LoadResult, Notices],
-        Api::Chat => &[Markers, CacheOptions, StreamOptions, DeferredTools, Notices],
+        Api::Chat => &[Markers, Lifetimes, CacheOptions, StreamOptions, DeferredTools, Notices],
     }
 }

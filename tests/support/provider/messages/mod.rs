@@ -4,6 +4,7 @@ mod render;
 
 use std::collections::HashMap;
 
+pub(super) use render::lifetime;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,6 +13,9 @@ use super::{
     engine::{Engine, Generated, THOUGHT, pieces},
     prompt::{Checked, Refusal, require},
 };
+
+/// The tokens that Anthropic adds to any prompt with tools.
+pub const TOOL_PREAMBLE: u64 = 500;
 
 #[derive(Default)]
 pub struct Threads {

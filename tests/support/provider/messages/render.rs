@@ -107,7 +107,7 @@ impl<'a> Renderer<'a> {
         if !self.compatible {
             schema::check_strict_limits(tools, &self.prompt.model_name)?;
         }
-        let preamble = if tools.is_empty() { 0 } else { 500 + 93 * u64::from(deferred > 0) };
+        let preamble = if tools.is_empty() { 0 } else { super::TOOL_PREAMBLE + 93 * u64::from(deferred > 0) };
         self.prompt.push_sized("preamble", format!("{} {preamble}", self.prompt.model_name), preamble);
         for (index, tool) in tools.iter().enumerate() {
             let name = tool["name"].as_str().unwrap_or(tool["type"].text());
@@ -439,17 +439,12 @@ impl<'a> Renderer<'a> {
             require!(last.is_none_or(|last| last == automatic), "cache_control: the last block has a different ttl");
             self.marker(&body["cache_control"])?;
         }
-        let count = self.markers.len();
-        require!(count <= 4, "A maximum of 4 blocks with cache_control may be provided. Found {count}.");
-        require!(
-            self.markers.is_sorted_by(|earlier, later| earlier >= later),
-            "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block."
-        );
+        super::super::gateway::check_markers(&self.markers)?;
         Ok(self.prompt)
     }
 }
 
-fn lifetime(marker: &Value) -> Checked<Option<Lifetime>> {
+pub fn lifetime(marker: &Value) -> Checked<Option<Lifetime>> {
     match (marker["type"].text(), marker["ttl"].as_str()) {
         _ if marker.is_null() => Ok(None),
         ("ephemeral", None | Some("5m")) => Ok(Some(Lifetime::FiveMinutes)),
