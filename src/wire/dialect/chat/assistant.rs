@@ -93,6 +93,8 @@ fn outline_section(section: Section, message: Json) -> Part {
         // These fields have no one span, so their part is an empty one at the start of the message.
         Section::UnknownFields => {
             let mut part = Part::new(BlockKind::Other, Json::known(&message.bytes()[..0]), message, &RULES.fields);
+            // The hash of its empty span would match that of an empty thought, and it would take that one's slot.
+            part.digest = part.digest.tagged("unknown fields");
             part.is_only_marker =
                 message.members().filter(is_unknown_field).all(|member| member.key.is(ANTHROPIC_MARKER.key));
             part
