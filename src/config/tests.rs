@@ -31,7 +31,7 @@ fn upstream(kind: &str, models: &str) -> Arc<Upstream> {
 }
 
 fn price(upstream: &Upstream, model: &str, kind: TokenKind) -> Option<f64> {
-    upstream.model(model).pricing.as_ref().map(|pricing| (pricing.prices[kind] * 1e12).round() / 1e6)
+    upstream.model(model).pricing.as_ref().map(|pricing| (pricing.first.prices[kind] * 1e12).round() / 1e6)
 }
 
 #[test]
@@ -163,7 +163,8 @@ fn a_model_is_found_by_its_usual_spellings_and_no_others() {
         ("openai/gpt-5.4-mini", Some(0.75)),
         ("gpt-4o-2024-08-06", Some(2.5)),
         ("gpt-4o-2024-05-13", Some(5.0)),
-        ("gpt-5.4-pro", None),
+        ("gpt-5.4-pro", Some(30.0)),
+        ("gpt-5.4-max", None),
         ("claude-opus-5-7", None),
         ("claude-opus-4-9-20270101", None),
         ("anthropic/claude-opus-5:free", None),
@@ -214,6 +215,55 @@ fn claude_behind_a_gateway_caches_as_it_does_at_home() {
 }
 
 #[test]
+fn only_a_newer_model_of_a_known_brand_has_a_forerunner() {
+    let (anthropic, openai) = (upstream("anthropic", ""), upstream("openai", ""));
+    for (upstream, name, expected) in [
+        (&anthropic, "claude-opus-5-7", Some("claude-opus-5-6")),
+        (&anthropic, "claude-sonnet-6-20270301", Some("claude-sonnet-5-6")),
+        (&anthropic, "claude-haiku-5-10-preview", Some("claude-haiku-5-5")),
+        (&anthropic, "claude-fable-5-3", Some("claude-fable-5-2")),
+        (&anthropic, "claude-saga-6", Some("claude-sonnet-5-6")),
+        (&openai, "anthropic/claude-opus-5.7", Some("claude-opus-5-6")),
+        (&openai, "gpt-6.3-sol", Some("gpt-6.2-sol")),
+        (&openai, "gpt-6.3-terra", Some("gpt-6.3-astra")),
+        (&openai, "gpt-7", Some("gpt-6.3-astra")),
+        (&openai, "gpt-7-nova", Some("gpt-6.3-astra")),
+        (&anthropic, "claude-opus-3", None),
+        (&anthropic, "claude-3-7-sonnet-20250219", None),
+        (&anthropic, "claude-saga-4", None),
+        (&anthropic, "claude-next", None),
+        (&anthropic, "gpt-7", None),
+        (&openai, "gpt-4-turbo", None),
+        (&openai, "gpt-35-turbo", None),
+        (&openai, "gpt-oss-120b", None),
+        (&openai, "my-model-7", None),
+    ] {
+        let model = upstream.model(name);
+        assert_eq!(model.forerunner.as_deref(), expected, "{name}");
+        assert!(model.pricing.is_none(), "{name}");
+        let features = match expected {
+            Some(known) => upstream.model(known).features,
+            None => Features::NONE,
+        };
+        assert_eq!(model.features, features, "{name}");
+    }
+    assert!(upstream("compatible", "").model("anthropic/claude-opus-6").takes_cache_control);
+}
+
+#[test]
+fn a_schedule_that_cannot_be_meant_is_refused() {
+    for (keys, fix) in [
+        ("peak = { factor = 2, hours = ['22-2'] }", "whole hours within one day"),
+        ("peak = { factor = 2, hours = ['0-99'] }", "whole hours within one day"),
+        ("changes = [{ from = 2027-03-01T08:00:00 }]", "a time in a zone"),
+    ] {
+        let files = [("w.toml", "models = 'm.toml'"), ("m.toml", &format!("[[model]]\nnames = ['x']\n{keys}"))];
+        let error = load_with(&files, Source::default()).unwrap_err();
+        assert!(error.starts_with("m.toml:3") && error.contains(fix), "{error}");
+    }
+}
+
+#[test]
 fn an_override_keeps_what_it_leaves_out() {
     let models = "scale = 0.5\n[[model]]\nnames = ['claude-haiku-5-5']\nprices = { input = 2, output = 4 }\n\
                   [[model]]\nnames = ['deployment']\nlike = 'claude-opus-5'";
@@ -221,7 +271,7 @@ fn an_override_keeps_what_it_leaves_out() {
     let haiku = upstream.model("claude-haiku-5-5");
     assert!(haiku.features.has(Features::DEFERRAL) && haiku.caching.minimum == 512);
     assert_eq!(price(&upstream, "claude-haiku-5-5", TokenKind::Write(Lifetime::Hour)), Some(1.0));
-    let (above, prices) = haiku.pricing.as_ref().unwrap().long_prompt.unwrap();
+    let (above, prices) = haiku.pricing.as_ref().unwrap().first.long_prompt.unwrap();
     assert_eq!((above, prices[TokenKind::Output]), (100_000, 10.0 / 1e6));
     assert_eq!(price(&upstream, "deployment", TokenKind::Read), Some(0.25));
 

@@ -266,7 +266,7 @@ impl Context {
 
     /// The model's prices, with every lifetime that it offers.
     pub fn list_rates(&self) -> Rates {
-        Rates::new(&self.model, self.api(), self.settings().deferral.wait_price)
+        Rates::new(&self.model, self.api(), self.settings().deferral.wait_price, self.caller.now)
     }
 
     /// The model's prices, with the long lifetime only if it is ours to choose.

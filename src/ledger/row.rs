@@ -39,6 +39,8 @@ pub struct Row {
     pub cache_reported: bool,
     /// `None` where the model has no price or the usage is unknown.
     pub dollars: Option<f64>,
+    /// For a new model that our table lacks, the known one that it was treated like.
+    pub forerunner: Option<Arc<str>>,
     /// The estimate for the same request sent directly. It equals `dollars` where we changed nothing.
     pub direct_dollars: Option<f64>,
     /// For an observed conversation, the estimate of what `optimize` would have cost.

@@ -1,18 +1,24 @@
 //! What a model costs, how it caches, and what it can do with tools.
 
 pub mod charge;
+pub mod pricing;
 pub mod tokens;
 pub mod usage;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::tokens::{Lifetime, Prices};
+use self::pricing::Pricing;
+use self::tokens::Lifetime;
 
 /// One model on one upstream.
 #[derive(Clone, Debug)]
 pub struct Model {
     /// `None` for a model that `models.toml` does not price. It is reported as unpriced, never as free.
     pub pricing: Option<Pricing>,
+    /// For a new model that `models.toml` lacks, the known one whose features and cache rules it is assumed to have.
+    pub forerunner: Option<Arc<str>>,
     pub caching: Caching,
     pub features: Features,
     /// Whether it takes a request that renews its cache and generates nothing.
@@ -24,17 +30,11 @@ pub struct Model {
     pub tool_preamble: u32,
 }
 
-/// What a model charges.
-#[derive(Clone, Debug)]
-pub struct Pricing {
-    /// A write of a lifetime with no price of its own costs as much as input.
-    pub prices: Prices,
-    /// A number of tokens, and the prices for the whole of a call whose prompt has more than that.
-    pub long_prompt: Option<(u64, Prices)>,
-    /// Multipliers that stack, by condition: `service_tier=priority`, `speed=fast`, `inference_geo=us`.
-    pub multipliers: Vec<(String, f64)>,
-    /// Dollars for one use of a server tool, by its counter's name in the usage: `web_search_requests`.
-    pub fees: Vec<(String, f64)>,
+impl Model {
+    /// Whether the two models have the same features, and the same style of cache.
+    pub fn behaves_like(&self, other: &Self) -> bool {
+        self.features == other.features && self.caching.style == other.caching.style
+    }
 }
 
 /// The rules of a model's prompt cache.

@@ -1,16 +1,21 @@
 //! What a provider reports that a model call used.
 
-use super::tokens::Tokens;
+use super::tokens::{Lifetime, TokenKind, Tokens};
 
 /// The usage in one reply, in the same form for every API.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pub tokens: Tokens,
+    /// The part of the output that the provider left out of its own count of the output.
+    pub thinking_apart: u64,
     /// Whether the provider said anything about its cache. If it did not, zero tokens read is no evidence of a miss.
     pub cache_reported: bool,
-    /// The tokens of each step of the call, with the step's model if it is named. Where the provider lists steps, they
-    /// are the whole bill, and `tokens` covers only part of it.
-    pub iterations: Vec<(Option<String>, Tokens)>,
+    /// Whether the provider said for how long its writes are cached. If it did not, their lifetime is a guess.
+    pub states_lifetimes: bool,
+    /// Whether the model refused, and the provider bills nothing for that.
+    pub is_free: bool,
+    /// Where the provider lists the steps of a call, they are the whole bill, and `tokens` covers only part of it.
+    pub iterations: Vec<Iteration>,
     /// The conditions that change the price, such as `service_tier=priority`.
     pub conditions: Vec<String>,
     /// Uses of server tools, by their counters' names.
@@ -20,6 +25,30 @@ pub struct Usage {
     /// The price, where the upstream states it.
     pub dollars: Option<f64>,
     pub amounts: Amounts,
+}
+
+impl Usage {
+    /// Books the writes anew: up to `long_tokens` of them with the `long` lifetime, and the rest with the `short` one.
+    pub fn assign_lifetimes(&mut self, short: Lifetime, long: Lifetime, long_tokens: u64) {
+        let written = self.tokens.written();
+        for lifetime in Lifetime::ALL {
+            self.tokens[TokenKind::Write(lifetime)] = 0;
+        }
+        self.tokens[TokenKind::Write(short)] += written.saturating_sub(long_tokens);
+        self.tokens[TokenKind::Write(long)] += long_tokens.min(written);
+    }
+}
+
+/// One step of a model call.
+#[derive(Clone, Debug, Default)]
+pub struct Iteration {
+    /// The step's model, if it is named.
+    pub model: Option<String>,
+    pub tokens: Tokens,
+    /// Whether the step works on the reply itself, as a compaction or an advisor does not.
+    pub is_answer: bool,
+    /// Whether the step's model refused, and the provider bills nothing for that.
+    pub is_free: bool,
 }
 
 /// The figures in a usage that we do not price but that add up over model calls, such as reasoning tokens.

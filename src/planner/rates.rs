@@ -1,5 +1,6 @@
 //! The prices that the planner weighs.
 
+use crate::base::time::Time;
 use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind};
 use crate::model::{CacheStyle, Caching, Model};
 use crate::wire::Api;
@@ -34,10 +35,10 @@ pub struct WritePrice {
 
 impl Rates {
     /// A model with no price is planned for at typical prices. Those only weigh choices, and are never reported.
-    pub fn new(model: &Model, api: Api, wait: f64) -> Self {
+    pub fn new(model: &Model, api: Api, wait: f64, now: Time) -> Self {
         let caching = model.caching;
         let prices = match &model.pricing {
-            Some(pricing) if pricing.prices[TokenKind::Input] > 0.0 => pricing.prices,
+            Some(pricing) if pricing.charges_for_input(now) => pricing.usual_prices(now),
             _ => typical_prices(caching),
         };
         let write = |lifetime| WritePrice { lifetime, price: prices[TokenKind::Write(lifetime)] };

@@ -10,6 +10,7 @@ use std::time::Duration;
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::unpriced::is_unpriced;
 use crate::base::label;
 use crate::base::time::Time;
 use crate::ledger::row::{Fallback, Outcome, Row};
@@ -46,6 +47,8 @@ pub struct Cautions {
     /// Tools that are resident because they were called less when deferred.
     pub underused_tools: Vec<Sighting<Arc<str>>>,
     pub dropped_reasoning: Vec<Sighting<()>>,
+    /// New models with no price, each with the known model that it is treated like.
+    pub new_models: Vec<Sighting<Arc<str>>>,
 }
 
 /// Collects cautions from rows. A row that has none takes no lock.
@@ -56,6 +59,7 @@ pub struct CautionLog {
     suspensions: Sightings<Fallback>,
     underused_tools: Sightings<Arc<str>>,
     dropped_reasoning: Sightings<()>,
+    new_models: Sightings<Arc<str>>,
 }
 
 /// The latest sightings of one kind.
@@ -78,6 +82,11 @@ impl CautionLog {
         for tool in &row.underused_when_deferred {
             self.underused_tools.add(row, label(tool).into(), row.at);
         }
+        if let Some(forerunner) = &row.forerunner
+            && is_unpriced(row)
+        {
+            self.new_models.add(row, forerunner.clone(), row.at);
+        }
         if row.reasoning_dropped > 0 {
             self.dropped_reasoning.add(row, (), row.at);
         }
@@ -91,6 +100,7 @@ impl CautionLog {
             suspensions: self.suspensions.list(|until| until > now),
             underused_tools: self.underused_tools.list(is_recent),
             dropped_reasoning: self.dropped_reasoning.list(is_recent),
+            new_models: self.new_models.list(is_recent),
         }
     }
 }

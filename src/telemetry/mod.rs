@@ -5,6 +5,7 @@ mod cautions;
 mod metrics;
 mod queue;
 mod recent;
+mod unpriced;
 mod upkeep;
 mod writer;
 
@@ -20,6 +21,8 @@ pub use self::metrics::{Audience, CONTENT_TYPE as METRICS_CONTENT_TYPE, InFlight
 use self::metrics::{Metrics, WriteResult};
 use self::queue::RowQueue;
 use self::recent::RecentIds;
+use self::unpriced::UnpricedLog;
+pub use self::unpriced::entry_to_add;
 use self::upkeep::Schedule;
 use self::writer::RowWriter;
 use crate::base::digest::Digest;
@@ -43,6 +46,7 @@ pub struct Telemetry {
     dependent_conversations: RecentIds,
     workloads_left_alone: RecentIds,
     cautions: CautionLog,
+    unpriced: UnpricedLog,
     /// Who owns which tools, as the latest config says.
     tool_owners: Mutex<Arc<Owners>>,
     has_audit_log: bool,
@@ -68,6 +72,7 @@ impl Telemetry {
             dependent_conversations: RecentIds::new(),
             workloads_left_alone: RecentIds::new(),
             cautions: CautionLog::default(),
+            unpriced: UnpricedLog::default(),
             tool_owners: Mutex::new(Arc::new([])),
             has_audit_log: config.gate.audit_log.is_some(),
         });
@@ -85,6 +90,7 @@ impl Telemetry {
     pub fn record(&self, row: Row) {
         self.metrics.record(&row);
         self.cautions.record(&row);
+        self.unpriced.record(&row);
         if row.treatment == Treatment::LeftAlone {
             let workload = ShortId::of(&row.tenant).and(ShortId::of(&row.model)).and(row.agent.into());
             self.workloads_left_alone.touch(workload, row.at);

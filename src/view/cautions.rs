@@ -6,7 +6,7 @@ use super::layout::{Item, Tone};
 use super::words::{self, counted};
 use crate::ledger::report::period::timestamp;
 use crate::ledger::row::Fallback;
-use crate::telemetry::{Cautions, Scope, Sighting};
+use crate::telemetry::{Cautions, Scope, Sighting, entry_to_add};
 
 const MAX_CASES: usize = 12;
 
@@ -14,6 +14,7 @@ pub fn findings(cautions: &Cautions) -> Vec<Item> {
     let findings = [
         suspensions(&cautions.suspensions),
         unknown_features(&cautions.unknown_features),
+        new_models(&cautions.new_models),
         dropped_reasoning(&cautions.dropped_reasoning),
         fallbacks(&cautions.fallbacks),
         underused_tools(&cautions.underused_tools),
@@ -37,6 +38,15 @@ fn unknown_features(sightings: &[Sighting<Arc<str>>]) -> Option<Item> {
                   feature is harmless, add its name to `tools.harmless`.";
     let item = Item::new(Tone::Warning, "Conversations use a feature that warmfront does not know", advice);
     with_cases(item, sightings, |sighting| format!("`{}` in {}", sighting.what, how_often(sighting)))
+}
+
+fn new_models(sightings: &[Sighting<Arc<str>>]) -> Option<Item> {
+    let advice = "Each has the features and cache rules of the known model that it follows, but no price. Add a \
+                  `[[model]]` entry for it to the file that the `models` setting names, or upgrade warmfront.";
+    let item = Item::new(Tone::Warning, "Models are newer than warmfront's table", advice);
+    with_cases(item, sightings, |sighting| {
+        format!("Add {}. Seen in {}", entry_to_add(&sighting.scope.model, Some(&sighting.what)), how_often(sighting))
+    })
 }
 
 fn dropped_reasoning(sightings: &[Sighting<()>]) -> Option<Item> {

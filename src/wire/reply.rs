@@ -153,6 +153,8 @@ pub struct JoinedReply<'a> {
     pub calls: u32,
     /// The tokens of all the calls together.
     pub total: Tokens,
+    /// The part of their output that the upstream leaves out of its count of the output.
+    pub thinking_apart: u64,
     /// The other figures of all the calls together.
     pub amounts: Amounts,
 }
@@ -163,6 +165,7 @@ impl JoinedReply<'_> {
         self.calls += 1;
         if let Some(usage) = &summary.usage {
             self.total += usage.tokens;
+            self.thinking_apart += usage.thinking_apart;
             self.amounts.add(&usage.amounts);
         }
     }

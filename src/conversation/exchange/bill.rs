@@ -1,10 +1,13 @@
 //! What a request's model calls have cost so far.
 
+use crate::base::time::Time;
 use crate::conversation::context::Context;
 use crate::conversation::reply::ReplyBuilder;
+use crate::ledger::account::Account;
+use crate::model::CacheStyle;
 use crate::model::charge::Charge;
-use crate::model::tokens::{TokenKind, Tokens};
-use crate::model::usage::Amounts;
+use crate::model::tokens::{Lifetime, TokenKind, Tokens};
+use crate::model::usage::{Amounts, Usage};
 use crate::wire::reply::CallSummary;
 
 /// The charges of one request.
@@ -14,6 +17,8 @@ pub struct Bill {
     is_open: bool,
     /// One for each model call that has ended or broken off. `None` for a call that reported no usage.
     charges: Vec<Option<Charge>>,
+    /// When the current call began, unless it is the request's first.
+    pub hidden_call_began: Option<Time>,
     /// The model that the last reply names.
     pub served_by: String,
     /// The most blocks of earlier reasoning that the provider kept from the model in any one call.
@@ -31,14 +36,44 @@ impl Bill {
     }
 
     /// Adds the call whose blocks are `reply`'s current turn.
-    pub fn add(&mut self, context: &Context, summary: &CallSummary, reply: &ReplyBuilder) {
+    pub fn add(&mut self, context: &Context, account: &Account, summary: &CallSummary, reply: &ReplyBuilder) {
         let charge = summary.usage.clone().map(|mut usage| {
             usage.looped = reply.ran_server_tool() || usage.uses.iter().any(|(_, count)| *count > 0);
-            Charge::of(usage, &summary.model, &context.model, |name| context.caller.upstream.model(name))
+            let find = |name: &str| context.caller.upstream.model(name);
+            // The request may name a deployment that has no price, while the reply names the model behind it.
+            let mut model = context.model.clone();
+            if model.pricing.is_none() {
+                model = find(&summary.model);
+            }
+            let caching = if model.pricing.is_some() { model.caching } else { context.model.caching };
+            if caching.style == CacheStyle::Explicit && !usage.states_lifetimes && usage.tokens.written() > 0 {
+                let long = caching.long.unwrap_or(caching.short);
+                usage.assign_lifetimes(caching.short, long, self.long_writes(account, long, &usage));
+            }
+            Charge::of(usage, self.hidden_call_began.unwrap_or(context.caller.now), model, &summary.model, find)
         });
         self.charges.push(charge);
         self.reasoning_dropped = self.reasoning_dropped.max(summary.reasoning_dropped);
         self.served_by.clone_from(&summary.model);
+    }
+
+    /// How many of a call's writes our markers, or the client's, gave the `long` lifetime. Gateways often do not say.
+    fn long_writes(&self, account: &Account, long: Lifetime, usage: &Usage) -> u64 {
+        let chain = &account.sent.chain;
+        let Some(last_long) = chain.marks.iter().rfind(|mark| mark.lifetime == long) else { return 0 };
+        let last = chain.marks.last().unwrap_or(last_long);
+        if last.at == last_long.at {
+            return usage.tokens.written();
+        }
+        // The long-lived part comes first, so an earlier call may have written it all.
+        let read = usage.tokens[TokenKind::Read];
+        if read > 0 && (account.sent.forecast.read > last_long.at || !self.charges.is_empty()) {
+            return 0;
+        }
+        // What was read and written ends at the last marker, which gives the estimate its scale.
+        let estimate = |at| account.estimator.tokens(chain, at).max(1) as f64;
+        let long_part = (read + usage.tokens.written()) as f64 * estimate(last_long.at) / estimate(last.at);
+        (long_part.round() as u64).saturating_sub(read)
     }
 
     pub fn calls(&self) -> u32 {

@@ -317,6 +317,7 @@ impl Exchange {
         self.charge(summary);
         let after_call = self.reply.end_call(summary);
         if matches!(after_call, AfterCall::CallAgain) {
+            self.bill.hidden_call_began = Some(now);
             account::add_hidden_call(&self.context, &self.caches, &mut self.account, &mut self.reply, now);
             self.last_answered_call = Some(Box::new(summary.clone()));
         }
@@ -324,7 +325,7 @@ impl Exchange {
     }
 
     fn charge(&mut self, summary: &CallSummary) {
-        self.bill.add(&self.context, summary, &self.reply);
+        self.bill.add(&self.context, &self.account, summary, &self.reply);
         self.is_call_unbilled = false;
     }
 
@@ -333,6 +334,7 @@ impl Exchange {
             blocks,
             calls: self.bill.calls(),
             total: self.bill.total_tokens(),
+            thinking_apart: self.bill.known().map(|charge| charge.usage.thinking_apart).sum(),
             amounts: self.bill.total_amounts(),
         }
     }
@@ -372,7 +374,7 @@ impl Exchange {
         if self.is_call_unbilled
             && let Some(stream) = &self.stream
         {
-            self.bill.add(&self.context, stream.summary(), &self.reply);
+            self.bill.add(&self.context, &self.account, stream.summary(), &self.reply);
         }
         self.phase = Phase::Over;
         let settlement = Settlement::new(self, outcome, failure);

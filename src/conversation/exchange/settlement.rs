@@ -113,6 +113,7 @@ fn add_prices(exchange: &Exchange, row: &mut Row) {
     row.cache_reported = bill.known().any(|charge| charge.usage.cache_reported);
     row.dollars = bill.known().map(|charge| charge.dollars).sum();
     row.direct_dollars = row.dollars;
+    row.forerunner.clone_from(&context.model.forerunner);
     let differs_from_direct = account.direct.is_some() || bill.known().count() > 1;
     // There is no estimate where the upstream states a price that our table lacks, and then no saving is claimed.
     if differs_from_direct

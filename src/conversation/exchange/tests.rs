@@ -29,6 +29,7 @@ impl UpstreamFacts for Vendor {
         let caching = Caching { style: CacheStyle::Explicit, minimum: 1024, short: Lifetime::FiveMinutes, long: None };
         Arc::new(Model {
             pricing: None,
+            forerunner: None,
             caching,
             features: Features::DEFERRAL,
             can_prewarm: false,

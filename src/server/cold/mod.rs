@@ -21,7 +21,6 @@ use crate::base::digest::Digest;
 use crate::cache::forecast::ColdPrefix;
 use crate::conversation::context::Context;
 use crate::ledger::account::{Account, CacheState, ModelledPrompt};
-use crate::model::tokens::TokenKind;
 
 /// Token counts are estimates, and some caches round down, so a smaller saving may be none.
 const MIN_TOKENS: u64 = 500;
@@ -212,7 +211,7 @@ impl Drop for PrefixWriteGuard {
 /// Whether reading a prefix instead of writing it repays a wait, which is at most that for one model call.
 fn is_worth_a_wait(context: &Context, prefix: &ColdPrefix) -> bool {
     // The rates of a model with no price are made up, and so would its saving be.
-    let has_price = context.model.pricing.as_ref().is_some_and(|pricing| pricing.prices[TokenKind::Input] > 0.0);
+    let has_price = context.model.pricing.as_ref().is_some_and(|pricing| pricing.charges_for_input(context.caller.now));
     let rates = context.list_rates();
     let saving = prefix.tokens as f64 * (rates.write(Some(prefix.lifetime)).price - rates.read);
     has_price && saving > rates.wait

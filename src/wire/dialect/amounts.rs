@@ -1,10 +1,10 @@
-//! The figures in a usage that must be sums when a reply took several model calls.
+//! The figures in a usage beside its token counts. They must be sums when a reply took several model calls.
 //!
 //! Gateways add the same fields to every API, so one list serves all dialects.
 
 use bytes::Bytes;
 
-use crate::base::json::{Json, Member};
+use crate::base::json::{Json, Maybe, Member, pick};
 use crate::base::splice::{Change, copy, edited, set};
 use crate::model::usage::{Amount, Amounts};
 
@@ -16,6 +16,26 @@ const GROUPS: [&str; 4] = ["cost_details", "completion_tokens_details", "output_
 
 /// No real usage has as many figures in one object. The limit keeps the search for each of them short.
 const MAX_PER_GROUP: usize = 32;
+
+/// xAI states a price in these units.
+const TICKS_PER_DOLLAR: f64 = 1e10;
+
+/// The price of a call, if its usage states all of it.
+pub fn stated_dollars(usage: &[Member]) -> Option<f64> {
+    let [cost, is_byok, details, ticks] =
+        pick(usage.iter().copied(), ["cost", "is_byok", "cost_details", "cost_in_usd_ticks"]);
+    let cost = cost.and_then(Json::number::<f64>);
+    if is_byok.is_true() {
+        // With the user's own key, OpenRouter's cost is only its fee, and the model's maker bills the rest.
+        return Some(cost.unwrap_or(0.0) + details.get("upstream_inference_cost")?.number::<f64>()?);
+    }
+    cost.or_else(|| Some(ticks?.number::<f64>()? / TICKS_PER_DOLLAR))
+}
+
+/// The counters in a usage's `server_tool_use`.
+pub fn uses(counters: Json) -> Vec<(String, u64)> {
+    counters.members().filter_map(|counter| Some((counter.key.string()?, counter.value.number()?))).collect()
+}
 
 /// Takes in one report of a call's usage. A figure that it states replaces an earlier report's.
 pub fn update(amounts: &mut Amounts, reported: Json) {

@@ -10,6 +10,7 @@ mod messages;
 mod openai;
 mod responses;
 mod rules;
+mod usage;
 pub(super) mod vocabulary;
 
 use bytes::Bytes;

@@ -1,5 +1,9 @@
 //! The tokens and dollars that the proxy counts, and the savings that it estimates.
 
+mod new_models;
 mod prices;
 mod recorded_usage;
+mod reporting;
 mod savings_estimates;
+mod schedules;
+mod usage_forms;

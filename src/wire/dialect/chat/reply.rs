@@ -9,15 +9,20 @@ use super::stream::ChatStream;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{Patch, Rope, apply, copy, edit, set};
 use crate::wire::dialect::ReplyReader;
-use crate::wire::dialect::openai::{self, UsageFields};
+use crate::wire::dialect::openai;
+use crate::wire::dialect::usage::UsageFields;
 use crate::wire::framing::Framing;
 use crate::wire::outline::ContentBlock;
 use crate::wire::reply::{CallSummary, JoinedReply, Stream};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
-pub const USAGE: UsageFields =
-    UsageFields { input: "prompt_tokens", output: "completion_tokens", input_details: "prompt_tokens_details" };
+pub const USAGE: UsageFields = UsageFields {
+    input: "prompt_tokens",
+    output: "completion_tokens",
+    input_details: "prompt_tokens_details",
+    output_details: "completion_tokens_details",
+};
 
 impl ReplyReader for Chat {
     fn stream(&self, request: &Request, framing: Framing) -> Box<dyn Stream> {

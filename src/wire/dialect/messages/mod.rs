@@ -1,5 +1,6 @@
 //! Anthropic's Messages API.
 
+mod attempts;
 mod block;
 mod known;
 mod loading;

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::StatusCode;
 
+use super::attempts::Attempts;
 use super::block::read_block;
 use super::stream::MessagesStream;
 use super::{Messages, usage};
@@ -22,7 +23,17 @@ impl ReplyReader for Messages {
 
     fn read_reply(&self, body: &Bytes, _toolset: &Toolset) -> Option<(CallSummary, Vec<ContentBlock>)> {
         let mut summary = CallSummary::default();
-        let content = summarise(&mut summary, Json::parse_reply(body).ok()?)?;
+        let message = Json::parse_reply(body).ok()?;
+        let content = summarise(&mut summary, message)?;
+        if let Some(usage) = &mut summary.usage
+            && (summary.cut_short || !usage.iterations.is_empty())
+        {
+            let mut attempts = Attempts::default();
+            for block in content.elements() {
+                attempts.note_block(block);
+            }
+            attempts.waive_refusals(usage, message);
+        }
         let blocks = content.elements().map(|block| read_block(body.slice_ref(block.bytes())));
         Some((summary, blocks.collect()))
     }

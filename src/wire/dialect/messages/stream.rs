@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::attempts::Attempts;
 use super::block::read_block;
 use super::reply::summarise;
 use super::usage;
@@ -30,6 +31,7 @@ pub struct MessagesStream {
     /// The counts in the `message_start` that the client got.
     opening: Option<Tokens>,
     summary: CallSummary,
+    attempts: Attempts,
     /// The blocks are boxed because they seldom overlap, and the map makes room for several in every live stream.
     open: BTreeMap<UpstreamIndex, Box<PartialBlock>>,
     /// Whether blocks that come inside `message_start` get events of their own.
@@ -58,6 +60,7 @@ impl Stream for MessagesStream {
             "content_block_start"
                 if let (Some(upstream_index), Some(start), None) = (upstream_index, start, open_at) =>
             {
+                self.attempts.note_block(start);
                 self.start_block(upstream_index, copy(start), events);
                 events.push(Event::Part { upstream_index, frame });
             }
@@ -74,6 +77,9 @@ impl Stream for MessagesStream {
                     summarise(&mut self.summary, delta);
                 }
                 summarise(&mut self.summary, frame.data());
+                if let (Some(usage), Some(delta)) = (&mut self.summary.usage, delta) {
+                    self.attempts.waive_refusals(usage, delta);
+                }
                 self.add_to_ending(&frame);
             }
             "message_stop" => {
@@ -148,6 +154,7 @@ impl MessagesStream {
             framing,
             opening: None,
             summary: CallSummary::default(),
+            attempts: Attempts::default(),
             open: BTreeMap::new(),
             unpacks_start: false,
             gathered_bytes: 0,
@@ -159,6 +166,11 @@ impl MessagesStream {
     fn start_message(&mut self, frame: Frame, events: &mut Vec<Event>) {
         let content = frame.data().get("message").and_then(|message| summarise(&mut self.summary, message));
         let packed = content.filter(|content| self.unpacks_start && content.elements().next().is_some());
+        if packed.is_none() {
+            for block in content.elements() {
+                self.attempts.note_block(block);
+            }
+        }
         if self.opening.is_none() {
             self.opening = Some(self.tokens());
             events.push(Event::Pass(match packed {

@@ -3,7 +3,7 @@
 use crate::base::json::{Json, Maybe, Member, pick};
 use crate::base::splice::{Change, Patch, edit, set};
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
-use crate::model::usage::Usage;
+use crate::model::usage::{Iteration, Usage};
 use crate::wire::dialect::amounts;
 use crate::wire::reply::JoinedReply;
 
@@ -25,6 +25,8 @@ pub fn update(usage: &mut Usage, reported: Json) {
     counts.update(&mut usage.tokens);
     amounts::update(&mut usage.amounts, reported);
     usage.cache_reported |= counts.read.is_some() || counts.written.is_some();
+    usage.states_lifetimes |= counts.written_by_lifetime.is_some();
+    usage.dollars = amounts::stated_dollars(&members).or(usage.dollars);
 
     for (name, value) in CONDITIONS.into_iter().zip(pick(members.iter().copied(), CONDITIONS)) {
         let Some(value) = value.and_then(Json::text) else { continue };
@@ -36,16 +38,22 @@ pub fn update(usage: &mut Usage, reported: Json) {
 
     let [uses, iterations] = pick(members.into_iter(), ["server_tool_use", "iterations"]);
     if let Some(uses) = uses {
-        usage.uses =
-            uses.members().filter_map(|counter| Some((counter.key.string()?, counter.value.number()?))).collect();
+        usage.uses = amounts::uses(uses);
     }
     // The top-level counts leave out compaction, and do not say which model did what.
-    if iterations.elements().any(|iteration| !iteration.get("type").is("message")) {
+    let first_model = iterations.elements().next().get("model");
+    let stands_out = |iteration: Json| !iteration.get("type").is("message") || iteration.get("model") != first_model;
+    if iterations.elements().any(stands_out) {
         usage.iterations.clear();
         for iteration in iterations.elements() {
             let mut tokens = Tokens::default();
             ReportedCounts::read(iteration.members()).update(&mut tokens);
-            usage.iterations.push((iteration.get("model").string(), tokens));
+            usage.iterations.push(Iteration {
+                model: iteration.get("model").string(),
+                tokens,
+                is_answer: matches!(&*iteration.get("type").word(), "message" | "fallback_message"),
+                is_free: false,
+            });
         }
     }
 }

@@ -10,15 +10,20 @@ use super::stream::ResponsesStream;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{Rope, apply};
 use crate::wire::dialect::ReplyReader;
-use crate::wire::dialect::openai::{self, UsageFields};
+use crate::wire::dialect::openai;
+use crate::wire::dialect::usage::UsageFields;
 use crate::wire::framing::Framing;
 use crate::wire::outline::ContentBlock;
 use crate::wire::reply::{CallSummary, JoinedReply, Stream};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
-pub const USAGE: UsageFields =
-    UsageFields { input: "input_tokens", output: "output_tokens", input_details: "input_tokens_details" };
+pub const USAGE: UsageFields = UsageFields {
+    input: "input_tokens",
+    output: "output_tokens",
+    input_details: "input_tokens_details",
+    output_details: "output_tokens_details",
+};
 
 impl ReplyReader for Responses {
     fn stream(&self, request: &Request, framing: Framing) -> Box<dyn Stream> {
@@ -49,11 +54,15 @@ pub fn summarise(response: Json) -> CallSummary {
     let [id, model, status, reported, service_tier, output, transformations] =
         response.pick(["id", "model", "status", "usage", "service_tier", "output", "input_transformations"]);
     let mut usage = USAGE.read(reported, service_tier);
-    if let Some(usage) = &mut usage {
-        // Searches are billed, but the usage does not count them.
-        let searches = output.elements().filter(|item| item.get("type").is("web_search_call")).count();
-        if searches > 0 {
-            usage.uses.push(("web_search_requests".to_owned(), searches as u64));
+    if let Some(usage) = &mut usage
+        && usage.uses.is_empty()
+    {
+        // Searches are billed, but OpenAI's usage does not count them.
+        for counter in output.elements().filter_map(billed_search) {
+            match usage.uses.iter_mut().find(|(name, _)| name == counter) {
+                Some((_, count)) => *count += 1,
+                None => usage.uses.push((counter.to_owned(), 1)),
+            }
         }
     }
     CallSummary {
@@ -63,6 +72,18 @@ pub fn summarise(response: Json) -> CallSummary {
         cut_short: matches!(&*status.word(), "incomplete" | "failed" | "cancelled"),
         reasoning_dropped: transformations.elements().filter(|change| drops_reasoning(*change)).count() as u32,
         ..CallSummary::default()
+    }
+}
+
+/// The name of the fee for an item, if it is a search. To open a page or look within it is part of an earlier search.
+fn billed_search(item: Json) -> Option<&'static str> {
+    match &*item.get("type").word() {
+        "web_search_call" => match &*item.get("action").get("type").word() {
+            "open_page" | "find_in_page" | "find" => None,
+            _ => Some("web_search_requests"),
+        },
+        "file_search_call" => Some("file_search_requests"),
+        _ => None,
     }
 }
 

@@ -1,0 +1,190 @@
+//! One `[[model]]` entry as it is written, and the model that it describes.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::prices::{Amount, Amounts, ChangeKeys, ListKeys, LongPrompt, PriceKeys};
+use super::schedule::PeakKeys;
+use crate::model::pricing::Pricing;
+use crate::model::tokens::Lifetime;
+use crate::model::{CacheStyle, Caching, Features, Model};
+use crate::provider::UpstreamKind;
+use crate::wire::Api;
+
+/// One `[[model]]` entry. What it leaves out comes from the entry that it is laid over.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ModelKeys {
+    pub names: Vec<String>,
+    pub like: Option<Spanned<String>>,
+    kind: Option<UpstreamKind>,
+    prices: Option<PriceKeys>,
+    long_prompt: Option<LongPrompt>,
+    multipliers: Option<Amounts>,
+    pub regional: Option<Amount>,
+    fees: Option<Amounts>,
+    peak: Option<PeakKeys>,
+    changes: Option<Vec<ChangeKeys>>,
+    caching: Option<CachingKeys>,
+    minimum: Option<u32>,
+    features: Option<Vec<Feature>>,
+    /// These are not among `features`, because an entry that lists those would then turn them off unawares.
+    prewarm: Option<bool>,
+    drops_reasoning: Option<bool>,
+    trailing_instructions: Option<bool>,
+    cache_control: Option<bool>,
+    tool_preamble: Option<u32>,
+}
+
+impl ModelKeys {
+    pub fn over(mut self, base: &Self) -> Self {
+        // Whoever states a price means that price, and not one that the base's schedule would make of it.
+        if self.prices.is_none() {
+            self.peak = self.peak.or_else(|| base.peak.clone());
+            self.changes = self.changes.or_else(|| base.changes.clone());
+        }
+        Self {
+            kind: self.kind.or(base.kind),
+            prices: self.prices.or(base.prices),
+            long_prompt: self.long_prompt.or(base.long_prompt),
+            multipliers: self.multipliers.or_else(|| base.multipliers.clone()),
+            regional: self.regional.or(base.regional),
+            fees: self.fees.or_else(|| base.fees.clone()),
+            caching: self.caching.or(base.caching),
+            minimum: self.minimum.or(base.minimum),
+            features: self.features.or_else(|| base.features.clone()),
+            prewarm: self.prewarm.or(base.prewarm),
+            drops_reasoning: self.drops_reasoning.or(base.drops_reasoning),
+            trailing_instructions: self.trailing_instructions.or(base.trailing_instructions),
+            cache_control: self.cache_control.or(base.cache_control),
+            tool_preamble: self.tool_preamble.or(base.tool_preamble),
+            ..self
+        }
+    }
+
+    /// A price goes wherever its model is served. How it caches, and its features, hold only at its vendor.
+    pub fn on(&self, kind: UpstreamKind) -> Self {
+        let keys = self.clone();
+        if self.takes_cache_control(kind) {
+            // A gateway passes Claude's markers on, so Claude caches there as it does at home.
+            Self { features: None, prewarm: Some(false), ..keys }
+        } else if kind.provider().traits().is_vendor && self.kind.is_none_or(|vendor| vendor == kind) {
+            keys
+        } else {
+            Self { caching: None, minimum: None, features: None, prewarm: None, ..keys }
+        }
+    }
+
+    /// What a successor takes from this entry, which is all but what it charges. Returns `None` if the entry says
+    /// nothing of how the model behaves.
+    pub fn for_successor(&self) -> Option<Self> {
+        if self.caching.is_none() && self.features.is_none() {
+            return None;
+        }
+        Some(Self {
+            prices: None,
+            long_prompt: None,
+            multipliers: None,
+            regional: None,
+            fees: None,
+            peak: None,
+            changes: None,
+            ..self.clone()
+        })
+    }
+
+    /// Whether the two entries describe models that behave alike at their vendor.
+    pub fn behaves_like(&self, other: &Self) -> bool {
+        let at_home = |keys: &Self| keys.model(keys.kind.unwrap_or(UpstreamKind::Compatible), 1.0);
+        at_home(self).behaves_like(&at_home(other))
+    }
+
+    pub fn model(&self, kind: UpstreamKind, scale: f64) -> Model {
+        let provider = kind.provider().traits();
+        let mut caching = provider.default_caching;
+        if let Some(keys) = self.caching {
+            caching = Caching { style: keys.style, short: keys.short.0, long: keys.long.map(|long| long.0), ..caching };
+        }
+        caching.minimum = self.minimum.unwrap_or(caching.minimum);
+        let mut features = Features::NONE;
+        if provider.is_vendor {
+            for feature in self.features.iter().flatten() {
+                features = features.with(feature.bit());
+            }
+        }
+        if self.drops_reasoning == Some(true) {
+            features = features.with(Features::DROPS_REASONING);
+        }
+        if self.trailing_instructions == Some(true) {
+            features = features.with(Features::TRAILING_INSTRUCTIONS);
+        }
+        let tool_preamble = self.tool_preamble.unwrap_or(provider.default_tool_preamble);
+        // At both vendors, the models that take breakpoints are the ones that take such a request.
+        let can_prewarm = provider.is_vendor && self.prewarm.unwrap_or(caching.style != CacheStyle::Automatic);
+        Model {
+            forerunner: None,
+            pricing: self.pricing(scale),
+            caching,
+            features,
+            can_prewarm,
+            takes_cache_control: self.takes_cache_control(kind),
+            tool_preamble,
+        }
+    }
+
+    fn takes_cache_control(&self, kind: UpstreamKind) -> bool {
+        self.cache_control == Some(true) && kind.provider().traits().main_api == Api::Chat
+    }
+
+    fn pricing(&self, scale: f64) -> Option<Pricing> {
+        let first = ListKeys {
+            prices: self.prices?,
+            long_prompt: self.long_prompt,
+            multipliers: self.multipliers.as_ref(),
+            fees: self.fees.as_ref(),
+            peak: self.peak.as_ref(),
+        };
+        Some(first.pricing(self.changes.as_deref().unwrap_or_default(), scale))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CachingKeys {
+    style: CacheStyle,
+    short: NamedLifetime,
+    long: Option<NamedLifetime>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+struct NamedLifetime(Lifetime);
+
+impl TryFrom<String> for NamedLifetime {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let expected = || format!("expected one of the lifetimes {:?}", Lifetime::ALL.map(Lifetime::name));
+        Lifetime::named(&name).map(Self).ok_or_else(expected)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Feature {
+    Deferral,
+    ToolChanges,
+    InlineTools,
+    ForcedLoads,
+}
+
+impl Feature {
+    fn bit(self) -> Features {
+        match self {
+            Self::Deferral => Features::DEFERRAL,
+            Self::ToolChanges => Features::TOOL_CHANGES,
+            Self::InlineTools => Features::INLINE_TOOLS,
+            Self::ForcedLoads => Features::FORCED_LOADS,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What a model charges, which may depend on the date and on the hour.
+
+use super::tokens::{ByKind, Prices, TokenKind};
+use super::usage::Usage;
+use crate::base::time::Time;
+
+const MILLISECONDS_PER_HOUR: u64 = 3_600_000;
+
+/// What a model charges, at any time.
+#[derive(Clone, Debug)]
+pub struct Pricing {
+    /// The price list until the first change.
+    pub first: PriceList,
+    /// Later price lists, each with the moment from which it holds, earliest first.
+    pub changes: Vec<(Time, PriceList)>,
+}
+
+/// What a model charges between one change of its prices and the next.
+#[derive(Clone, Debug)]
+pub struct PriceList {
+    /// A write of a lifetime with no price of its own costs as much as input.
+    pub prices: Prices,
+    /// A number of tokens, and the prices for the whole of a call whose prompt has more than that.
+    pub long_prompt: Option<(u64, Prices)>,
+    /// Multipliers that stack, by condition: `service_tier=priority`, `speed=fast`, `inference_geo=us`.
+    pub multipliers: Vec<(String, f64)>,
+    /// Dollars for one use of a server tool, by its counter's name in the usage: `web_search_requests`.
+    pub fees: Vec<(String, f64)>,
+    pub peak: Option<Peak>,
+}
+
+/// The hours of the week in which tokens have another price.
+#[derive(Clone, Copy, Debug)]
+pub struct Peak {
+    pub factor: f64,
+    /// The days in UTC, with bit 0 for Monday.
+    pub days: u8,
+    /// The hours of those days in UTC, with bit 0 for the hour after midnight.
+    pub hours: u32,
+}
+
+impl Pricing {
+    /// The prices in an ordinary call that is made at this time.
+    pub fn usual_prices(&self, at: Time) -> Prices {
+        self.prices_for(at, 0, &[])
+    }
+
+    /// Whether a prompt costs anything at this time.
+    pub fn charges_for_input(&self, at: Time) -> bool {
+        self.usual_prices(at)[TokenKind::Input] > 0.0
+    }
+
+    /// The prices in a call with a prompt of this size, under conditions such as `service_tier=priority`.
+    pub fn prices_for(&self, at: Time, prompt_tokens: u64, conditions: &[String]) -> Prices {
+        let list = self.list(at);
+        let prices = match list.long_prompt {
+            Some((threshold, prices)) if prompt_tokens > threshold => prices,
+            _ => list.prices,
+        };
+        let mut factor = list.peak.filter(|peak| peak.includes(at)).map_or(1.0, |peak| peak.factor);
+        for (condition, multiplier) in &list.multipliers {
+            if conditions.contains(condition) {
+                factor *= multiplier;
+            }
+        }
+        ByKind(prices.0.map(|price| price * factor))
+    }
+
+    /// The dollars for a call's uses of server tools.
+    pub fn fees_for(&self, at: Time, usage: &Usage) -> f64 {
+        let mut dollars = 0.0;
+        for (counter, uses) in &usage.uses {
+            if let Some((_, fee)) = self.list(at).fees.iter().find(|(name, _)| name == counter) {
+                dollars += fee * *uses as f64;
+            }
+        }
+        dollars
+    }
+
+    fn list(&self, at: Time) -> &PriceList {
+        self.changes.iter().rfind(|(from, _)| *from <= at).map_or(&self.first, |(_, list)| list)
+    }
+}
+
+impl Peak {
+    fn includes(self, at: Time) -> bool {
+        // The epoch was on a Thursday, three days after a Monday.
+        let day = (at.day() + 3) % 7;
+        let hour = at.0 / MILLISECONDS_PER_HOUR % 24;
+        self.days & (1 << day) != 0 && self.hours & (1 << hour) != 0
+    }
+}
