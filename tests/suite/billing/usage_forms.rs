@@ -110,15 +110,16 @@ async fn a_gateways_write_for_claude_has_claudes_price_and_lifetime() {
 #[tokio::test]
 async fn writes_with_no_stated_lifetime_have_that_of_their_markers() {
     proxy_with(OBSERVE)
-        .apis(&[Api::Messages])
+        .apis(&[Api::Messages, Api::Chat])
         .run(async |fixture| {
             let marked = |ttl: &str| json!([{"type": "text", "text": prose(5000), "cache_control": {"type": "ephemeral", "ttl": ttl}}]);
             for (first, second, millionths) in [("5m", "5m", 37_500.0), ("1h", "1h", 60_000.0), ("1h", "5m", 48_750.0)] {
-                let usage = json!({"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 10_000});
+                let writes = json!({"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 10_000});
+                let usage = chat_usage(10_000, 0, writes);
                 fixture.script([raw_reply(fixture, json!({"usage": usage}))]);
                 let request = json!({
                     "model": "claude-sonnet-4-6", "max_tokens": 9, "stream": fixture.stream,
-                    "system": marked(first), "messages": [{"role": "user", "content": marked(second)}],
+                    "messages": [{"role": "user", "content": marked(first)}, {"role": "user", "content": marked(second)}],
                 });
                 let row = fixture.explain(&fixture.post(request.to_string()).await).await;
                 assert_close(row["dollars"].as_f64().unwrap(), millionths / 1e6, 0.01);
