@@ -51,6 +51,11 @@ impl Digest {
         Self(u128::from_le_bytes(self.0).wrapping_add(u128::from_le_bytes(member.0)).to_le_bytes())
     }
 
+    /// Half of the digest, for a comparison in which a collision costs no more than a wrong explanation.
+    pub fn low_bits(self) -> u64 {
+        u128::from_le_bytes(self.0) as u64
+    }
+
     /// The first twelve hex digits, which is how logs and reports show a digest.
     pub fn short(self) -> String {
         format!("{:012x}", (u128::from_be_bytes(self.0) >> 80) as u64)

@@ -28,6 +28,8 @@ pub struct PrefixChain {
     tools_are_markable: bool,
     /// How many segments the tools and the system prompt make.
     pub head: usize,
+    /// The bytes of instructions that the model reads after all the segments, and that are never cached.
+    pub trailing_weight: u64,
     /// The last segment of each shared prefix that the prompt has, indexed by [`SharedPrefix`].
     pub shared: [Option<usize>; SharedPrefix::ALL.len()],
     /// The breakpoints, in the prompt's order.
@@ -100,6 +102,19 @@ impl PrefixChain {
         list_position: Option<ListPosition>,
     ) -> Self {
         let mut chain = ChainBuilder::new(prompt, request, scope, caching).build();
+        chain.shared = chain.find_shared_prefixes(list_position);
+        chain
+    }
+
+    /// The same, for a model that reads the top-level system prompt after the history.
+    pub fn with_trailing_instructions(
+        prompt: &Prompt,
+        request: &Request,
+        scope: Digest,
+        caching: Caching,
+        list_position: Option<ListPosition>,
+    ) -> Self {
+        let mut chain = ChainBuilder::new(prompt, request, scope, caching).trail_instructions().build();
         chain.shared = chain.find_shared_prefixes(list_position);
         chain
     }

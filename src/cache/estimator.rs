@@ -73,7 +73,12 @@ impl TokenEstimator {
 
     /// The tokens of the whole prompt.
     pub fn total(&self, chain: &PrefixChain) -> u64 {
-        self.first(chain, chain.len())
+        self.first(chain, chain.len()) + self.of_text(chain.trailing_weight)
+    }
+
+    /// The tokens in so many bytes of anything but tools.
+    pub fn of_text(&self, bytes: u64) -> u64 {
+        (bytes as f64 * self.text).round() as u64
     }
 
     /// Whether the prefix that ends with a segment is long enough for the provider to cache it.
@@ -84,7 +89,7 @@ impl TokenEstimator {
     /// What a prompt's reported tokens teach us. Returns `None` for a count that its bytes cannot explain, as when the
     /// provider adds documents or search results.
     pub fn sample(&self, chain: &PrefixChain, reported: u64) -> Option<Sample> {
-        let bytes = chain.last_segment()?.weight as f64;
+        let bytes = (chain.last_segment()?.weight + chain.trailing_weight) as f64;
         let ratio = (reported as f64 - self.overhead(chain)) / bytes;
         if bytes <= MIN_SAMPLE_BYTES || !PLAUSIBLE_RATIOS.contains(&ratio) {
             return None;

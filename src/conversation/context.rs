@@ -12,7 +12,7 @@ use super::settings::{Settings, ToolPolicy, UpstreamFacts};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::catalog::Catalog;
-use crate::model::Model;
+use crate::model::{Features, Model};
 use crate::planner::Planner;
 use crate::planner::rates::Rates;
 use crate::planner::statistics::Statistics;
@@ -209,6 +209,11 @@ impl Context {
     /// Whether the request has more tools than the API takes, so that it cannot go without a loader.
     pub fn has_too_many_tools(&self) -> bool {
         self.catalog.tools.len() > self.api().rules().max_tools
+    }
+
+    /// Whether the model reads the top-level system prompt after the history, where it is never cached.
+    pub fn instructions_trail(&self) -> bool {
+        self.api() == Api::Responses && self.model.features.has(Features::TRAILING_INSTRUCTIONS)
     }
 
     /// Whether we may add cache markers to the request.

@@ -30,10 +30,17 @@ fn verdict(explanation: &Explanation) -> Item {
             Some(amount) => format!("{} above the price of a read", dollars(amount)),
             None => UNPRICED.to_owned(),
         };
-        let place = words::at_place(miss.place);
+        let place = words::at_place(miss.place, miss.lines);
         let case = format!("`{}`{place} · {} · {price}", miss.reason.code(), counted(miss.tokens, "token"));
         let tone = if advice.avoidable { Tone::Warning } else { Tone::Plain };
-        return Item::new(tone, format!("Miss: {}", advice.cause), advice.fix).with_case(case);
+        let mut item = Item::new(tone, format!("Miss: {}", advice.cause), advice.fix).with_case(case);
+        if let Some(began) = explanation.misses_began.timestamp().filter(|_| advice.avoidable) {
+            item = item.with_case(format!("Such misses began on {} UTC", words::time(began)));
+        }
+        if let Some(amount) = miss.pin_saving.and_then(|saving| saving.dollars) {
+            item = item.with_case(format!("`pin_system` would have saved an estimated {}", dollars(amount)));
+        }
+        return item;
     }
     if record.tokens.is_none() {
         return Item::new(Tone::Plain, "No usage was reported", "So nothing is known of the cache or the price.");

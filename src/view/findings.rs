@@ -1,6 +1,7 @@
 //! The few things in a report that an operator should read first.
 
 use super::layout::{Item, Tone};
+use super::misses::gain_from_pinning;
 use super::words::{self, counted, dollars, percent};
 use crate::ledger::report::Report;
 use crate::ledger::report::totals::{Totals, ratio};
@@ -17,6 +18,7 @@ pub fn findings(report: &Report) -> Vec<Item> {
     let about_money = [
         loss(&report.totals),
         gain_from_optimizing(&report.totals),
+        gain_from_pinning(report),
         holdout_comparison(report),
         workloads_left_alone(report),
         keep_warm_spend(report),

@@ -4,12 +4,14 @@ use super::layout::{Case, Cell, DataTable, Fact, Item, Section, Tone};
 use super::tools::agent_name;
 use super::words::{self, compact, count, counted, dollars, name, percent};
 use crate::cache::advice::{Advice, advise};
-use crate::cache::miss::Reason;
+use crate::cache::miss::{Pattern, Reason};
+use crate::ledger::report::misses::PinLine;
 use crate::ledger::report::totals::{Loss, ratio};
 use crate::ledger::report::{MissLine, Report};
 
 const MAX_CAUSES: usize = 5;
 const MAX_CASES_PER_CAUSE: usize = 3;
+const MAX_PINNABLE_AGENTS: usize = 10;
 /// Avoidable misses are shown as a warning once they are more than this share of the bill.
 const WARNING_SHARE: f64 = 0.1;
 
@@ -46,17 +48,49 @@ pub fn section(report: &Report) -> Section {
     section
 }
 
+/// The finding that `pin_system` would save money, with a case for each agent.
+pub fn gain_from_pinning(report: &Report) -> Option<Item> {
+    let mut total = Loss::default();
+    for line in &report.pin_system {
+        total += line.saving;
+    }
+    if total.requests == 0 {
+        return None;
+    }
+    let title = format!("`pin_system` would save an estimated {}", saving(&total));
+    let advice = "It keeps each conversation's first system prompt in the cache, and gives the model the changed lines at \
+                  the end. That changes what the model reads, so it is off until you set `pin_system = true` under \
+                  `[[agents]]`.";
+    let mut item = Item::new(Tone::Good, title, advice);
+    for PinLine { source, saving: saved } in report.pin_system.iter().take(MAX_PINNABLE_AGENTS) {
+        item = item.with_case(format!(
+            "{} in {} · {} on {} · tenant {}",
+            saving(saved),
+            counted(saved.requests, "request"),
+            agent_name(report, source),
+            name(&source.model),
+            name(&source.tenant),
+        ));
+    }
+    Some(item)
+}
+
+/// Writes a saving in dollars, or in tokens if it has no price.
+fn saving(saved: &Loss) -> String {
+    if saved.unpriced == saved.requests { counted(saved.tokens, "uncached token") } else { dollars(saved.dollars) }
+}
+
 /// The advice for a reason as a whole, when it is not known whether the changed block changes on every request.
 fn general_advice(reason: Reason) -> Advice {
     let volatile = false;
-    advise(reason, volatile)
+    advise(reason, Pattern::General, volatile)
 }
 
 /// Groups the avoidable misses, with the dearest group first.
 fn group_by_cause(report: &Report) -> Vec<CauseGroup<'_>> {
     let mut groups: Vec<CauseGroup> = Vec::new();
     for line in report.misses.iter().filter(|line| line.advice.avoidable) {
-        match groups.iter_mut().find(|group| group.advice.cause == line.advice.cause) {
+        match groups.iter_mut().find(|group| group.advice == line.advice) {
             Some(group) => group.lines.push(line),
             None => groups.push(CauseGroup { advice: line.advice, lines: vec![line] }),
         }
@@ -73,11 +107,13 @@ impl CauseGroup<'_> {
     fn item(&self, report: &Report) -> Item {
         let mut item = Item::new(Tone::Warning, self.advice.cause, self.advice.fix);
         for MissLine { miss, .. } in self.lines.iter().take(MAX_CASES_PER_CAUSE) {
+            let since = miss.began.timestamp().map(|began| format!(" · since {} UTC", words::time(began)));
             let text = format!(
-                "{} in {}{} · {} on {} · tenant {}",
+                "{} in {}{}{} · {} on {} · tenant {}",
                 words::loss(&miss.loss),
                 counted(miss.loss.requests, "miss"),
-                words::at_place(&miss.place),
+                words::at_place(&miss.place, miss.lines),
+                since.unwrap_or_default(),
                 agent_name(report, &miss.source),
                 name(&miss.source.model),
                 name(&miss.source.tenant),

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::cache::miss::Lines;
 use crate::ledger::report::period::Period;
 use crate::ledger::report::totals::{Loss, Totals};
 
@@ -103,6 +104,11 @@ pub fn name(name: &str) -> &str {
 }
 
 /// The words that follow a miss to say where in the prompt it began. They are empty if it has no place.
-pub fn at_place(place: &str) -> String {
-    if place.is_empty() { String::new() } else { format!(" at `{place}`") }
+pub fn at_place(place: &str, lines: Option<Lines>) -> String {
+    match lines {
+        _ if place.is_empty() => String::new(),
+        Some(Lines { first, last }) if first == last => format!(" at `{place}`, line {first}"),
+        Some(Lines { first, last }) => format!(" at `{place}`, somewhere in lines {first} to {last}"),
+        None => format!(" at `{place}`"),
+    }
 }

@@ -107,3 +107,33 @@ async fn every_released_state_opens_and_its_conversations_go_on() {
         resume(&folder.unwrap().path()).await;
     }
 }
+
+#[tokio::test]
+async fn a_ledger_of_format_1_is_read_as_it_is_and_upgraded_without_rewriting_a_row() {
+    let state = tempfile::tempdir().unwrap();
+    let path = state.path().join("ledger.db");
+    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/released/1/ledger.db"), &path).unwrap();
+    let ask = |query: &str| -> String {
+        rusqlite::Connection::open(&path).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+    };
+    let format = || ask("SELECT CAST(user_version AS TEXT) FROM pragma_user_version");
+    let rows = || ask("SELECT group_concat(hex(entry)) FROM requests");
+    let run = |words: &[&str]| -> Value {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_warmfront"));
+        serde_json::from_slice(&command.args(words).args(["--json", "--state"]).arg(&path).output().unwrap().stdout)
+            .unwrap()
+    };
+
+    let released_rows = rows();
+    let report = run(&["report"]);
+    assert_eq!(report["totals"]["requests"], 6);
+    let id = ask("SELECT id FROM requests");
+    assert_eq!(run(&["explain", &id])["id"], id);
+    assert_eq!(format(), "1");
+
+    let provider = Provider::start().await;
+    let proxy = Launch::built().upstream(&provider).config(CONFIG).state(state.path()).start();
+    crate::support::eventually("the upgrade", async || (format() == "2").then_some(())).await;
+    assert_eq!(rows(), released_rows);
+    assert_eq!(proxy.admin("/report.json").await.json()["misses"], report["misses"]);
+}

@@ -16,6 +16,8 @@ pub(super) struct ChainBuilder<'a> {
     chain: PrefixChain,
     prompt: &'a Prompt,
     request: &'a Request,
+    /// The top-level system prompt, if it comes before the history.
+    system: Option<&'a Message>,
     /// The hash of the settings that the provider makes part of the cached prompt, such as `tool_choice`.
     parameters: Digest,
     /// What is hashed in at the start of the next turn. It carries the parameters to the first turn of the history.
@@ -44,11 +46,22 @@ impl<'a> ChainBuilder<'a> {
             scope,
             tools_are_markable: request.takes_markers_on_tools(),
             head: 0,
+            trailing_weight: 0,
             shared: Default::default(),
             marks: Vec::new(),
             caching,
         };
-        Self { chain, prompt, request, parameters, next_turn_salt: Digest::default(), previous: None }
+        let system = prompt.system.as_ref();
+        Self { chain, prompt, request, system, parameters, next_turn_salt: Digest::default(), previous: None }
+    }
+
+    /// Leaves the top-level system prompt out of the segments, and keeps only its size.
+    pub fn trail_instructions(mut self) -> Self {
+        if let Some(system) = self.system.take() {
+            self.chain.trailing_weight =
+                system.parts().iter().map(|part| u64::from(part.weight) + BLOCK_OVERHEAD).sum();
+        }
+        self
     }
 
     pub fn build(mut self) -> PrefixChain {
@@ -87,7 +100,7 @@ impl<'a> ChainBuilder<'a> {
 
     fn push_messages(&mut self) {
         let prompt = self.prompt;
-        if let Some(system) = &prompt.system {
+        if let Some(system) = self.system {
             self.push_message(system, Place::System);
         }
         // In some APIs the system prompt is the first few messages.

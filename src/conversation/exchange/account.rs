@@ -2,9 +2,8 @@
 
 use foldhash::HashSet;
 
-use crate::base::digest::Digest;
+use super::earlier::compare;
 use crate::base::time::Time;
-use crate::cache::fingerprint::PromptFingerprint;
 use crate::conversation::Caches;
 use crate::conversation::context::Context;
 use crate::conversation::journal::ConversationState;
@@ -43,11 +42,8 @@ pub fn open(
     let is_optimized = state.treatment == Treatment::Optimized;
 
     let sent = place_markers_and_forecast(&placer, draft);
-    let sent_tools = sent.chain.tools.ends.last().map(|end| end.key).unwrap_or_default();
-    let fingerprint = PromptFingerprint::new(&context.request, sent_tools, draft.plan.as_ref().map(|plan| plan.id));
-    let compare_with = earlier_requests(context, state);
-    let mut account =
-        Account::new(&caches.provider, context.caller.now, planner.estimator, sent, fingerprint, &compare_with);
+    let comparison = compare(context, caches, draft, state, &sent);
+    let mut account = Account::new(context.caller.now, planner.estimator, sent, comparison);
 
     if is_optimized || context.allowed.is_some() {
         let chain = prefix_chain(context, &Prompt::of(&context.request), PromptKind::Direct, None);
@@ -117,16 +113,4 @@ fn add_loads(prompt: &mut Prompt, context: &Context, plan: &Plan) {
             }
         }
     }
-}
-
-/// The keys of the earlier requests that this one is compared with to explain a miss, best first. The flag says whether
-/// this request's messages should begin with that one's.
-fn earlier_requests(context: &Context, state: &ConversationState) -> Vec<(Digest, bool)> {
-    let mut keys = vec![(state.conversation, true)];
-    if context.history.latest.is_none() {
-        let scope = context.caller.account.tagged(context.caller.upstream.name());
-        keys.push((scope.then(state.agent), !context.history.replies.is_empty()));
-        keys.push((scope.then(context.request.toolset.id), false));
-    }
-    keys
 }

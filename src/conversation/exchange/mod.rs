@@ -14,6 +14,7 @@ mod account;
 mod action;
 mod bill;
 pub mod driver;
+mod earlier;
 mod observation;
 mod recovery;
 mod refused;

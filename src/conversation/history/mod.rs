@@ -11,8 +11,8 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use self::entitlement::Claim;
-use super::journal::JournalEntry;
 use super::journal::keys::{HistoryHash, JournalKey, KeyMaker, identifier, text_identifier};
+use super::journal::{JournalEntry, trail};
 use crate::base::digest::Digest;
 use crate::wire::Api;
 use crate::wire::dialect::ServerHistory;
@@ -36,6 +36,8 @@ pub struct History {
     pub latest: Option<Arc<JournalEntry>>,
     /// What the request has shown of its right to that entry, and so to the conversation's plan.
     pub latest_claim: Claim,
+    /// The trail that the last reply left, if that reply has no entry. It serves only to explain a miss.
+    pub trail: Option<Arc<JournalEntry>>,
     /// Whether the plan shows tools that the request neither holds nor has a right to.
     pub needs_new_plan: bool,
     /// The replies whose entries were restricted, but keep all their tools.
@@ -99,6 +101,9 @@ impl History {
         // The keys that are made from content cover the conversation's scope, which the entries so far may tell us.
         finder.finish()?;
         history.find_by_content(request, &mut finder);
+        if let Some(last) = history.replies.last().filter(|last| last.entries.is_empty()) {
+            history.trail = trail::keys(keys, request, last).into_iter().find_map(|key| finder.get(key));
+        }
         finder.finish()?;
         history.keep_latest_conversation(request);
         Ok(history)

@@ -10,6 +10,7 @@ pub mod hidden_items;
 pub mod keys;
 pub mod knowledge;
 pub(super) mod recorder;
+pub(super) mod trail;
 
 use std::sync::Arc;
 

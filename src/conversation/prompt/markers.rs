@@ -35,6 +35,9 @@ pub struct MarkerPlacer<'a> {
 pub fn prefix_chain(context: &Context, prompt: &Prompt, kind: PromptKind, list: Option<ListPosition>) -> PrefixChain {
     let caller = &context.caller;
     let scope = caller.account.tagged(caller.upstream.name()).tagged(&context.request.model).tagged([kind as u8]);
+    if context.instructions_trail() {
+        return PrefixChain::with_trailing_instructions(prompt, &context.request, scope, context.model.caching, list);
+    }
     PrefixChain::of(prompt, &context.request, scope, context.model.caching, list)
 }
 

@@ -7,7 +7,7 @@ use crate::base::digest::Digest;
 use crate::conversation::context::{Context, Purpose};
 use crate::conversation::journal::hidden_items::{HiddenItems, page_before};
 use crate::conversation::journal::keys::toolset_id;
-use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState, Turn};
+use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState, Turn, trail};
 use crate::wire::dialect::{ServerHistory, TurnLayout};
 use crate::wire::outline::{BlockKind, IssuedId};
 use crate::wire::reply::CallSummary;
@@ -21,6 +21,7 @@ pub fn after_call(reply: &mut ReplyBuilder, stage: Stage, last_call: &CallSummar
     }
     if stage != Stage::StreamSoFar {
         batch.writes.push(reply.recorder.finish(&reply.context));
+        batch.writes.extend(trail::leave(&reply.context, &reply.recorder.entry, &reply.caches.provider.prompts));
     }
     let context = &reply.context;
     batch.toolset = toolset_to_store(context).map(|toolset| (toolset_id(&toolset, context.api()), toolset));

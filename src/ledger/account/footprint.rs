@@ -1,9 +1,12 @@
 //! What one request hands on to the account of its conversation's next request.
 
-use super::Account;
+use std::sync::Arc;
+
+use super::{Account, tolerance};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::cache::chain::PrefixChain;
+use crate::cache::fingerprint::PromptFingerprint;
 use crate::cache::forecast::CacheEntry;
 use crate::model::CacheStyle;
 use crate::model::tokens::Lifetime;
@@ -27,6 +30,32 @@ pub struct Footprint {
     pub stores: Vec<CacheEntry>,
     /// How many more tokens the prompt would have had if sent directly.
     pub surplus: i32,
+    /// `None` in an entry of format 1.
+    pub sent: Option<Arc<SentPrompt>>,
+}
+
+/// A prompt that was really sent, which explains the misses of the next. The rest of a [`Footprint`] is about the
+/// prompt that `optimize` would have sent, if the conversation is only observed.
+#[derive(Clone, Debug)]
+pub struct SentPrompt {
+    pub at: Time,
+    /// The index and the key of its last segment that could be cached.
+    pub end: Option<(u32, Digest)>,
+    /// Its size, with any history that the provider holds, and without instructions that are never cached.
+    pub tokens: u32,
+    /// The lifetime of its last breakpoint in the history, if it had one.
+    pub lifetime: Option<Lifetime>,
+    /// Whether much of it came after its last breakpoint.
+    pub has_unmarked_tail: bool,
+    /// `None` in an entry of format 1.
+    pub fingerprint: Option<Arc<PromptFingerprint>>,
+}
+
+impl SentPrompt {
+    /// If `chain` begins with this prompt, how many of its segments this prompt covers.
+    pub fn extent_in(&self, chain: &PrefixChain) -> Option<usize> {
+        extent_in(self.end, chain)
+    }
 }
 
 impl Footprint {
@@ -37,19 +66,36 @@ impl Footprint {
 
     /// If `chain` begins with the prompt that left this footprint, how many of its segments that prompt covers.
     pub fn extent_in(&self, chain: &PrefixChain) -> Option<usize> {
-        let (last, key) = self.end?;
-        let last = last as usize;
-        if last < chain.len() && chain.key(last) == key { Some(last + 1) } else { None }
+        extent_in(self.end, chain)
     }
+
+    /// What is known of the prompt that the request sent.
+    pub fn sent_prompt(&self) -> Arc<SentPrompt> {
+        let Self { at, end, tokens, lifetime, .. } = *self;
+        let from_first_format =
+            || SentPrompt { at, end, tokens, lifetime, has_unmarked_tail: false, fingerprint: None };
+        self.sent.clone().unwrap_or_else(|| Arc::new(from_first_format()))
+    }
+}
+
+fn extent_in(end: Option<(u32, Digest)>, chain: &PrefixChain) -> Option<usize> {
+    let (last, key) = end?;
+    let last = last as usize;
+    if last < chain.len() && chain.key(last) == key { Some(last + 1) } else { None }
+}
+
+fn end_of(chain: &PrefixChain) -> Option<(u32, Digest)> {
+    let last = chain.last_markable().or(chain.len().checked_sub(1))?;
+    Some((last as u32, chain.key(last)))
 }
 
 impl Account {
     /// What this request leaves behind. An observed conversation leaves what `optimize` would have.
     pub fn footprint(&self) -> Footprint {
         let chain = &self.shadow.as_ref().unwrap_or(&self.sent).chain;
-        let mut tokens = self.estimator.total(chain);
+        let mut tokens = self.estimator.first(chain, chain.len());
         let mut surplus = match &self.direct {
-            Some(direct) => (self.estimator.total(&direct.chain) as i64 - tokens as i64) as i32,
+            Some(direct) => (self.estimator.total(&direct.chain) as i64 - self.estimator.total(chain) as i64) as i32,
             None => 0,
         };
         if self.provider_holds_history
@@ -61,19 +107,41 @@ impl Account {
                 surplus = previous.surplus;
             }
         }
-        let last_segment = chain.last_markable().or(chain.len().checked_sub(1));
         let has_paused = match &self.previous {
             Some(previous) => previous.has_paused_by(self.at, chain.caching.short),
             None => false,
         };
         Footprint {
             at: self.at,
-            end: last_segment.map(|last| (last as u32, chain.key(last))),
+            end: end_of(chain),
             tokens: tokens as u32,
             lifetime: tail_lifetime(chain),
             has_paused,
             stores: self.longest_entries(ENTRIES_PER_PROMPT),
             surplus,
+            sent: Some(Arc::new(self.sent_prompt())),
+        }
+    }
+
+    pub(super) fn sent_prompt(&self) -> SentPrompt {
+        let chain = &self.sent.chain;
+        let mut tokens = self.estimator.first(chain, chain.len());
+        let marked_tokens = chain.marks.last().map_or(0, |mark| self.estimator.tokens(chain, mark.at));
+        let has_unmarked_tail = chain.caching.style != CacheStyle::Automatic
+            && !self.provider_holds_history
+            && tokens.saturating_sub(marked_tokens) > tolerance(tokens);
+        if self.provider_holds_history
+            && let Some(previous) = &self.comparison.previous
+        {
+            tokens = u64::from(previous.tokens) + tokens - self.estimator.first(chain, chain.head);
+        }
+        SentPrompt {
+            at: self.at,
+            end: end_of(chain),
+            tokens: tokens as u32,
+            lifetime: tail_lifetime(chain),
+            has_unmarked_tail,
+            fingerprint: Some(self.comparison.fingerprint.clone()),
         }
     }
 }

@@ -1,38 +1,24 @@
 //! One request's account: what the cache should do, what it did, and what going direct would have cost.
 
+mod comparison;
 mod diagnosis;
 mod direct_price;
 mod footprint;
+mod miss_price;
 
-use std::sync::Arc;
-
-pub use self::footprint::{Footprint, tail_lifetime};
-use crate::base::digest::Digest;
-use crate::base::lru::{Lru, lru};
+pub use self::comparison::{Comparison, Lineage, PromptMemory};
+pub use self::footprint::{Footprint, SentPrompt, tail_lifetime};
 use crate::base::time::Time;
 use crate::cache::chain::PrefixChain;
 use crate::cache::estimator::TokenEstimator;
-use crate::cache::fingerprint::PromptFingerprint;
 use crate::cache::forecast::{CacheEntry, CacheForecast, CacheModel};
 use crate::model::charge::Charge;
 
-/// The memory that the fingerprints of earlier prompts may take.
-const FINGERPRINT_BYTES: u64 = 16 << 20;
-
 /// What this process believes that the providers have cached, and the prompts to which it compares new ones.
+#[derive(Default)]
 pub struct CacheState {
     pub cache: CacheModel,
-    /// The last request of each conversation, and the last opening request of each agent and each set of tools.
-    fingerprints: Lru<Digest, Arc<PromptFingerprint>>,
-}
-
-impl Default for CacheState {
-    fn default() -> Self {
-        Self {
-            cache: CacheModel::default(),
-            fingerprints: lru(FINGERPRINT_BYTES, |fingerprint: &Arc<PromptFingerprint>| fingerprint.size()),
-        }
-    }
+    pub prompts: PromptMemory,
 }
 
 /// A prompt, and what the cache should do with it.
@@ -69,30 +55,11 @@ pub struct Account {
     pub raced: bool,
     /// The cache entries that the latest hidden call stores.
     pub hidden: Vec<CacheEntry>,
-    fingerprint: Arc<PromptFingerprint>,
-    /// The keys under which later requests will find `fingerprint`.
-    fingerprint_keys: Vec<Digest>,
+    comparison: Comparison,
 }
 
 impl Account {
-    /// Opens the account, and compares the prompt with an earlier one to find where the two diverge.
-    ///
-    /// `keys` name the earlier fingerprints that it may be compared with, best first. The flag beside a key says
-    /// whether this request continues that one's conversation.
-    pub fn new(
-        cache_state: &CacheState,
-        at: Time,
-        estimator: TokenEstimator,
-        sent: ModelledPrompt,
-        mut fingerprint: PromptFingerprint,
-        keys: &[(Digest, bool)],
-    ) -> Self {
-        for (key, continues) in keys {
-            if let Some(earlier) = cache_state.fingerprints.get(key) {
-                fingerprint.compare(&earlier, *continues);
-                break;
-            }
-        }
+    pub fn new(at: Time, estimator: TokenEstimator, sent: ModelledPrompt, comparison: Comparison) -> Self {
         Self {
             at,
             estimator,
@@ -104,17 +71,14 @@ impl Account {
             direct_is_uncached: false,
             raced: false,
             hidden: Vec::new(),
-            fingerprint: Arc::new(fingerprint),
-            fingerprint_keys: keys.iter().map(|(key, _)| *key).collect(),
+            comparison,
         }
     }
 
     /// Notes that the upstream has begun its reply, from which moment others can read what this request wrote.
     pub fn accepted(&self, cache_state: &CacheState) {
         cache_state.cache.store(&self.longest_entries(usize::MAX), self.at);
-        for key in &self.fingerprint_keys {
-            cache_state.fingerprints.insert(*key, self.fingerprint.clone());
-        }
+        cache_state.prompts.learn_from(self);
     }
 
     /// The estimator, scaled to agree with the usage of the first call if that usage counts exactly our prompt.

@@ -146,9 +146,9 @@ impl Demand {
             open_millis: request.duration_micros / 1000,
             overhead_micros: request.overhead_micros,
         };
-        // A miss of either of these kinds writes nothing, so it does not show the price of a write.
+        // A miss of any of these kinds writes nothing, so it does not show the price of a write.
         if let Some(miss) = &request.miss
-            && !matches!(miss.reason, Reason::BelowMinimum | Reason::NoBreakpoint)
+            && !matches!(miss.reason, Reason::BelowMinimum | Reason::NoBreakpoint | Reason::UncachedInstructions)
             && let Some(dollars) = miss.dollars
         {
             demand.missed_tokens = miss.tokens;

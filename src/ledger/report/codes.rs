@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::cache::miss::Reason;
+use crate::cache::miss::{Pattern, Reason};
 use crate::ledger::row::{Decision, Outcome, Treatment};
 
 macro_rules! serialize_by_name {
@@ -15,4 +15,4 @@ macro_rules! serialize_by_name {
     )+};
 }
 
-serialize_by_name!(Treatment, Outcome, Reason, Decision);
+serialize_by_name!(Treatment, Outcome, Reason, Pattern, Decision);

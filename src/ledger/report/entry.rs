@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 pub use super::short_id::ShortId;
 use crate::base::time::Time;
-use crate::cache::miss::{Miss, Reason};
+use crate::cache::miss::{Lines, Miss, Pattern, PinSaving, Reason};
 use crate::ledger::row::{Decision, Outcome, Proposal, Row, Treatment};
 use crate::model::tokens::{TokenKind, Tokens};
 
@@ -60,10 +60,13 @@ pub struct RequestRecord<'a> {
 #[derive(Clone, Debug, Serialize)]
 pub struct RecordedMiss<'a> {
     pub reason: Reason,
+    pub pattern: Pattern,
     pub place: &'a str,
+    pub lines: Option<Lines>,
     pub volatile: bool,
     pub tokens: u64,
     pub dollars: Option<f64>,
+    pub pin_saving: Option<PinSaving>,
 }
 
 /// The part of a [`Proposal`] that is kept.
@@ -121,10 +124,13 @@ impl<'a> From<&'a Miss> for RecordedMiss<'a> {
     fn from(miss: &'a Miss) -> Self {
         Self {
             reason: miss.reason,
+            pattern: miss.pattern,
             place: &miss.place,
+            lines: miss.lines,
             volatile: miss.volatile,
             tokens: miss.tokens,
             dollars: miss.dollars,
+            pin_saving: miss.pin_saving,
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod catalog;
 mod codes;
 pub mod entry;
+pub mod misses;
 pub mod period;
 mod short_id;
 pub mod sum_table;
@@ -19,9 +20,10 @@ use serde_json::{Value, json};
 
 use self::catalog::{Rule, Tool, ToolInventory};
 use self::entry::{RequestRecord, ShortId};
+use self::misses::{Began, PinLine, Place};
 use self::period::{Minute, Period, step_for, timestamp};
 use self::sum_table::{SumLine, SumTable};
-use self::summary::{Place, RequestGroup, Source, Summary, tool_key};
+use self::summary::{RequestGroup, Source, Summary, tool_key};
 use self::totals::{Loss, ToolUse, Totals};
 use super::row::Treatment;
 use crate::base::time::Time;
@@ -41,6 +43,8 @@ pub struct Report {
     pub treatments: BTreeMap<Treatment, Figures>,
     pub reasons: Vec<ReasonLine>,
     pub misses: Vec<MissLine>,
+    /// What `pin_system` would have saved each workload.
+    pub pin_system: Vec<PinLine>,
     pub models: Vec<ModelLine>,
     pub tenants: Vec<TenantLine>,
     pub prefixes: Vec<PrefixLine>,
@@ -74,6 +78,7 @@ impl Report {
             treatments: summary.treatments.0.into_iter().map(|(key, totals)| (key, Figures(totals))).collect(),
             reasons: reasons.into_iter().map(|(reason, loss)| ReasonLine { reason, loss }).collect(),
             misses: top_lines(summary.misses, MissLine::of),
+            pin_system: top_lines(summary.pin_savings, |line| line),
             models: top_lines(summary.models, ModelLine::of),
             tenants: top_lines(summary.tenants, TenantLine::of),
             prefixes: top_lines(summary.prefixes, PrefixLine::of),
@@ -139,7 +144,7 @@ pub struct MissLine {
 
 impl MissLine {
     fn of(miss: Place) -> Self {
-        Self { advice: advise(miss.reason, miss.volatile), miss }
+        Self { advice: advise(miss.reason, miss.pattern, miss.volatile), miss }
     }
 }
 
@@ -300,12 +305,14 @@ pub struct Explanation<'a> {
     #[serde(flatten)]
     pub entry: RequestRecord<'a>,
     pub advice: Option<Advice>,
+    /// When the workload first missed at the same place and for the same reason, as far back as the ledger goes.
+    pub misses_began: Began,
 }
 
 impl<'a> Explanation<'a> {
     /// Adds the advice to a request.
-    pub fn of(request: RequestRecord<'a>) -> Self {
-        let advice = request.miss.as_ref().map(|miss| advise(miss.reason, miss.volatile));
-        Self { entry: request, advice }
+    pub fn of(request: RequestRecord<'a>, misses_began: Began) -> Self {
+        let advice = request.miss.as_ref().map(|miss| advise(miss.reason, miss.pattern, miss.volatile));
+        Self { entry: request, advice, misses_began }
     }
 }

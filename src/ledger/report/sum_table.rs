@@ -37,11 +37,15 @@ impl<K: Hash + Ord, V: SumLine> SumTable<K, V> {
 
     pub(super) fn merge(&mut self, other: Self) {
         for (key, line) in other.0 {
-            match self.0.entry(key) {
-                hash_map::Entry::Occupied(mut known) => known.get_mut().merge(line),
-                hash_map::Entry::Vacant(free) => {
-                    free.insert(line);
-                }
+            self.add(key, line);
+        }
+    }
+
+    pub(super) fn add(&mut self, key: K, line: V) {
+        match self.0.entry(key) {
+            hash_map::Entry::Occupied(mut known) => known.get_mut().merge(line),
+            hash_map::Entry::Vacant(free) => {
+                free.insert(line);
             }
         }
     }

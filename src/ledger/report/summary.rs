@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::entry::{RecordedMiss, RequestRecord, ShortId};
+use super::misses::{PinLine, Place};
 use super::sum_table::{SumLine, SumTable};
 use super::totals::{Loss, ToolUse, Totals};
 use crate::base::time::Time;
@@ -30,6 +31,8 @@ pub struct Summary {
     pub workloads: SumTable<ShortId, RequestGroup>,
     pub prefixes: SumTable<ShortId, RequestGroup>,
     pub misses: SumTable<ShortId, Place>,
+    /// By workload.
+    pub pin_savings: SumTable<ShortId, PinLine>,
     /// By [`tool_key`].
     pub tools: SumTable<ShortId, ToolUse>,
 }
@@ -54,19 +57,6 @@ pub struct LatestOffer {
     pub is_planned: bool,
     pub at: Time,
     pub id: ShortId,
-}
-
-/// The misses of one workload, for one reason, at one place in the prompt.
-#[derive(Clone, Debug, Serialize)]
-pub struct Place {
-    pub source: Source,
-    pub reason: Reason,
-    pub place: String,
-    /// Whether the place changed on request after request, as a timestamp does.
-    pub volatile: bool,
-    pub loss: Loss,
-    /// The id of the newest such request. Ids sort by time.
-    pub example: String,
 }
 
 /// Who sent a request, and to which model. Requests with the same source make up a workload.
@@ -109,7 +99,7 @@ impl Summary {
             *self.tools.0.entry(tool_key(workload, call.tool)).or_default() += ToolUse::of(call);
         }
         if let Some(miss) = &request.miss {
-            self.add_miss(model_and_tenant, request, miss);
+            self.add_miss(workload, request, miss);
         }
     }
 
@@ -123,6 +113,7 @@ impl Summary {
         self.workloads.merge(other.workloads);
         self.prefixes.merge(other.prefixes);
         self.misses.merge(other.misses);
+        self.pin_savings.merge(other.pin_savings);
         self.tools.merge(other.tools);
     }
 
@@ -141,35 +132,22 @@ impl Summary {
             groups.trim(most_lines);
         }
         self.misses.trim(most_lines);
+        self.pin_savings.trim(most_lines);
         self.tools.trim(most_tools);
     }
 
-    fn add_miss(&mut self, model_and_tenant: ShortId, request: &RequestRecord, miss: &RecordedMiss) {
-        let loss = Loss::of(miss);
-        *self.reasons.0.entry(miss.reason).or_default() += loss;
-
-        // One costly fault must not be scattered over many cheap lines. A system prompt that changes makes each request
-        // a new agent, so the agent is left out of its key. One cause can show at any depth of a history, so the
-        // message's index is left out too.
-        let agent = if miss.reason == Reason::SystemChanged { ShortId::default() } else { request.agent };
-        let place = if miss.place.starts_with("messages.") && !miss.volatile { "messages" } else { miss.place };
-        let key = model_and_tenant.and(agent).and(ShortId::of(miss.reason.code())).and(ShortId::of(place));
-        let line = self.misses.0.entry(key).or_insert_with(|| Place {
-            source: Source::of(request),
-            reason: miss.reason,
-            place: place.to_owned(),
-            volatile: false,
-            loss: Loss::default(),
-            example: String::new(),
-        });
-        line.volatile |= miss.volatile;
-        line.loss += loss;
-        request.id.clone_into(&mut line.example);
+    fn add_miss(&mut self, workload: ShortId, request: &RequestRecord, miss: &RecordedMiss) {
+        *self.reasons.0.entry(miss.reason).or_default() += Loss::of(miss.tokens, miss.dollars);
+        self.misses.add(Place::key(request, miss), Place::of(request, miss));
+        if let Some(saving) = miss.pin_saving {
+            let saving = Loss::of(saving.tokens, saving.dollars);
+            self.pin_savings.add(workload, PinLine { source: Source::of(request), saving });
+        }
     }
 }
 
 impl Source {
-    fn of(request: &RequestRecord) -> Self {
+    pub(super) fn of(request: &RequestRecord) -> Self {
         Self {
             upstream: request.upstream.to_owned(),
             model: request.model.to_owned(),
@@ -239,19 +217,5 @@ impl SumLine for RequestGroup {
 
     fn weight(&self) -> f64 {
         self.totals.weight()
-    }
-}
-
-impl SumLine for Place {
-    fn merge(&mut self, other: Self) {
-        self.volatile |= other.volatile;
-        self.loss += other.loss;
-        if other.example > self.example {
-            self.example = other.example;
-        }
-    }
-
-    fn weight(&self) -> f64 {
-        self.loss.weight()
     }
 }

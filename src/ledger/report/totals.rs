@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::entry::{RecordedCall, RecordedMiss, RequestRecord, TokenCounts};
+use super::entry::{RecordedCall, RequestRecord, TokenCounts};
 use crate::ledger::row::{Decision, Outcome, Treatment};
 use crate::model::tokens::TokenKind;
 
@@ -130,10 +130,9 @@ impl Totals {
 }
 
 impl Loss {
-    /// The loss of one miss.
-    pub fn of(miss: &RecordedMiss) -> Self {
-        let unpriced = miss.dollars.is_none().into();
-        Self { requests: 1, tokens: miss.tokens, dollars: miss.dollars.unwrap_or_default(), unpriced }
+    /// The loss of one request.
+    pub fn of(tokens: u64, dollars: Option<f64>) -> Self {
+        Self { requests: 1, tokens, dollars: dollars.unwrap_or_default(), unpriced: dollars.is_none().into() }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Brings a ledger from the format that it has to the one that this version writes.
 //!
-//! The format's number is SQLite's `user_version`. To make format 2:
+//! The format's number is SQLite's `user_version`. To make format 3, once format 2 has been released:
 //!
-//! 1. Add a module `format2` with the new schema and the record types that differ, and name it as `format` in the
-//!    parent module. Leave `format1` as it is.
-//! 2. Append a step to [`FORMATS`] that alters the tables and rewrites the records that differ.
+//! 1. Rename the module `format2`, which the parent module knows as `format`, and change its schema and its records.
+//!    Keep of the old records what the step needs.
+//! 2. Append a step to [`FORMATS`] that alters the tables and rewrites the records that can no longer be read. If
+//!    it changes anything, raise `oldest_readable`.
 //! 3. Add a state folder that the new version wrote to `tests/suite/released`.
 //!
 //! A writer looks at the format only when it opens the file. So a release that adds a format must tell operators to stop
@@ -15,7 +16,13 @@ use rusqlite::{Connection, TransactionBehavior};
 use super::{Error, format};
 
 /// The formats that have been released.
-pub const FORMATS: Formats = Formats { schema: format::SCHEMA, steps: &[] };
+pub const FORMATS: Formats = Formats { schema: format::SCHEMA, steps: &[from_1_to_2], oldest_readable: 1 };
+
+/// Format 2 has the tables of format 1 and reads its records, so only the number changes. That keeps an older version
+/// away, which would drop the new fields from each summary that it added to.
+fn from_1_to_2(_: &Connection) -> Result<(), Error> {
+    Ok(())
+}
 
 /// Turns a ledger of one format into one of the next. It runs inside a transaction, which it must not end.
 type MigrationStep = fn(&Connection) -> Result<(), Error>;
@@ -29,6 +36,8 @@ pub struct Formats {
     schema: &'static str,
     /// The first leads from format 1 to format 2, the second from 2 to 3, and so on.
     steps: &'static [MigrationStep],
+    /// The oldest format that can be read without an upgrade.
+    oldest_readable: i64,
 }
 
 impl Formats {
@@ -54,18 +63,15 @@ impl Formats {
         Ok(transaction.commit()?)
     }
 
-    /// Fails unless the file has the newest format. A reader never upgrades a file, because an older proxy may still be
+    /// Fails unless the file can be read as it is. A reader never upgrades a file, because an older proxy may still be
     /// writing to it.
-    pub fn require_newest(&self, connection: &Connection) -> Result<(), Error> {
+    pub fn require_readable(&self, connection: &Connection) -> Result<(), Error> {
         let found = format_of(connection)?;
         let newest = self.newest();
-        if self.is_older(found) {
-            return Err(Error::NotUpgraded { found, newest });
+        if (self.oldest_readable..=newest).contains(&found) {
+            return Ok(());
         }
-        if found != newest {
-            return Err(Error::Format { found, newest });
-        }
-        Ok(())
+        Err(if self.is_older(found) { Error::NotUpgraded { found, newest } } else { Error::Format { found, newest } })
     }
 
     /// Fails if [`Self::upgrade`] would not know the file's format.
@@ -97,12 +103,13 @@ mod tests {
 
     use tempfile::TempDir;
 
-    use super::super::{FILE_NAME, Ledger, format1};
+    use super::super::{FILE_NAME, Ledger};
     use super::*;
     use crate::ledger::row::Row;
 
-    const UP_TO_2: Formats = Formats { schema: "", steps: &[add_status_column] };
-    const UP_TO_3: Formats = Formats { schema: "", steps: &[add_status_column, fill_status_column] };
+    const UP_TO_2: Formats = Formats { schema: "", steps: &[add_status_column], oldest_readable: 2 };
+    const UP_TO_3: Formats =
+        Formats { schema: "", steps: &[add_status_column, fill_status_column], oldest_readable: 3 };
 
     fn add_status_column(connection: &Connection) -> Result<(), Error> {
         Ok(connection.execute_batch("ALTER TABLE requests ADD COLUMN status INTEGER")?)
@@ -110,13 +117,13 @@ mod tests {
 
     fn fill_status_column(connection: &Connection) -> Result<(), Error> {
         let bytes: Vec<u8> = connection.query_row("SELECT entry FROM requests", [], |row| row.get(0))?;
-        connection.execute("UPDATE requests SET status = ?", [format1::decode_request(&bytes)?.status])?;
+        connection.execute("UPDATE requests SET status = ?", [format::decode_request(&bytes)?.status])?;
         Ok(())
     }
 
     fn delete_rows_and_fail(connection: &Connection) -> Result<(), Error> {
         connection.execute_batch("DELETE FROM requests")?;
-        format1::decode_request(&[])?;
+        format::decode_request(&[])?;
         Ok(())
     }
 
@@ -124,6 +131,7 @@ mod tests {
     fn first_format(folder: &TempDir) -> PathBuf {
         let mut ledger = Ledger::open(folder.path()).unwrap();
         ledger.append(&[Row { status: 429, ..Row::default() }]).unwrap();
+        ledger.connection.pragma_update(None, "user_version", 1).unwrap();
         folder.path().join(FILE_NAME)
     }
 
@@ -157,7 +165,7 @@ mod tests {
         let path = first_format(&folder);
         let before = fs::read(&path).unwrap();
 
-        let failing = Formats { schema: "", steps: &[add_status_column, delete_rows_and_fail] };
+        let failing = Formats { schema: "", steps: &[add_status_column, delete_rows_and_fail], oldest_readable: 3 };
         let mut connection = Connection::open(&path).unwrap();
         assert!(matches!(failing.upgrade(&mut connection), Err(Error::Damaged(_))));
         assert_eq!(format_of(&connection).unwrap(), 1);
@@ -169,7 +177,7 @@ mod tests {
     fn a_reader_says_what_to_do_about_an_older_format() {
         let folder = tempfile::tempdir().unwrap();
         let connection = Connection::open(first_format(&folder)).unwrap();
-        let message = UP_TO_2.require_newest(&connection).unwrap_err().to_string();
+        let message = UP_TO_2.require_readable(&connection).unwrap_err().to_string();
         assert!(message.contains("it has format 1") && message.contains("warmfront serve"), "{message}");
     }
 
@@ -179,6 +187,6 @@ mod tests {
         let mut connection = Connection::open(first_format(&folder)).unwrap();
         UP_TO_3.upgrade(&mut connection).unwrap();
         assert!(matches!(UP_TO_2.upgrade(&mut connection), Err(Error::Format { found: 3, newest: 2 })));
-        assert!(matches!(UP_TO_2.require_newest(&connection), Err(Error::Format { found: 3, newest: 2 })));
+        assert!(matches!(UP_TO_2.require_readable(&connection), Err(Error::Format { found: 3, newest: 2 })));
     }
 }

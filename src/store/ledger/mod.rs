@@ -5,7 +5,7 @@
 //! and neither a crash nor a second process on the same folder can count a row twice.
 
 mod catalog;
-mod format1;
+mod format2;
 mod migrate;
 mod read;
 mod rollup;
@@ -22,7 +22,7 @@ use self::catalog::NotedDays;
 pub use self::catalog::Owners;
 pub use self::format::{Dependent, decode_dependents, encode_dependents};
 // The rest of this module reads and writes only the newest format, and knows it by this name.
-use self::format1 as format;
+use self::format2 as format;
 use self::migrate::FORMATS;
 pub use self::read::Ledgers;
 use super::clock::SavedClock;

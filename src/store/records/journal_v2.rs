@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::journal_v1::{self, KnownToolRecord, stored_enum};
+use super::sent_prompt_v2::SentPromptRecord;
 use crate::base::digest::Digest;
 use crate::conversation::journal::knowledge::ToolKnowledge;
 use crate::conversation::journal::{JournalEntry, NoticeForm, Origin};
@@ -17,6 +18,7 @@ use crate::ledger::row::Fallback;
 #[derive(Serialize, Deserialize)]
 pub struct EntryRecord {
     first_version: journal_v1::EntryRecord,
+    sent_prompt: Option<SentPromptRecord>,
     fallback: Option<FallbackRecord>,
     notice_form: NoticeFormRecord,
     survives_compaction: Vec<(Arc<str>, KnownToolRecord)>,
@@ -43,6 +45,7 @@ impl From<&JournalEntry> for EntryRecord {
         let survivors = entry.survives_compaction.iter();
         Self {
             first_version: entry.into(),
+            sent_prompt: entry.state.footprint.sent.as_deref().map(Into::into),
             fallback: entry.state.fallback.map(Into::into),
             notice_form: entry.notice_form.into(),
             survives_compaction: survivors.map(|(name, known)| (name.clone(), known.into())).collect(),
@@ -58,6 +61,7 @@ impl From<&JournalEntry> for EntryRecord {
 impl From<EntryRecord> for JournalEntry {
     fn from(record: EntryRecord) -> Self {
         let mut entry = Self::from(record.first_version);
+        entry.state.footprint.sent = record.sent_prompt.map(|sent| Arc::new(sent.into()));
         entry.state.fallback = record.fallback.map(Into::into);
         entry.origin = record.origin.map(|origin| Origin { tenant: origin.tenant, content: origin.content });
         entry.state.is_provisional = record.is_provisional;

@@ -8,6 +8,7 @@
 mod definitions_v2;
 mod journal_v1;
 mod journal_v2;
+mod sent_prompt_v2;
 mod statistics_v1;
 mod statistics_v2;
 

@@ -128,6 +128,10 @@ impl Rules {
         format!("{}.{index}", self.fields.history)
     }
 
+    pub fn has_top_level_system(&self) -> bool {
+        self.fields.system.is_some()
+    }
+
     /// The same for a block of the top-level system prompt, such as `system.0`.
     pub fn system_place(&self, index: usize) -> String {
         format!("{}.{index}", self.fields.system.unwrap_or_default())

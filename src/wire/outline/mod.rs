@@ -3,6 +3,7 @@
 mod pairing;
 mod part;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -67,6 +68,15 @@ impl Message {
     /// The value at a span that comes from this message's outline.
     pub fn span(&self, span: &Range<usize>) -> Json<'_> {
         Json::known(&self.raw[span.clone()])
+    }
+
+    /// The words of one of its parts. Returns `None` for a part that is not text.
+    pub fn text_of(&self, part: &Part) -> Option<Cow<'_, str>> {
+        if part.kind != BlockKind::Text {
+            return None;
+        }
+        let block = self.span(&part.span);
+        block.get("text").unwrap_or(block).text()
     }
 
     /// About the first `max_bytes` of its text, for telling agents apart and guessing at the tools that a task needs.

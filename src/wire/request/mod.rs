@@ -90,6 +90,12 @@ impl Request {
         self.system.iter().chain(self.messages.iter().take_while(|message| message.role() == Role::System))
     }
 
+    /// The messages after the system prompt.
+    pub fn history(&self) -> &[Message] {
+        let leading = self.messages.iter().take_while(|message| message.role() == Role::System).count();
+        &self.messages[leading..]
+    }
+
     /// Whether the client has set a cache breakpoint anywhere.
     pub fn has_markers(&self) -> bool {
         let mut parts = self.system.iter().chain(&self.messages).flat_map(Message::parts);

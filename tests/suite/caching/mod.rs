@@ -6,5 +6,6 @@ mod futile_waits;
 mod gateway;
 #[cfg(target_os = "linux")]
 mod lifetimes_and_keep_warm;
+mod miss_habits;
 mod miss_reasons;
 mod renewals;

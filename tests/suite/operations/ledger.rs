@@ -111,8 +111,14 @@ fn the_report_owns_up_to_losses_and_tells_estimates_from_measurements() {
 #[test]
 fn a_miss_comes_with_its_place_its_price_and_a_fix() {
     let replica = Replica::new();
-    let miss =
-        Miss { reason: Reason::SystemChanged, place: "system.1".into(), volatile: true, tokens: 9, dollars: Some(0.5) };
+    let miss = Miss {
+        reason: Reason::SystemChanged,
+        place: "system.1".into(),
+        volatile: true,
+        tokens: 9,
+        dollars: Some(0.5),
+        ..Miss::default()
+    };
     let missed =
         |agent: u8| Row { agent: Digest([agent; 16]), miss: Some(miss.clone()), ..row(Time::now().0, [0, 0, 9, 1]) };
     replica.store((0..4).map(missed));

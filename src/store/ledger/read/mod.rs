@@ -14,7 +14,9 @@ use super::rollup::each_waiting;
 use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMATS, format};
 use crate::ledger::report::Explanation;
 use crate::ledger::report::entry::RequestRecord;
+use crate::ledger::report::misses::{Began, Place};
 use crate::ledger::report::period::{Minute, minute_of};
+use crate::ledger::report::sum_table::SumTable;
 
 /// The ledgers of one or more replicas, which are read as one. Each is read as it stood when it was opened.
 pub struct Ledgers(Vec<LedgerSnapshot>);
@@ -56,7 +58,15 @@ impl Ledgers {
         })?;
         let Some(bytes) = found else { return Ok(None) };
         let request = format::decode_request(&bytes).map_err(Error::from)?;
-        Ok(Some(show(Explanation::of(request))))
+        let mut began = Began(None);
+        if let Some(miss) = &request.miss {
+            let key = Place::key(&request, miss);
+            let mut misses = SumTable::default();
+            misses.0.insert(key, Place::of(&request, miss));
+            self.backdate(&mut misses, minute_of(request.at) + 1)?;
+            began = misses.0[&key].began;
+        }
+        Ok(Some(show(Explanation::of(request, began))))
     }
 
     /// Two copies of a ledger are known by the later one holding the earlier one's last row.
@@ -118,7 +128,7 @@ fn begin_reading(path: &Path) -> Result<Connection, Error> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.execute_batch("PRAGMA cache_size = -512; BEGIN")?;
-    FORMATS.require_newest(&connection)?;
+    FORMATS.require_readable(&connection)?;
     Ok(connection)
 }
 

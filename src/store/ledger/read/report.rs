@@ -9,7 +9,9 @@ use super::{Ledgers, each_waiting_in};
 use crate::base::time::Time;
 use crate::ledger::report::catalog::ToolInventory;
 use crate::ledger::report::entry::ShortId;
+use crate::ledger::report::misses::{Began, Place};
 use crate::ledger::report::period::{DAY, Minute, cover, start_of};
+use crate::ledger::report::sum_table::SumTable;
 use crate::ledger::report::summary::Summary;
 use crate::ledger::report::totals::Totals;
 use crate::ledger::report::{Offered, Report, Timeline};
@@ -34,9 +36,37 @@ impl Ledgers {
             each_waiting_in(connection, &range, |request| summary.add(request))?;
             catalog::add_tools(connection, &mut inventory)
         })?;
+        self.backdate(&mut summary.misses, range.start)?;
         let is_brief = range.len() <= BRIEF_MINUTES && summary.totals.requests <= BRIEF_REQUESTS;
         let timeline = if is_brief { self.timeline_by_seconds(&range)? } else { self.timeline_by_minutes(&range)? };
         Report::new(&range, summary, timeline, inventory, |id| self.offer(id))
+    }
+
+    /// Moves the beginning of each line back to the first such miss before the minute `until`, if there was one.
+    pub(super) fn backdate(&self, misses: &mut SumTable<ShortId, Place>, until: Minute) -> anyhow::Result<()> {
+        if misses.0.is_empty() {
+            return Ok(());
+        }
+        let mut note = |key: ShortId, began: Began| {
+            if let Some(place) = misses.0.get_mut(&key) {
+                place.began = place.began.min(began);
+            }
+        };
+        let range = 0..until;
+        self.each(|connection| {
+            each_period(connection, "summary", &range, DAY, |start, bytes| {
+                for (key, place) in period_summary(connection, start, bytes)?.misses.0 {
+                    note(key, place.began);
+                }
+                Ok(())
+            })?;
+            each_waiting_in(connection, &range, |request| {
+                if let Some(miss) = &request.miss {
+                    note(Place::key(request, miss), Began(Some(request.at)));
+                }
+            })
+        })?;
+        Ok(())
     }
 
     fn timeline_by_minutes(&self, range: &Range<Minute>) -> anyhow::Result<Timeline> {

@@ -220,6 +220,7 @@ impl From<FootprintRecord> for Footprint {
             has_paused: record.has_paused,
             stores: record.stores.into_iter().map(|(key, lifetime)| (key, lifetime.into())).collect(),
             surplus: record.surplus,
+            sent: None,
         }
     }
 }

@@ -35,7 +35,7 @@ pub static RULES: Rules = Rules {
         marker: ANTHROPIC_MARKER.key,
         bare_marker: ANTHROPIC_MARKER.bare,
         claude_markers: MarkerStyle::Native,
-        parameters: &["tool_choice", "thinking", "output_config", "speed"],
+        parameters: &["tool_choice", "thinking", "output_config", "speed", "chat_template_kwargs", "cache_salt"],
         references: &[&["thread", "previous_message_id"], &["diagnostics", "previous_message_id"]],
         secrets: &[],
         call_id: "id",

@@ -4,12 +4,13 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoredTokens, live_tokens, stored_tokens};
+use super::misses::{StoredPlace, SummaryDetails};
+use super::{StoredTokens, decode_both, live_tokens, stored_tokens};
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::sum_table::SumTable;
-use crate::ledger::report::summary::{LatestOffer, Place, RequestGroup, Source, Summary};
+use crate::ledger::report::summary::{LatestOffer, RequestGroup, Source, Summary};
 use crate::ledger::report::totals::{Loss, ToolUse, Totals};
 use crate::ledger::row::Treatment;
 
@@ -22,11 +23,14 @@ pub fn decode_totals(bytes: &[u8]) -> postcard::Result<Totals> {
 }
 
 pub fn encode_summary(summary: &Summary) -> postcard::Result<Vec<u8>> {
-    postcard::to_stdvec(&StoredSummary::from(summary))
+    postcard::to_stdvec(&(StoredSummary::from(summary), SummaryDetails::from(summary)))
 }
 
 pub fn decode_summary(bytes: &[u8]) -> postcard::Result<Summary> {
-    postcard::from_bytes::<StoredSummary>(bytes).map(Summary::from)
+    let (stored, details): (StoredSummary, SummaryDetails) = decode_both(bytes)?;
+    let mut summary = Summary::from(stored);
+    details.add_to(&mut summary);
+    Ok(summary)
 }
 
 /// Each table is a list of keys and lines, in no particular order.
@@ -75,19 +79,20 @@ impl From<StoredSummary<'_>> for Summary {
             workloads: live_table(stored.workloads, ShortId),
             prefixes: live_table(stored.prefixes, ShortId),
             misses: live_table(stored.misses, ShortId),
+            pin_savings: SumTable::default(),
             tools: live_table(stored.tools, ShortId),
         }
     }
 }
 
-fn stored_table<'a, Key: Copy, Line, StoredKey, StoredLine: From<&'a Line>>(
+pub(super) fn stored_table<'a, Key: Copy, Line, StoredKey, StoredLine: From<&'a Line>>(
     table: &'a SumTable<Key, Line>,
     stored_key: impl Fn(Key) -> StoredKey,
 ) -> Vec<(StoredKey, StoredLine)> {
     table.0.iter().map(|(key, line)| (stored_key(*key), line.into())).collect()
 }
 
-fn live_table<StoredKey, StoredLine, Key: Eq + Hash, Line: From<StoredLine>>(
+pub(super) fn live_table<StoredKey, StoredLine, Key: Eq + Hash, Line: From<StoredLine>>(
     lines: Vec<(StoredKey, StoredLine)>,
     live_key: impl Fn(StoredKey) -> Key,
 ) -> SumTable<Key, Line> {
@@ -173,7 +178,7 @@ impl From<StoredTotals> for Totals {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredLoss {
+pub(super) struct StoredLoss {
     requests: u64,
     tokens: u64,
     dollars: f64,
@@ -265,43 +270,7 @@ impl From<StoredLatestOffer> for LatestOffer {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredPlace<'a> {
-    source: StoredSource<'a>,
-    reason: &'a str,
-    place: &'a str,
-    volatile: bool,
-    loss: StoredLoss,
-    example: &'a str,
-}
-
-impl<'a> From<&'a Place> for StoredPlace<'a> {
-    fn from(misses: &'a Place) -> Self {
-        Self {
-            source: StoredSource::from(&misses.source),
-            reason: misses.reason.code(),
-            place: &misses.place,
-            volatile: misses.volatile,
-            loss: StoredLoss::from(&misses.loss),
-            example: &misses.example,
-        }
-    }
-}
-
-impl From<StoredPlace<'_>> for Place {
-    fn from(stored: StoredPlace<'_>) -> Self {
-        Self {
-            source: stored.source.into(),
-            reason: Reason::from_code(stored.reason).unwrap_or_default(),
-            place: stored.place.to_owned(),
-            volatile: stored.volatile,
-            loss: stored.loss.into(),
-            example: stored.example.to_owned(),
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredSource<'a> {
+pub(super) struct StoredSource<'a> {
     upstream: &'a str,
     model: &'a str,
     tenant: &'a str,

@@ -1,26 +1,33 @@
-//! Format 1 of `ledger.db`: its tables, and a record type for each encoded value in them.
+//! Format 2 of `ledger.db`: its tables, and a record type for each encoded value in them.
 //!
 //! The record types are made of primitives and of each other, never of live types. So a live type can change freely,
 //! and the compiler then asks for its conversion here to be mended. The record types themselves must not change:
 //! postcard writes no field names, so the order and the types of their fields are the format. To store something
 //! else, see [`super::migrate`].
 //!
+//! A request and a summary are each two records, one after the other. Format 1 had only the first of them, and differs
+//! in nothing else. So its values are read as they are, and an upgrade need not rewrite any.
+//!
 //! Codes, such as a treatment or the reason for a miss, are stored by name, so that adding one needs no new format. A
 //! name from a newer version reads as the default.
 
 mod catalog;
 mod load;
+mod misses;
 mod notes;
 mod request;
 mod summary;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::catalog::{decode_breaks, decode_findings, decode_offer, encode_breaks, encode_findings, encode_offer};
 pub use self::load::{decode_loads, encode_loads};
 pub use self::notes::{Dependent, ROLLED_UP, decode_dependents, encode_dependents};
 pub use self::request::{decode_request, encode_request};
 pub use self::summary::{decode_summary, decode_totals, encode_summary, encode_totals};
+use crate::cache::miss::Lines;
 use crate::ledger::report::entry::TokenCounts;
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 
@@ -54,4 +61,31 @@ fn live_tokens(stored: StoredTokens) -> TokenCounts {
         tokens[kind] = count;
     }
     TokenCounts(tokens)
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredLines {
+    first: u32,
+    last: u32,
+}
+
+impl From<Lines> for StoredLines {
+    fn from(Lines { first, last }: Lines) -> Self {
+        Self { first, last }
+    }
+}
+
+impl From<StoredLines> for Lines {
+    fn from(StoredLines { first, last }: StoredLines) -> Self {
+        Self { first, last }
+    }
+}
+
+/// Reads a value's two records. The second is the default if the value ends after the first, as one of format 1 does.
+fn decode_both<'a, First: Deserialize<'a>, Second: Deserialize<'a> + Default>(
+    bytes: &'a [u8],
+) -> postcard::Result<(First, Second)> {
+    let (first, rest) = postcard::take_from_bytes(bytes)?;
+    let second = if rest.is_empty() { Second::default() } else { postcard::from_bytes(rest)? };
+    Ok((first, second))
 }

@@ -2,20 +2,65 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoredLimits, StoredTokens, live_tokens, stored_tokens};
+use super::{StoredLimits, StoredLines, StoredTokens, decode_both, live_tokens, stored_tokens};
 use crate::base::time::Time;
-use crate::cache::miss::Reason;
+use crate::cache::miss::{Pattern, PinSaving, Reason};
 use crate::ledger::report::entry::{RecordedCall, RecordedMiss, RequestRecord, ShortId};
 use crate::ledger::row::{Decision, Outcome, Treatment};
 
 /// Encodes a request into `buffer`, which is cleared first, so that a batch of rows can share one allocation.
 pub fn encode_request(request: &RequestRecord, mut buffer: Vec<u8>) -> postcard::Result<Vec<u8>> {
     buffer.clear();
-    postcard::to_extend(&StoredRequest::from(request), buffer)
+    postcard::to_extend(&(StoredRequest::from(request), RequestDetails::from(request)), buffer)
 }
 
 pub fn decode_request(bytes: &[u8]) -> postcard::Result<RequestRecord<'_>> {
-    postcard::from_bytes::<StoredRequest>(bytes).map(RequestRecord::from)
+    let (stored, details): (StoredRequest, RequestDetails) = decode_both(bytes)?;
+    let mut request = RequestRecord::from(stored);
+    details.add_to(&mut request);
+    Ok(request)
+}
+
+/// The second record of a request.
+#[derive(Default, Serialize, Deserialize)]
+struct RequestDetails<'a> {
+    #[serde(borrow)]
+    miss: Option<MissDetails<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MissDetails<'a> {
+    pattern: &'a str,
+    lines: Option<StoredLines>,
+    pin_saving: Option<StoredPinSaving>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPinSaving {
+    tokens: u64,
+    dollars: Option<f64>,
+}
+
+impl From<&RequestRecord<'_>> for RequestDetails<'_> {
+    fn from(request: &RequestRecord<'_>) -> Self {
+        let miss = request.miss.as_ref().map(|miss| MissDetails {
+            pattern: miss.pattern.code(),
+            lines: miss.lines.map(Into::into),
+            pin_saving: miss.pin_saving.map(|PinSaving { tokens, dollars }| StoredPinSaving { tokens, dollars }),
+        });
+        Self { miss }
+    }
+}
+
+impl RequestDetails<'_> {
+    fn add_to(self, request: &mut RequestRecord) {
+        if let (Some(miss), Some(details)) = (&mut request.miss, self.miss) {
+            miss.pattern = Pattern::from_code(details.pattern).unwrap_or_default();
+            miss.lines = details.lines.map(Into::into);
+            miss.pin_saving =
+                details.pin_saving.map(|StoredPinSaving { tokens, dollars }| PinSaving { tokens, dollars });
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -166,7 +211,10 @@ impl<'a> From<StoredMiss<'a>> for RecordedMiss<'a> {
     fn from(stored: StoredMiss<'a>) -> Self {
         Self {
             reason: Reason::from_code(stored.reason).unwrap_or_default(),
+            pattern: Pattern::default(),
             place: stored.place,
+            lines: None,
+            pin_saving: None,
             volatile: stored.volatile,
             tokens: stored.tokens,
             dollars: stored.dollars,
