@@ -30,7 +30,7 @@ async fn converse(client: &Client) {
 
 #[tokio::test]
 async fn the_bill_is_near_that_on_messages_and_the_saving_is_the_real_one() {
-    for (config, marks) in [(ALL_RESIDENT, false), (SERVER_TOOLS_DEFERRED, false)] {
+    for (config, marks) in [(ALL_RESIDENT, false), (SERVER_TOOLS_DEFERRED, false), (ALL_RESIDENT, true)] {
         let mut on_messages = agent_on_vendors().config(config).start(Api::Messages, false).await;
         turn_to_claude(&mut on_messages);
         on_messages.client.habits.marks = marks;
