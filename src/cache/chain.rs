@@ -5,6 +5,7 @@ mod builder;
 use std::sync::Arc;
 
 use self::builder::ChainBuilder;
+use super::sightings::Ending;
 use crate::base::digest::Digest;
 use crate::model::tokens::Lifetime;
 use crate::model::{CacheStyle, Caching};
@@ -35,6 +36,8 @@ pub struct PrefixChain {
     /// The breakpoints, in the prompt's order.
     pub marks: Vec<Breakpoint>,
     pub caching: Caching,
+    /// It is filled in only where we place markers.
+    pub ending: Ending,
 }
 
 /// The end of one tool or block. Its hash and its size cover the whole prompt up to there.
@@ -159,6 +162,17 @@ impl PrefixChain {
     /// The last segment that can carry a marker.
     pub fn last_markable(&self) -> Option<usize> {
         self.markable(0..self.len()).next_back()
+    }
+
+    /// The last segment that can carry a marker, among the history's up to `last`.
+    pub fn markable_up_to(&self, last: usize) -> Option<usize> {
+        self.markable(self.head..last + 1).next_back()
+    }
+
+    /// The last segment of the first `count` messages.
+    pub fn end_of_messages(&self, count: usize) -> Option<usize> {
+        let blocks = self.blocks.partition_point(|segment| segment.place < Place::Message(count, 0));
+        (self.tools.ends.len() + blocks).checked_sub(1)
     }
 
     /// Whether the provider would find an entry that ends with this segment, searching from the breakpoints.

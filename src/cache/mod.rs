@@ -7,6 +7,7 @@
 //! [`chain`] turns a prompt into the hashes of its prefixes, and [`estimator`] gives their sizes in tokens.
 //! [`forecast`] remembers which prefixes were written, and predicts reads and writes. When a prompt was not read,
 //! [`fingerprint`] finds what changed, [`miss`] names the reason, and [`advice`] says what to do about it.
+//! [`sightings`] finds the habits of a client that we can repair.
 
 pub mod advice;
 pub mod chain;
@@ -14,3 +15,4 @@ pub mod estimator;
 pub mod fingerprint;
 pub mod forecast;
 pub mod miss;
+pub mod sightings;

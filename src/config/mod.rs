@@ -1,5 +1,6 @@
 //! Settings, validated once at the edge. `config/warmfront.toml` says what each one means.
 
+mod agents;
 mod error;
 mod models;
 mod sections;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use serde::Deserialize;
 
+pub use agents::AgentSection;
 pub use error::Error;
 pub use sections::{
     CacheSection, GateMode, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Policy,
@@ -41,6 +43,7 @@ pub struct Config {
     pub cache: CacheSection,
     pub keep_warm: KeepWarmSection,
     pub gate: GateSection,
+    pub agents: Vec<AgentSection>,
     pub policies: Vec<Policy>,
     pub journal: JournalSection,
     pub ledger: LedgerSection,
@@ -64,6 +67,7 @@ impl Config {
             },
             add_breakpoints: self.cache.breakpoints,
             choose_lifetimes: self.cache.lifetimes,
+            pin_system: false,
             repairs: (self.gate.mode == GateMode::Repair).then_some(self.gate.repairs),
             max_hidden_calls: self.tools.max_hidden_calls,
             max_event: self.limits.event,
@@ -119,6 +123,7 @@ impl fmt::Debug for Config {
             .field("cache", &self.cache)
             .field("keep_warm", &self.keep_warm)
             .field("gate", &self.gate)
+            .field("agents", &self.agents)
             .field("policies", &self.policies)
             .field("journal", &self.journal)
             .field("ledger", &self.ledger)

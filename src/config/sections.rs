@@ -134,8 +134,7 @@ struct PolicyKeys {
 
 impl Default for PolicyKeys {
     fn default() -> Self {
-        let everything = values::glob_set(&["*"]).expect("a star is a glob");
-        Self { tenants: everything.clone(), allow: everything, deny: GlobSet::empty(), max_calls: None }
+        Self { tenants: values::everything(), allow: values::everything(), deny: GlobSet::empty(), max_calls: None }
     }
 }
 

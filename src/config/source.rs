@@ -11,8 +11,8 @@ use super::error::{Document, Error};
 use super::models::ModelTable;
 use super::upstream::{self, UpstreamKeys};
 use super::{
-    CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Mode, Policy,
-    ServerSection, ToolsSection, default_state, values,
+    AgentSection, CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat,
+    Mode, Policy, ServerSection, ToolsSection, default_state, values,
 };
 
 /// Where the settings come from. It is kept so that SIGHUP can load them again.
@@ -85,6 +85,7 @@ impl Source {
             cache: file.cache,
             keep_warm: file.keep_warm,
             gate: file.gate,
+            agents: file.agents,
             policies: file.policies,
             journal: file.journal,
             ledger: file.ledger,
@@ -118,6 +119,7 @@ struct SettingsFile {
     cache: CacheSection,
     keep_warm: KeepWarmSection,
     gate: GateSection,
+    agents: Vec<AgentSection>,
     policies: Vec<Policy>,
     journal: JournalSection,
     ledger: LedgerSection,

@@ -85,6 +85,16 @@ pub fn is_redis(url: &str) -> bool {
     url.into_connection_info().is_ok()
 }
 
+pub fn glob<'de, D: Deserializer<'de>>(input: D) -> Result<GlobMatcher, D::Error> {
+    let glob = Glob::new(&String::deserialize(input)?).map_err(D::Error::custom)?;
+    Ok(glob.compile_matcher())
+}
+
+/// The globs of a key that matches everything where the file leaves it out.
+pub fn everything() -> GlobSet {
+    glob_set(&["*"]).expect("a star is a glob")
+}
+
 pub fn globs<'de, D: Deserializer<'de>>(input: D) -> Result<GlobSet, D::Error> {
     glob_set(&patterns(input)?).map_err(D::Error::custom)
 }

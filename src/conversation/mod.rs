@@ -22,6 +22,7 @@ mod suspensions;
 
 use self::prompt::plan_cache::PlanCache;
 use self::suspensions::Suspensions;
+use crate::cache::sightings::Sightings;
 use crate::catalog::check::Checker;
 use crate::ledger::account::CacheState;
 
@@ -31,6 +32,7 @@ pub struct Caches {
     pub plans: PlanCache,
     /// What the providers' prompt caches should hold.
     pub provider: CacheState,
+    pub sightings: Sightings,
     /// Tools' schemas, compiled.
     pub schemas: Checker,
     suspensions: Suspensions,

@@ -16,6 +16,8 @@ pub struct Settings {
     pub deferral: DeferralSettings,
     pub add_breakpoints: bool,
     pub choose_lifetimes: bool,
+    /// Whether a conversation keeps its first system prompt, and gets the lines that change at its end.
+    pub pin_system: bool,
     /// How often a call with invalid arguments is sent back to the model. `None` passes such calls to the client.
     pub repairs: Option<usize>,
     pub max_hidden_calls: usize,

@@ -1,9 +1,13 @@
 //! Fills the breakpoint slots that the client left free, and chooses the lifetimes that it left open.
 //!
-//! The client's own markers stay where they are, and a lifetime that it named is never changed.
+//! A client's own marker is moved only where it does nothing, and a lifetime that it named is never changed.
 
+mod moving;
+
+use super::habits::Habits;
 use crate::cache::chain::{Breakpoint, Origin, PrefixChain, SharedPrefix};
 use crate::cache::estimator::TokenEstimator;
+use crate::cache::sightings::NotePlace;
 use crate::model::CacheStyle;
 use crate::model::tokens::Lifetime;
 use crate::wire::prompt::MarkerEdit;
@@ -26,13 +30,39 @@ pub struct WantedLifetimes {
     pub may_add: bool,
 }
 
-/// Changes the chain's breakpoints, and the edits to the prompt to match. `live` is the number of the chain's first
-/// segments that are in the cache.
+impl WantedLifetimes {
+    /// Whether any part wants this lifetime.
+    pub fn has(&self, lifetime: Lifetime) -> bool {
+        self.tail == Some(lifetime) || self.shared.contains(&Some(lifetime))
+    }
+
+    #[must_use]
+    pub fn with_tail_up_to(self, longest: Lifetime) -> Self {
+        Self { tail: self.tail.min(Some(longest)), ..self }
+    }
+
+    #[must_use]
+    pub fn with_shared_up_to(self, longest: Lifetime) -> Self {
+        Self { shared: self.shared.map(|lifetime| lifetime.min(Some(longest))), ..self }
+    }
+}
+
+/// What is known of a prompt's past.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    /// How many of the chain's first segments are in the cache.
+    pub live: usize,
+    /// How many of them the conversation's last request had too.
+    pub repeated: usize,
+    pub habits: &'a Habits,
+}
+
+/// Changes the chain's breakpoints, and the edits to the prompt to match.
 pub fn place(
     chain: &mut PrefixChain,
     edits: &mut Vec<MarkerEdit>,
     wanted: &WantedLifetimes,
-    live: usize,
+    evidence: Evidence,
     estimator: &TokenEstimator,
 ) {
     // A request with too many breakpoints will be refused, and the client should get that error about its own markers.
@@ -41,13 +71,32 @@ pub fn place(
     }
     let Some(end) = chain.last_markable() else { return };
     if wanted.may_add {
-        match wanted.tail {
-            Some(lifetime) => add_at_tail(chain, end, lifetime, estimator),
-            None => turn_off_implicit(chain, edits, estimator),
+        let is_frozen = wanted.tail.is_some() && moving::is_frozen(chain, evidence.repeated, estimator);
+        if evidence.habits.always_ends_in_note() {
+            chain.ending.before_note = before_note(chain, evidence.habits, NotePlace::End);
+        }
+        match (wanted.tail, chain.ending.before_note) {
+            (None, _) => turn_off_implicit(chain, edits, estimator),
+            (Some(_), Some(at)) => {
+                turn_off_implicit(chain, edits, estimator);
+                moving::move_back_to(chain, edits, at, estimator);
+            }
+            (Some(lifetime), None) => {
+                if is_frozen {
+                    moving::make_room(chain, edits, estimator);
+                }
+                add_at_tail(chain, end, lifetime, estimator);
+            }
+        }
+        if wanted.tail.is_some() {
+            add_before_notes(chain, edits, evidence.habits, estimator);
         }
         // One turn can add so many blocks that the provider's lookback no longer finds the previous request's entry.
-        if live > 0 && !chain.reaches(live - 1) {
-            try_add(chain, live - 1, estimator);
+        if let Some(last_live) = evidence.live.checked_sub(1).filter(|at| !chain.reaches(*at)) {
+            if is_frozen {
+                moving::make_room(chain, edits, estimator);
+            }
+            try_add(chain, last_live, estimator);
         }
         add_at_shared_prefixes(chain, wanted, estimator);
     }
@@ -76,6 +125,23 @@ fn add_at_tail(chain: &mut PrefixChain, end: usize, lifetime: Lifetime, estimato
     if !is_marked {
         try_add(chain, end, estimator);
     }
+}
+
+/// Marks the last block before each note, since an entry that holds a note is of no use once the note is gone.
+fn add_before_notes(chain: &mut PrefixChain, edits: &mut Vec<MarkerEdit>, habits: &Habits, estimator: &TokenEstimator) {
+    for place in NotePlace::ALL {
+        let Some(at) = before_note(chain, habits, place) else { continue };
+        if estimator.is_cacheable(chain, at) && !chain.marks.iter().any(|mark| mark.at == at) {
+            moving::make_room(chain, edits, estimator);
+            try_add(chain, at, estimator);
+        }
+    }
+}
+
+/// The last segment that can be marked before the note that the client may have put at this place.
+fn before_note(chain: &PrefixChain, habits: &Habits, place: NotePlace) -> Option<usize> {
+    let end = chain.ending.places[place as usize]?;
+    chain.markable_up_to(end.checked_sub(habits.note_blocks(place)?)?)
 }
 
 /// Turns off the breakpoint that the provider sets unasked, which would charge for a write that nobody reads.

@@ -23,6 +23,7 @@
 //! | [`layout`] | Which tools are resident? |
 //! | [`likely`] | Which deferred tools should be loaded before the model asks? |
 //! | [`reuse`] | Which lifetime is cheapest for a prefix? |
+//! | [`habits`] | What does the client do that loses the cache? |
 //! | [`breakpoints`] | Where do the markers go? |
 //! | [`keep_warm`] | Does renewing an idle entry pay? |
 
@@ -30,6 +31,7 @@ pub mod breakpoints;
 mod chances;
 mod costs;
 pub mod exposure;
+pub mod habits;
 pub mod keep_warm;
 pub mod layout;
 pub mod likely;

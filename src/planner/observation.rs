@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::exposure::Exposure;
+use super::habits::HabitsSeen;
 use super::layout::Layout;
 use super::reuse::Tail;
 use crate::base::digest::Digest;
@@ -23,6 +24,7 @@ pub struct Observation {
     /// The cache key of each shared prefix that the prompt has, indexed by [`SharedPrefix`].
     pub shared: [Option<Digest>; SharedPrefix::ALL.len()],
     pub tail: Tail,
+    pub habits: HabitsSeen,
     /// The tokens in the prompt.
     pub context: u64,
     /// The number of hidden calls, and the tokens that the model wrote in them.

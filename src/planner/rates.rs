@@ -1,15 +1,12 @@
 //! The prices that the planner weighs.
 
 use crate::base::time::Time;
-use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind};
+use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind, Tokens};
 use crate::model::{CacheStyle, Caching, Model};
 use crate::wire::Api;
 
 /// The dollars for one token of input that are assumed for a model with no price.
 const TYPICAL_INPUT_PRICE: f64 = 2e-6;
-
-/// How many times over [`Rates::wary`] adds the long lifetime's premium.
-const WARINESS: f64 = 3.0;
 
 /// One model's prices, in dollars for one token.
 #[derive(Clone, Copy, Debug)]
@@ -54,13 +51,20 @@ impl Rates {
         }
     }
 
-    /// These rates with the long lifetime made dearer, so that it is chosen only if it should pay several times over.
+    /// These rates with the long lifetime made dearer, so that it is chosen only if it should pay so many times over.
     #[must_use]
-    pub fn wary(mut self) -> Self {
+    pub fn with_premium_times(mut self, odds: f64) -> Self {
         if let Some(long) = &mut self.long {
-            long.price += (long.price - self.short.price) * WARINESS;
+            long.price += (long.price - self.short.price) * (odds - 1.0);
         }
         self
+    }
+
+    /// The dollars for a prompt's tokens.
+    pub fn price_of_prompt(&self, tokens: &Tokens) -> f64 {
+        let write = |lifetime| tokens[TokenKind::Write(lifetime)] as f64 * self.write(Some(lifetime)).price;
+        let writes: f64 = Lifetime::ALL.into_iter().map(write).sum();
+        tokens[TokenKind::Input] as f64 * self.input + tokens[TokenKind::Read] as f64 * self.read + writes
     }
 
     /// The price of a write with this lifetime. Anything but the long lifetime is priced as the short one.

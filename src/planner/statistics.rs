@@ -74,8 +74,8 @@ impl Statistics {
         }
     }
 
-    /// The workload that remembers the agent's plan. Unlike an estimate, that needs no minimum of evidence.
-    pub(super) fn own_or_all(&self, agent: Digest) -> &Workload {
+    /// The workload that remembers the agent's plan and its habits. Unlike an estimate, those need little evidence.
+    pub fn own_or_all(&self, agent: Digest) -> &Workload {
         self.agent(agent).unwrap_or(&self.all)
     }
 
@@ -191,7 +191,7 @@ impl Statistics {
         }
         match self.agents.iter().position(|own| own.agent == seen.agent) {
             Some(index) => Some(self.agents.remove(index).workload),
-            None if is_returning => Some(Workload { list_last: self.all.list_last, ..Workload::default() }),
+            None if is_returning => Some(self.all.for_new_agent()),
             None => None,
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::exposure::UseByExposure;
+use super::habits::Habits;
 use super::observation::{FirstUse, Observation, Opening};
 use super::reuse::{Pauses, Tails};
 use crate::base::time::Time;
@@ -29,6 +30,12 @@ const TRIAL_CONVERSATIONS: f32 = 30.0;
 const CLEAR_GAIN: f64 = 0.98;
 const CLEAR_LOSS: f64 = 1.02;
 
+/// The share of the direct bill that may be lost in bets on long lifetimes.
+const SHARE_AT_STAKE: f64 = 0.008;
+
+/// A new workload is taken to make at least this many requests, or it could afford no first bet.
+const EXPECTED_REQUESTS: f64 = 300.0;
+
 /// The list of names moves behind the system prompt once that was the steadier part in this share of conversations.
 const STEADIER_SHARE: f32 = 0.15;
 
@@ -48,6 +55,7 @@ pub struct Workload {
     /// The pauses between uses of each shared prefix, indexed by [`SharedPrefix`].
     pub shared: [Pauses; SharedPrefix::ALL.len()],
     pub tails: Tails,
+    pub habits: Habits,
     /// The tokens of all prompts together.
     pub context: f32,
     pub hidden_calls: f32,
@@ -120,9 +128,25 @@ impl Workload {
         self.spent.optimized < self.spent.direct * CLEAR_GAIN
     }
 
+    /// The most dollars that one request may bet on a long lifetime: the savings so far, and a small share of the direct
+    /// bill. However the bets turn out, the workload is then never much dearer than going direct.
+    ///
+    /// `request_price` stands in for the mean price of a request until one has been priced.
+    pub fn allowed_stake(&self, request_price: f64) -> f64 {
+        let Spending { optimized, direct } = self.spent;
+        let mean_price = if direct > 0.0 { direct / f64::from(self.requests) } else { request_price };
+        let expected_bill = direct.max(mean_price * EXPECTED_REQUESTS);
+        (direct - optimized + expected_bill * SHARE_AT_STAKE).max(0.0)
+    }
+
     /// The pauses between uses of a shared prefix.
     pub fn pauses(&self, prefix: SharedPrefix) -> &Pauses {
         &self.shared[prefix as usize]
+    }
+
+    /// The counts with which an agent starts, once its first conversation has been counted among these.
+    pub(super) fn for_new_agent(&self) -> Self {
+        Self { list_last: self.list_last, habits: self.habits.as_a_hint(), ..Self::default() }
     }
 
     pub(super) fn apply(&mut self, seen: &Observation, recurrence: &Recurrence) {
@@ -220,6 +244,7 @@ impl Workload {
         let is_from_wrong_clock = self.last_request.since(seen.at) > std::time::Duration::from_secs(3600);
         self.last_request = if is_from_wrong_clock { seen.at } else { self.last_request.max(seen.at) };
         self.tails.add(seen.tail);
+        self.habits.add(seen.habits);
         self.context += seen.context as f32;
         let (hidden_calls, hidden_output) = seen.hidden;
         self.hidden_calls += hidden_calls as f32;
@@ -256,6 +281,7 @@ impl Workload {
             pauses.halve();
         }
         self.tails.halve();
+        self.habits.halve();
         for tool in self.tools.values_mut() {
             tool.halve();
         }

@@ -60,7 +60,7 @@ pub fn identify(
     }
     Ok(Caller {
         upstream,
-        settings: settings.conversation.clone(),
+        settings: settings.for_agent(text(headers, headers::AGENT), &policy_name),
         policy,
         tenant,
         is_named: named_tenant.is_some(),

@@ -9,6 +9,7 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-warmfront-request-
 pub const MISS: HeaderName = HeaderName::from_static("x-warmfront-miss");
 pub const RECOVERED: HeaderName = HeaderName::from_static("x-warmfront-recovered");
 pub const MODE: HeaderName = HeaderName::from_static("x-warmfront-mode");
+pub const AGENT: HeaderName = HeaderName::from_static("x-warmfront-agent");
 pub const BREAKPOINTS: HeaderName = HeaderName::from_static("x-warmfront-breakpoints");
 
 /// Removes the headers that are about one connection, and so must not be passed on to another.
@@ -26,7 +27,7 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
 /// Leaves only those of a client's headers that are meant for the upstream.
 pub fn prepare_for_upstream(headers: &mut HeaderMap) {
     strip_hop_by_hop(headers);
-    for name in [header::HOST, header::EXPECT, MODE, BREAKPOINTS] {
+    for name in [header::HOST, header::EXPECT, MODE, AGENT, BREAKPOINTS] {
         headers.remove(name);
     }
     // Each value is a slice of the connection's read buffer, and would keep all of that for as long as a stream lasts.

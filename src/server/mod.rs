@@ -77,6 +77,8 @@ struct Settings {
     config: Arc<Config>,
     /// The part of `config` that conversations get.
     conversation: Arc<conversation::settings::Settings>,
+    /// The same for each of the config's `[[agents]]` entries.
+    agents: Vec<Arc<conversation::settings::Settings>>,
     /// One for each of the config's upstreams.
     pools: Vec<Arc<Pool>>,
     tls: Option<tokio_rustls::TlsAcceptor>,
@@ -118,6 +120,14 @@ impl Settings {
             pools.push(Arc::new(Pool::new(upstream.clone(), &config.limits)?));
         }
         let tls = config.server.tls.as_ref().map(listener::acceptor).transpose()?;
-        Ok(Self { pools, tls, conversation: Arc::new(config.for_conversations()), config: Arc::new(config) })
+        let conversation = Arc::new(config.for_conversations());
+        let agents = config.agents.iter().map(|agent| Arc::new(agent.over(&conversation))).collect();
+        Ok(Self { pools, tls, conversation, agents, config: Arc::new(config) })
+    }
+
+    /// The settings for the conversations of one agent, which has an empty name if the client gave none.
+    fn for_agent(&self, agent: &str, tenant: &str) -> Arc<conversation::settings::Settings> {
+        let index = self.config.agents.iter().position(|entry| entry.matches(agent, tenant));
+        index.map_or(&self.conversation, |index| &self.agents[index]).clone()
     }
 }

@@ -89,7 +89,7 @@ pub(super) fn function_of(api: Api, call: Json<'_>) -> Option<Json<'_>> {
 }
 
 /// The JSON text of arguments that are given either as a value or as a string that holds one.
-fn arguments_text(arguments: Json<'_>) -> Cow<'_, [u8]> {
+pub(super) fn arguments_text(arguments: Json<'_>) -> Cow<'_, [u8]> {
     match arguments.text() {
         Some(Cow::Borrowed(text)) => Cow::Borrowed(text.as_bytes()),
         Some(Cow::Owned(text)) => Cow::Owned(text.into_bytes()),

@@ -4,6 +4,7 @@
 //! a [`framing`] is the way in which events sit in a stream of bytes. The other modules hold what the rest of the
 //! program sees of any API: a [`request::Request`], the [`prompt::Prompt`] that we send in its place, and a [`reply`].
 
+pub mod arguments;
 pub mod call;
 mod delta_template;
 pub mod dialect;

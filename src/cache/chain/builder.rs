@@ -49,6 +49,7 @@ impl<'a> ChainBuilder<'a> {
             trailing_weight: 0,
             shared: Default::default(),
             marks: Vec::new(),
+            ending: Default::default(),
             caching,
         };
         let system = prompt.system.as_ref();

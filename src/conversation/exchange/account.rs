@@ -35,6 +35,7 @@ pub fn open(
     let placer = MarkerPlacer {
         context,
         cache: &caches.provider,
+        sightings: &caches.sightings,
         planner: &planner,
         turn: state.turn,
         previous: previous.as_ref(),

@@ -248,6 +248,7 @@ impl Exchange {
         if self.context.purpose == Purpose::Generate {
             self.account.accepted(&self.caches.provider);
             if is_first {
+                observation::note_sightings(self);
                 self.actions.push_back(Action::Accepted { plan: self.reply.draft.pinned.clone() });
             }
         }
@@ -398,8 +399,7 @@ fn draft(context: &Context, caches: &Caches, attempt: Attempt) -> (Draft, Journa
     let statistics = context.statistics.read();
     // This does nothing in a release build.
     context.panic_if_model_is("panic-in-request");
-    let (mut draft, mut entry) =
-        Draft::new(context, &statistics, &caches.plans, attempt, caches.suspensions.of(context));
+    let (mut draft, mut entry) = Draft::new(context, &statistics, caches, attempt);
     let account = account::open(context, caches, &statistics, &mut draft, &entry.state);
     entry.state.footprint = account.footprint();
     (draft, entry, account)

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::Exchange;
 use crate::base::digest::Digest;
+use crate::cache::chain::PrefixChain;
 use crate::conversation::prompt::markers::shared_prefix_keys;
 use crate::ledger::row::Row;
 use crate::planner::exposure::Exposure;
+use crate::planner::habits::HabitsSeen;
 use crate::planner::observation::{FirstUse, Observation, Opening};
 use crate::planner::reuse::Tail;
 use crate::wire::outline::Message;
@@ -15,8 +17,7 @@ pub fn observe(exchange: &Exchange, row: &Row) -> Observation {
     let Exchange { context, account, reply, bill, .. } = exchange;
     let state = reply.state();
     let decisions = &reply.draft.decisions;
-    // We learn about the prompt that we send, or would send if we did more than observe.
-    let chain = &account.shadow.as_ref().unwrap_or(&account.sent).chain;
+    let chain = planned_chain(exchange);
     let opening = row.opens.then(|| Opening {
         catalog: context.catalog.clone(),
         system: context.request.instructions().map(Message::digest).fold(Digest::default(), Digest::then),
@@ -32,6 +33,11 @@ pub fn observe(exchange: &Exchange, row: &Row) -> Observation {
         added: decisions.added.clone(),
         shared: if account.provider_holds_history { Default::default() } else { shared_prefix_keys(chain, state.turn) },
         tail: observe_tail(exchange),
+        habits: HabitsSeen {
+            is_compared: chain.ending.repeat.is_some(),
+            note: chain.ending.repeat.and_then(|repeat| repeat.note),
+            has_respelled: decisions.spelling.has_changed,
+        },
         context: state.footprint.tokens.into(),
         hidden: (row.hidden_calls, bill.hidden_output()),
         uses: first_uses(exchange),
@@ -41,20 +47,40 @@ pub fn observe(exchange: &Exchange, row: &Row) -> Observation {
     }
 }
 
+/// Notes what the conversation's next request will be compared with.
+pub fn note_sightings(exchange: &Exchange) {
+    let sightings = &exchange.caches.sightings;
+    sightings.note_ending(planned_chain(exchange), exchange.account.at);
+    if let Some(call) = exchange.reply.draft.decisions.spelling.newest {
+        sightings.note_spelling(call);
+    }
+}
+
+/// We learn about the prompt that we send, or would send if we did more than observe.
+fn planned_chain(exchange: &Exchange) -> &PrefixChain {
+    &exchange.account.shadow.as_ref().unwrap_or(&exchange.account.sent).chain
+}
+
 /// How much of the conversation's last prompt this request sent again, and after what pause.
 fn observe_tail(exchange: &Exchange) -> Tail {
     let account = &exchange.account;
     let state = exchange.reply.state();
-    let chain = &account.shadow.as_ref().unwrap_or(&account.sent).chain;
+    let chain = planned_chain(exchange);
     let extended = account
         .previous
         .as_ref()
         .filter(|previous| account.provider_holds_history || previous.extent_in(chain).is_some());
+    // The journal may not know a conversation whose last request ended in a note.
+    let (since, sent_before) = match (extended, chain.ending.repeat) {
+        (Some(previous), _) => (Some(previous.at), u64::from(previous.tokens)),
+        (None, Some(repeat)) => (Some(repeat.at), account.estimator.first(chain, repeat.segments)),
+        (None, None) => (None, 0),
+    };
     let shared_tokens = account.estimator.first(chain, chain.head);
-    let repeated = extended.map_or(0, |previous| u64::from(previous.tokens).saturating_sub(shared_tokens));
+    let repeated = sent_before.saturating_sub(shared_tokens);
     Tail {
-        turn: state.turn,
-        pause: extended.map(|previous| account.at.since(previous.at)),
+        turn: state.turn.max(chain.ending.turn),
+        pause: since.map(|since| account.at.since(since)),
         repeated,
         new: u64::from(state.footprint.tokens).saturating_sub(shared_tokens + repeated),
     }

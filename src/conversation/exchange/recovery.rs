@@ -86,11 +86,12 @@ pub fn go_on_from_turns(
     attempt: Attempt,
     last_call: &CallSummary,
 ) {
-    let suspended = caches.suspensions.of(context);
-    let (mut draft, fresh) = Draft::new(context, &context.statistics.read(), &caches.plans, attempt, suspended);
+    let (mut draft, fresh) = Draft::new(context, &context.statistics.read(), caches, attempt);
     let entry = &mut reply.recorder.entry;
     entry.state.fallback = fresh.state.fallback;
     entry.state.reasoning_repair = fresh.state.reasoning_repair;
+    entry.state.system_pin = None;
+    entry.system_update = None;
     entry.notices.clear();
     for slot in entry.turns.iter_mut().flat_map(|turn| &mut turn.slots) {
         if let Slot::Hidden { result: Some(result), .. } = slot {

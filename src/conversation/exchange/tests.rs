@@ -63,6 +63,7 @@ fn exchange() -> Exchange {
         deferral,
         add_breakpoints: true,
         choose_lifetimes: true,
+        pin_system: false,
         repairs: None,
         max_hidden_calls: MAX_HIDDEN_CALLS,
         max_event: 1 << 20,

@@ -45,30 +45,24 @@ pub fn restrict(history: &mut History, catalog: &Catalog, plan: Option<&Plan>) {
     history.needs_new_plan =
         !history.latest_claim.is_proven() && plan.is_some_and(|plan| !holds_definitions_of(catalog, plan));
     let loader = plan.and_then(|plan| plan.loader.as_ref());
+    let proven_latest = history.latest.as_ref().filter(|_| history.latest_claim.is_proven());
     let mut censor = Censor {
         catalog,
         plan: plan.filter(|_| !history.needs_new_plan),
         load: loader.map_or(LOAD, |loader| &loader.load),
         search: loader.and_then(|loader| loader.search.as_deref()),
         has_dropped_notice: false,
-        is_cleared: false,
+        cleared: proven_latest.iter().flat_map(|latest| &latest.state.cleared).copied().collect(),
     };
-    // The prompt must not change when the client later withdraws or redefines a tool that it has shown to hold.
-    let proven_latest = history.latest.as_ref().filter(|_| history.latest_claim.is_proven());
-    let cleared_before: HashSet<&Digest> =
-        proven_latest.iter().flat_map(|latest| &latest.state.cleared_replies).collect();
     for found in history.replies.iter_mut().flat_map(|reply| &mut reply.entries) {
         let holds_anything = found.entry.has_additions() || !found.entry.survives_compaction.0.is_empty();
         if !found.claim.is_proven() && holds_anything {
-            let id = found.entry.request_id();
-            censor.is_cleared = cleared_before.contains(&id);
-            if censor.may_show_all_tools(&found.entry) {
-                history.cleared_replies.push(id);
-            }
             found.entry = Arc::new(censor.restricted(&found.entry, found.claim));
+            history.cleared.extend(shown_in(&found.entry));
         }
     }
-    censor.is_cleared = false;
+    history.cleared.sort_unstable_by_key(|item| item.0);
+    history.cleared.dedup();
     if !history.latest_claim.is_proven()
         && let Some(resumed) = &mut history.resumed
     {
@@ -93,6 +87,26 @@ fn holds(catalog: &Catalog, name: &str, identity: Digest) -> bool {
     catalog.get(name).is_some_and(|tool| tool.identity == identity)
 }
 
+/// The hashes of the notices and the definitions that are left in a restricted entry.
+fn shown_in(entry: &JournalEntry) -> impl Iterator<Item = Digest> {
+    let disclosures = entry.turns.iter().flat_map(Turn::results).filter_map(|result| result.disclosure.as_ref());
+    let updates = disclosures.flat_map(|disclosure| &disclosure.updates);
+    entry.notices.iter().map(notice_hash).chain(updates.map(update_hash))
+}
+
+fn notice_hash(notice: &Notice) -> Digest {
+    Digest::default().named(&notice.message)
+}
+
+fn update_hash(update: &ToolUpdate) -> Digest {
+    match update {
+        ToolUpdate::Availability { name, .. } => Digest::default().named(name.as_bytes()),
+        ToolUpdate::Loaded { identity, .. }
+        | ToolUpdate::Defined { identity, .. }
+        | ToolUpdate::Quoted { identity, .. } => *identity,
+    }
+}
+
 /// Makes copies of entries that show nothing but what one request holds itself.
 ///
 /// An ordinary load keeps its bytes, so a client that trims its history or renews its key keeps its prompt.
@@ -105,8 +119,9 @@ struct Censor<'a> {
     search: Option<&'a str>,
     /// A notice may speak of tools that an earlier one brought, so none is kept after one that was dropped.
     has_dropped_notice: bool,
-    /// Whether an earlier request of this conversation has held all the tools of the entry at hand.
-    is_cleared: bool,
+    /// What an earlier request of this conversation was let see. The prompt must not change when the client later
+    /// withdraws or redefines a tool that it has shown to hold.
+    cleared: HashSet<Digest>,
 }
 
 impl Censor<'_> {
@@ -122,6 +137,9 @@ impl Censor<'_> {
         });
         // The model may have quoted anything that it had read, including the notices that this request does not get.
         let may_show_words = claim.has_same_content && !self.has_dropped_notice;
+        if !claim.has_same_content {
+            entry.system_update = None;
+        }
         let replayed = entry.replay.iter_mut().flat_map(|replay| &mut Arc::make_mut(replay).turns);
         for turn in entry.turns.iter_mut().chain(replayed) {
             if !may_show_words || !turn.results().all(|result| self.may_show_result(result)) {
@@ -136,12 +154,10 @@ impl Censor<'_> {
         self.catalog.get(name).is_some() || self.plan.is_some_and(|plan| plan.has(name))
     }
 
-    fn may_show_all_tools(&self, entry: &JournalEntry) -> bool {
-        entry.notices.iter().all(|notice| self.may_show_notice(notice))
-            && entry.turns.iter().flat_map(Turn::results).all(|result| self.may_show_result(result))
-    }
-
     fn may_show(&self, update: &ToolUpdate) -> bool {
+        if self.cleared.contains(&update_hash(update)) {
+            return true;
+        }
         match update {
             ToolUpdate::Availability { name, .. } => self.knows(name),
             ToolUpdate::Loaded { name, identity, .. }
@@ -152,11 +168,11 @@ impl Censor<'_> {
 
     fn may_show_result(&self, result: &HiddenResult) -> bool {
         let mut updates = result.disclosure.iter().flat_map(|disclosure| &disclosure.updates);
-        self.is_cleared || updates.all(|update| self.may_show(update))
+        updates.all(|update| self.may_show(update))
     }
 
     fn may_show_notice(&self, notice: &Notice) -> bool {
-        if self.is_cleared {
+        if self.cleared.contains(&notice_hash(notice)) {
             return true;
         }
         if !notice.updates.iter().all(|update| self.may_show(update)) {

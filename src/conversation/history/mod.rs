@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use self::entitlement::Claim;
-use super::journal::keys::{HistoryHash, JournalKey, KeyMaker, identifier, text_identifier};
+use super::journal::keys::{ContentHash, HistoryHash, JournalKey, KeyMaker, identifier, text_identifier};
 use super::journal::{JournalEntry, trail};
 use crate::base::digest::Digest;
 use crate::wire::Api;
@@ -40,19 +40,21 @@ pub struct History {
     pub trail: Option<Arc<JournalEntry>>,
     /// Whether the plan shows tools that the request neither holds nor has a right to.
     pub needs_new_plan: bool,
-    /// The replies whose entries were restricted, but keep all their tools.
-    pub cleared_replies: Vec<Digest>,
+    /// The hashes of the notices and definitions that are left in the entries that had to be restricted.
+    pub cleared: Vec<Digest>,
     /// Whether the request names a reply that the provider holds, and goes on from there.
     pub is_continuation: bool,
     /// The entry of that reply.
     pub continued: Option<Arc<JournalEntry>>,
     /// The entry of an earlier request that this one must repeat exactly, because it brings that request's token.
     pub resumed: Option<Arc<JournalEntry>>,
+    /// The entry with the system prompt that the conversation has pinned.
+    pub pinned_system: Option<Arc<JournalEntry>>,
     pub aliases: Vec<Alias>,
     /// Whether a call in the history leads to the conversation's plan, whatever else the client changes.
     pub is_anchored: bool,
     /// The hash of the history up to the client's last message.
-    pub hash_before_reply: Digest,
+    pub hash_before_reply: ContentHash,
     /// The hash of the whole history, which may end in a part of the model's turn.
     whole_hash: HistoryHash,
 }
@@ -106,6 +108,12 @@ impl History {
         }
         finder.finish()?;
         history.keep_latest_conversation(request);
+        if let Some(pin) = history.latest.as_ref().and_then(|latest| latest.state.system_pin)
+            && history.latest_claim.has_same_content
+        {
+            history.pinned_system = finder.get(pin.key());
+            finder.finish()?;
+        }
         Ok(history)
     }
 
@@ -113,6 +121,7 @@ impl History {
     pub fn forget(&mut self, request: &Request) {
         self.continued = None;
         self.resumed = None;
+        self.pinned_system = None;
         self.is_anchored = false;
         for reply in &mut self.replies {
             reply.entries.clear();
@@ -137,11 +146,11 @@ impl History {
     /// The hash of the history once `reply` is added to it. With this, a client that stops naming the provider's copy
     /// and sends its whole history arrives at the same keys.
     pub fn hash_after(&self, api: Api, reply: &[Message]) -> Digest {
-        self.whole_hash.extended(api, reply).content
+        self.whole_hash.extended(api, reply).content.whole
     }
 
     /// The hash of the history once a compaction has replaced it by this summary.
-    pub fn hash_of_summary(&self, summary: Digest) -> Digest {
+    pub fn hash_of_summary(&self, summary: Digest) -> ContentHash {
         self.whole_hash.compacted_to(summary)
     }
 
@@ -167,7 +176,7 @@ impl History {
     /// Finds the runs of assistant messages, and hashes the history before each.
     fn split_into_replies(&mut self, request: &Request) {
         let held = self.continued.as_ref().and_then(|entry| entry.server_state.as_ref());
-        let mut hash = HistoryHash::at_start(request, held.map(|state| state.history_hash));
+        let mut hash = HistoryHash::at_start(request, held.map(|state| state.history_hash), self.keys);
         self.hash_before_reply = hash.content;
         let is_assistant = |message: &Message| message.role() == Role::Assistant;
         let mut start = 0;
@@ -212,6 +221,7 @@ impl History {
     fn find_by_content(&mut self, request: &Request, finder: &mut Finder) {
         let keys = self.keys;
         let scope = self.newest().map_or(keys.scope(request), |entry| entry.state.scope);
+        let pinned_scopes = keys.scopes_for_pinned(request, scope, self.newest().map(|entry| entry.state.conversation));
         for reply in self.replies.iter_mut().filter(|reply| reply.entries.is_empty()) {
             let parts = reply.parts(request);
             let hash_before = reply.hash_before;
@@ -227,7 +237,13 @@ impl History {
                 let texts = parts.iter().filter(|part| part.kind == BlockKind::Text).map(|part| part.digest);
                 let text = text_identifier(texts);
                 let key = |hash| keys.in_context(text, scope, hash).finished();
-                reply.entries.extend(finder.claim_by_content(hash_before, key));
+                let found = finder.claim_by_content(hash_before, key).or_else(|| {
+                    let content = hash_before.content.after_system?;
+                    let mut others =
+                        pinned_scopes.iter().map(|scope| keys.in_context(text, *scope, content).finished());
+                    others.find_map(|key| finder.claim(key, hash_before.content))
+                });
+                reply.entries.extend(found);
             }
         }
     }
@@ -354,15 +370,15 @@ impl Finder<'_> {
     }
 
     /// Looks up a reply that follows the content with this hash.
-    fn claim(&mut self, key: JournalKey, content: Digest) -> Option<FoundEntry> {
+    fn claim(&mut self, key: JournalKey, content: ContentHash) -> Option<FoundEntry> {
         let entry = self.get(key)?;
         Some(FoundEntry { first_part: 0, claim: self.keys.claim(&entry, self.request, content), entry })
     }
 
     /// Looks up a reply whose key is made from the hash of the history before it.
     fn claim_by_content(&mut self, hash: HistoryHash, key: impl Fn(Digest) -> JournalKey) -> Option<FoundEntry> {
-        let found = self.claim(key(hash.content), hash.content);
-        if found.is_some() || hash.without_attachments == hash.content {
+        let found = self.claim(key(hash.content.whole), hash.content);
+        if found.is_some() || hash.without_attachments == hash.content.whole {
             return found;
         }
         // The keys of format 1 leave attachments out, so such an entry may be that of another user's documents.

@@ -10,12 +10,13 @@ use crate::conversation::context::Context;
 use crate::conversation::journal::keys::identifier;
 use crate::conversation::journal::knowledge::{ToolKnowledge, ToolUpdate};
 use crate::conversation::journal::{
-    ConversationState, HiddenResult, JournalEntry, Notice, ReasoningRepair, Slot, Turn,
+    ConversationState, HiddenResult, JournalEntry, Notice, ReasoningRepair, Slot, SystemPin, Turn,
 };
 use crate::conversation::prompt::plan::Plan;
 use crate::conversation::prompt::usable_features;
 use crate::ledger::row::Fallback;
 use crate::model::Features;
+use crate::wire::arguments::with_steady_spelling;
 use crate::wire::dialect::Boundary;
 use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
 
@@ -43,6 +44,8 @@ pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (V
         context,
         plan,
         epoch,
+        system_pin: state.system_pin,
+        steadies_arguments: state.steadies_arguments && plan.is_some(),
         writer: HistoryWriter::new(context.api()),
         messages: Vec::with_capacity(clients.len() * 9 / 8 + 1),
         open_turn: Vec::new(),
@@ -90,6 +93,9 @@ struct Restorer<'a> {
     plan: Option<&'a Plan>,
     /// Only the loads and notices of this epoch hold.
     epoch: Option<u32>,
+    /// Only the updates to this system prompt hold.
+    system_pin: Option<SystemPin>,
+    steadies_arguments: bool,
     /// What our notices may use.
     features: Features,
     writer: HistoryWriter,
@@ -108,6 +114,7 @@ impl Restorer<'_> {
         let Some(state) = &entry.server_state else { return 0 };
         let form = self.result_form(entry);
         self.writer.features = state.features;
+        self.writer.system_update = entry.state.system_update;
         self.writer.knowledge = match form {
             ResultForm::Full => state.knowledge.clone(),
             ResultForm::Plain => state.knowledge.only_definitions(),
@@ -130,7 +137,8 @@ impl Restorer<'_> {
             self.write_notices(&found.entry);
         }
         for message in &self.context.request.messages[reply.messages.clone()] {
-            self.messages.push(self.with_upstream_calls(message));
+            let steady = self.with_steady_arguments(message);
+            self.messages.push(self.with_upstream_calls(steady.as_ref().unwrap_or(message)));
             self.note_compactions(message, entries.first().map(|found| &*found.entry));
         }
     }
@@ -147,6 +155,7 @@ impl Restorer<'_> {
         if dialect.boundary(block) != Some(Boundary::Compaction) {
             return;
         }
+        self.writer.system_update = None;
         let recorded = dialect.features_recorded(block);
         match entry {
             Some(entry) if recorded != Features::NONE && Some(entry.state.epoch) == self.epoch => {
@@ -178,7 +187,9 @@ impl Restorer<'_> {
         let (run, following) = self.context.request.messages[reply.messages.start..].split_at(reply.messages.len());
         let mut blocks = Vec::new();
         for message in run {
-            for (block, part) in self.context.api().dialect().blocks(message).into_iter().zip(message.parts()) {
+            let steady = self.with_steady_arguments(message);
+            let spelled = self.context.api().dialect().blocks(steady.as_ref().unwrap_or(message));
+            for (block, part) in spelled.into_iter().zip(message.parts()) {
                 blocks.push(ClientBlock { block, identifier: identifier(part), tool: part.tool.as_deref() });
             }
         }
@@ -324,13 +335,17 @@ impl Restorer<'_> {
     /// Writes the notices that stood before an entry's reply, if they still hold.
     fn write_notices(&mut self, entry: &JournalEntry) {
         let follows_client = self.messages.last().is_some_and(|last| last.role() != Role::Assistant);
-        if !follows_client || Some(entry.state.epoch) != self.epoch {
+        if !follows_client {
             return;
         }
+        let is_of_this_plan = Some(entry.state.epoch) == self.epoch;
         for notice in &entry.notices {
-            if self.features.has(notice.needs) && !self.names_undeclared_tool(notice) {
+            if is_of_this_plan && self.features.has(notice.needs) && !self.names_undeclared_tool(notice) {
                 self.writer.write_notice(&mut self.messages, notice, entry.notice_form);
             }
+        }
+        if let Some(update) = entry.update_under(self.system_pin) {
+            self.writer.write_system_update(&mut self.messages, update);
         }
     }
 
@@ -344,6 +359,11 @@ impl Restorer<'_> {
             _ => false,
         };
         notice.needs.has(Features::TOOL_CHANGES) && notice.updates.iter().any(is_undeclared)
+    }
+
+    /// Returns `None` if the message's calls keep their spelling.
+    fn with_steady_arguments(&self, message: &Message) -> Option<Message> {
+        if self.steadies_arguments { with_steady_spelling(self.context.api(), message) } else { None }
     }
 
     /// A client's message, with its calls to deferred tools in the form in which the model made them.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::base::digest::Digest;
 use crate::conversation::journal::knowledge::ToolKnowledge;
 use crate::conversation::journal::{HiddenResult, Notice, NoticeForm, Turn};
 use crate::model::Features;
@@ -19,6 +20,8 @@ pub struct HistoryWriter {
     pub our_messages: Vec<Bytes>,
     /// The size of the notices and definitions among them, which a new plan would leave out.
     pub bytes_of_plan: usize,
+    /// The hash of the last update to a pinned system prompt.
+    pub system_update: Option<Digest>,
 }
 
 /// Which form of our results is written.
@@ -38,6 +41,7 @@ impl HistoryWriter {
             features: Features::NONE,
             our_messages: Vec::new(),
             bytes_of_plan: 0,
+            system_update: None,
         }
     }
 
@@ -55,6 +59,12 @@ impl HistoryWriter {
         self.our_messages.push(notice.message.clone());
         self.knowledge.apply(&notice.updates);
         self.features = self.features.with(notice.needs);
+    }
+
+    pub fn write_system_update(&mut self, messages: &mut Vec<Message>, update: &Bytes) {
+        messages.push(Message::new(self.api, update.clone()));
+        self.our_messages.push(update.clone());
+        self.system_update = Some(Digest::of(update));
     }
 
     /// Writes one turn of the model.

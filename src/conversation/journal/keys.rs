@@ -4,8 +4,13 @@
 //! thinking block. A reply that has no such id, or only one that could be guessed, is known by what led to it instead.
 //! The hashes here are part of the stored format.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
 use super::JournalEntry;
 use crate::base::digest::Digest;
+use crate::base::json::Json;
 use crate::conversation::context::Caller;
 use crate::conversation::history::entitlement::Claim;
 use crate::wire::Api;
@@ -13,6 +18,10 @@ use crate::wire::dialect::TurnLayout;
 use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
+
+/// A date, or a time of day.
+static TIMES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?").expect("the pattern is valid"));
 
 /// What a client must hold in order to find an entry and to decrypt it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +41,16 @@ pub struct KeyMaker {
     account: Digest,
     /// Whether the entries of other tenants are as good as absent.
     finds_only_own: bool,
+    /// Whether a conversation must be found again after its system prompt has changed.
+    pins_system: bool,
+}
+
+/// The hash of the content of a history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ContentHash {
+    pub whole: Digest,
+    /// The same without the system prompt. It is worked out only for an agent whose system prompt is pinned.
+    pub after_system: Option<Digest>,
 }
 
 /// The hash of a history, as far as it has been read.
@@ -39,15 +58,17 @@ pub struct KeyMaker {
 pub struct HistoryHash {
     /// It covers text, results, documents, images and files. Clients strip reasoning and respell arguments, so neither
     /// counts.
-    pub content: Digest,
-    /// The hash that the keys of format 1 were made from. It is the same as `content` if there are no attachments, and
-    /// no markers for a gateway.
+    pub content: ContentHash,
+    /// The hash that the keys of format 1 were made from. It is the same as `content.whole` if there are no attachments,
+    /// and no markers for a gateway.
     pub without_attachments: Digest,
     /// Whether such markers are why the two differ. Only Chat Completions has them, and there both hashes cover attachments.
     pub has_gateway_markers: bool,
     /// What `content` was just after the latest compaction.
-    pub after_compaction: Option<Digest>,
+    pub after_compaction: Option<ContentHash>,
     system_prompt: Digest,
+    /// Whether a message has come that is no part of the system prompt.
+    is_past_system: bool,
 }
 
 impl JournalKey {
@@ -68,6 +89,7 @@ impl KeyMaker {
             account: caller.account,
             // A tenant that is known by its key becomes another when the key is rotated. One with a name does not.
             finds_only_own: caller.is_named,
+            pins_system: caller.settings.pin_system,
         }
     }
 
@@ -81,11 +103,11 @@ impl KeyMaker {
     }
 
     /// What a request shows of its right to an entry, if the reply follows content with this hash.
-    pub fn claim(&self, entry: &JournalEntry, request: &Request, content: Digest) -> Claim {
+    pub fn claim(&self, entry: &JournalEntry, request: &Request, content: ContentHash) -> Claim {
         Claim {
             has_same_tenant: self.is_own(entry, request),
             // An entry of format 1 cannot tell, and its conversation must go on.
-            has_same_content: entry.origin.is_none_or(|origin| origin.content == content),
+            has_same_content: entry.origin.is_none_or(|origin| origin.content.matches(content)),
         }
     }
 
@@ -116,6 +138,21 @@ impl KeyMaker {
         JournalKey { material: scope.then(history_hash).then(identifier), is_from_content: true }
     }
 
+    /// The scopes in which a reply is known by its text, although the system prompt has changed since.
+    ///
+    /// Two users may well say the same and get the same answer, and one must not get the other's system prompt. So the
+    /// request must know the `conversation` by another reply's id, or have the same system prompt but for the time.
+    pub fn scopes_for_pinned(&self, request: &Request, scope: Digest, conversation: Option<Digest>) -> Vec<Digest> {
+        if !self.pins_system {
+            return Vec::new();
+        }
+        let mut timeless = scope.tagged("timeless");
+        for text in request.instructions().flat_map(Message::texts).filter_map(Json::escaped) {
+            timeless = timeless.named(TIMES.replace_all(text, b""));
+        }
+        conversation.into_iter().chain([timeless]).collect()
+    }
+
     /// The key for a reply's own id or for a token, which a client sends with no history.
     pub fn without_history(&self, id: IssuedId) -> JournalKey {
         let for_tenant = JournalKey { material: self.api.then(self.tenant).then(id.digest), is_from_content: false };
@@ -128,21 +165,32 @@ pub fn toolset_id(toolset: &Toolset, api: Api) -> Digest {
     toolset.content().tagged(api.name())
 }
 
+impl ContentHash {
+    pub fn matches(self, other: Self) -> bool {
+        self.whole == other.whole || (self.after_system.is_some() && self.after_system == other.after_system)
+    }
+}
+
 impl HistoryHash {
     /// The hash before a request's messages. `held` is that of the history which the provider holds, if we know it.
-    pub fn at_start(request: &Request, held: Option<Digest>) -> Self {
-        let starting_at = |start| Self { content: start, without_attachments: start, ..Self::default() };
+    pub fn at_start(request: &Request, held: Option<Digest>, keys: KeyMaker) -> Self {
+        let starting_at = |start| Self {
+            content: ContentHash { whole: start, after_system: keys.pins_system.then_some(start) },
+            without_attachments: start,
+            ..Self::default()
+        };
         let with_system = |start| starting_at(start).extended(request.api, request.system.iter());
         let hash = match held {
             Some(held) => starting_at(held),
             None => with_system(Digest::default().tagged(request.continues().unwrap_or_default())),
         };
-        Self { system_prompt: with_system(Digest::default()).content, ..hash }
+        Self { system_prompt: with_system(Digest::default()).content.whole, ..hash }
     }
 
     #[must_use]
     pub fn extended<'a>(mut self, api: Api, messages: impl IntoIterator<Item = &'a Message>) -> Self {
         for message in messages {
+            self.is_past_system |= message.role() != Role::System;
             for part in message.parts() {
                 self.add_part(api, message, part);
             }
@@ -152,8 +200,11 @@ impl HistoryHash {
 
     /// The hash of a history that a compaction has replaced by this summary. Whatever stood before it does not count,
     /// because a client may drop that at any time.
-    pub fn compacted_to(&self, summary: Digest) -> Digest {
-        self.system_prompt.then(summary)
+    pub fn compacted_to(&self, summary: Digest) -> ContentHash {
+        ContentHash {
+            whole: self.system_prompt.then(summary),
+            after_system: self.content.after_system.map(|_| summary),
+        }
     }
 
     fn add_part(&mut self, api: Api, message: &Message, part: &Part) {
@@ -164,7 +215,7 @@ impl HistoryHash {
                 self.add(part.digest, part.format_1_digest);
                 // Text with an id is a reference to a stored item, and only the id tells one from another.
                 if let Some(id) = part.id {
-                    self.content = self.content.then(id.digest);
+                    self.add_to_content(id.digest);
                 }
             }
             // Where the model's unknown parts are fields of its message, they often hold its reasoning.
@@ -174,19 +225,29 @@ impl HistoryHash {
                     self.content = self.compacted_to(summary);
                     self.after_compaction = Some(self.content);
                 }
-                None => self.content = self.content.then(part.digest).then(identifier(part)),
+                None => {
+                    self.add_to_content(part.digest);
+                    self.add_to_content(identifier(part));
+                }
             },
-            BlockKind::ServerResult => self.content = self.content.then(part.digest),
+            BlockKind::ServerResult => self.add_to_content(part.digest),
             _ => {}
         }
     }
 
     fn add(&mut self, digest: Digest, in_format_1: Option<Digest>) {
         self.has_gateway_markers |= in_format_1.is_some();
-        let differs = self.has_gateway_markers || self.content != self.without_attachments;
-        self.content = self.content.then(digest);
+        let differs = self.has_gateway_markers || self.content.whole != self.without_attachments;
+        self.add_to_content(digest);
         self.without_attachments =
-            if differs { self.without_attachments.then(in_format_1.unwrap_or(digest)) } else { self.content };
+            if differs { self.without_attachments.then(in_format_1.unwrap_or(digest)) } else { self.content.whole };
+    }
+
+    fn add_to_content(&mut self, digest: Digest) {
+        self.content.whole = self.content.whole.then(digest);
+        if self.is_past_system {
+            self.content.after_system = self.content.after_system.map(|before| before.then(digest));
+        }
     }
 }
 
@@ -223,7 +284,10 @@ mod tests {
         for prefix in ["msg", "file"] {
             let hash = |id: &str| {
                 let item = format!(r#"{{"type":"item_reference","id":"{prefix}_{id}"}}"#);
-                HistoryHash::default().extended(Api::Responses, [&Message::new(Api::Responses, item.into())]).content
+                HistoryHash::default()
+                    .extended(Api::Responses, [&Message::new(Api::Responses, item.into())])
+                    .content
+                    .whole
             };
             assert_ne!(hash("one"), hash("two"));
         }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::keys::JournalKey;
+use self::keys::{ContentHash, JournalKey};
 use self::knowledge::{ToolKnowledge, ToolUpdate};
 use crate::base::digest::Digest;
 use crate::ledger::account::Footprint;
@@ -38,6 +38,10 @@ pub struct JournalEntry {
     /// What we put after the client's last message.
     pub notices: Vec<Notice>,
     pub notice_form: NoticeForm,
+    /// The update to a pinned system prompt that we put after those.
+    pub system_update: Option<Bytes>,
+    /// The JSON strings of a pinned system prompt. Set in the entry that is stored under the pin's id.
+    pub pinned_texts: Vec<Bytes>,
     /// What our notices have told the model that a compaction block in this reply would record. The notices themselves
     /// are gone from the history after a compaction.
     pub survives_compaction: ToolKnowledge,
@@ -54,7 +58,7 @@ pub struct JournalEntry {
 pub struct Origin {
     pub tenant: Digest,
     /// The hash of the history before the reply, or of the summary if the reply compacted it.
-    pub content: Digest,
+    pub content: ContentHash,
 }
 
 /// What a conversation carries from one request to the next.
@@ -74,9 +78,9 @@ pub struct ConversationState {
     pub must_flatten: bool,
     /// The tools of those calls. An entry of format 1 does not name them.
     pub called_unloaded: Vec<Arc<str>>,
-    /// The earlier replies, by [`JournalEntry::request_id`], to which the conversation could not prove its right, but
-    /// whose tools it held. It may go on seeing those tools when its own change.
-    pub cleared_replies: Vec<Digest>,
+    /// The hashes of the notices and definitions, in entries to which the conversation could not prove its right, that
+    /// it was let see because it held their tools. It may go on seeing them when its own tools change.
+    pub cleared: Vec<Digest>,
     /// A hash of the tenant and of the first request's tools. Keys that could be guessed cover it.
     pub scope: Digest,
     /// The account at the provider, whose cache the conversation fills.
@@ -91,8 +95,30 @@ pub struct ConversationState {
     pub reasoning_repair: Option<ReasoningRepair>,
     /// The tools that matched the user's latest words. We learn from whether they go on to be called.
     pub guesses: Vec<Guess>,
+    /// Whether past calls' arguments are sent in a steady spelling, because the client's own changes.
+    pub steadies_arguments: bool,
+    pub system_pin: Option<SystemPin>,
+    /// The hash of the last update to a pinned system prompt that the model has been given.
+    pub system_update: Option<Digest>,
     /// What this request left in the provider's cache.
     pub footprint: Footprint,
+}
+
+/// A system prompt that the conversation keeps although the client changes its own.
+#[derive(Clone, Copy, Debug)]
+pub struct SystemPin {
+    /// The key of the entry that holds the prompt.
+    pub id: Digest,
+    /// Whether the prompt is sent as the first message, because this model never caches the field for it.
+    pub is_moved: bool,
+    /// The size of all the updates to it so far.
+    pub update_bytes: u32,
+}
+
+impl SystemPin {
+    pub fn key(self) -> JournalKey {
+        JournalKey { material: self.id, is_from_content: false }
+    }
 }
 
 /// What becomes of reasoning that was signed against a prefix which we can no longer send.
@@ -232,7 +258,13 @@ impl JournalEntry {
 
     /// Whether the upstream saw anything that the client's history does not hold.
     pub fn has_additions(&self) -> bool {
-        !self.notices.is_empty() || self.has_hidden_blocks()
+        !self.notices.is_empty() || self.system_update.is_some() || self.has_hidden_blocks()
+    }
+
+    /// The entry's update to the system prompt, if it was given against this pin.
+    pub fn update_under(&self, pin: Option<SystemPin>) -> Option<&Bytes> {
+        let is_same_pin = self.state.system_pin.zip(pin).is_some_and(|(own, pin)| own.id == pin.id);
+        self.system_update.as_ref().filter(|_| is_same_pin)
     }
 
     pub fn has_hidden_blocks(&self) -> bool {

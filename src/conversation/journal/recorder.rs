@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::keys::{JournalKey, text_identifier};
+use super::keys::{ContentHash, JournalKey, text_identifier};
 use super::{ConversationState, HiddenResult, JournalEntry, JournalWrite, Replay, ServerState, Slot, Turn};
 use crate::base::digest::Digest;
 use crate::conversation::context::Context;
@@ -221,6 +221,7 @@ impl Recorder {
         if self.keys.is_empty() || (may_lose_keys && !self.awaits_client(context)) {
             for identifier in self.text_identifiers(context) {
                 self.add_key(self.key_in_context(context, identifier));
+                self.add_keys_for_pinned(context, identifier);
             }
         }
         let keys = self.keys[self.first_key_to_finish(context)..].iter().map(|key| key.finished()).collect();
@@ -313,8 +314,22 @@ impl Recorder {
     }
 
     fn key_in_context(&self, context: &Context, identifier: Digest) -> JournalKey {
-        let content = self.entry.origin.map_or(context.history.hash_before_reply, |origin| origin.content);
-        context.history.keys.in_context(identifier, self.entry.state.scope, content)
+        context.history.keys.in_context(identifier, self.entry.state.scope, self.content_before(context).whole)
+    }
+
+    /// Adds the keys by which a reply's text is found once the client has changed the system prompt that we have pinned.
+    fn add_keys_for_pinned(&mut self, context: &Context, identifier: Digest) {
+        let (keys, state) = (context.history.keys, &self.entry.state);
+        let Some(content) = self.content_before(context).after_system.filter(|_| state.system_pin.is_some()) else {
+            return;
+        };
+        for scope in keys.scopes_for_pinned(&context.request, state.scope, Some(state.conversation)) {
+            self.add_key(keys.in_context(identifier, scope, content));
+        }
+    }
+
+    fn content_before(&self, context: &Context) -> ContentHash {
+        self.entry.origin.map_or(context.history.hash_before_reply, |origin| origin.content)
     }
 
     fn add_key(&mut self, key: JournalKey) {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::plan::Plan;
-use super::plan_cache::PlanCache;
+use super::spelling::{self, SpellingCheck};
 use super::tool_changes::has_pending_server_call;
 use super::{Attempt, Drafter, opening, wording};
+use crate::conversation::Caches;
 use crate::conversation::context::Context;
 use crate::conversation::history::writer::{HistoryWriter, ResultForm};
 use crate::conversation::journal::{JournalEntry, Origin, Turn};
-use crate::conversation::suspensions::Suspended;
 use crate::model::CacheStyle;
 use crate::planner::layout::Layout;
 use crate::planner::statistics::Statistics;
@@ -62,6 +62,9 @@ pub struct Decisions {
     pub added: Vec<Arc<str>>,
     /// For each tool that matched the user's words, its rank and its weight.
     pub guesses: Vec<(u8, f32)>,
+    pub spelling: SpellingCheck,
+    /// The texts of the system prompt, if this request pins them.
+    pub newly_pinned: Option<Vec<Bytes>>,
 }
 
 impl Draft {
@@ -69,17 +72,19 @@ impl Draft {
     pub(in crate::conversation) fn new(
         context: &Context,
         statistics: &Statistics,
-        plans: &PlanCache,
+        caches: &Caches,
         attempt: Attempt,
-        suspended: Suspended,
     ) -> (Self, JournalEntry) {
-        let state = opening::conversation_state(context, statistics, attempt);
+        let mut state = opening::conversation_state(context, statistics, attempt);
+        let spelling = spelling::check(context, &caches.sightings);
+        // The cache has lost what follows the respelled call, so this is the moment to begin.
+        state.steadies_arguments |= spelling.has_changed;
         let origin = Origin { tenant: context.caller.tenant, content: context.history.hash_before_reply };
         let mut drafter = Drafter {
             context,
-            plans,
+            plans: &caches.plans,
             planner: context.planner(statistics, state.agent),
-            suspended,
+            suspended: caches.suspensions.of(context),
             entry: JournalEntry { state, origin: Some(origin), ..JournalEntry::default() },
             draft: Self {
                 prompt: Prompt::without_messages(&context.request),
@@ -88,7 +93,7 @@ impl Draft {
                 plan: None,
                 may_add: false,
                 upstream_takes_usage: false,
-                decisions: Decisions::default(),
+                decisions: Decisions { spelling, ..Decisions::default() },
                 thread: None,
             },
         };

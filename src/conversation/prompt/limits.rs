@@ -13,12 +13,14 @@ use crate::wire::tools::Tool;
 ///
 /// A tool that is redefined on every turn does this. The client sends one definition, and our prompt holds them all.
 pub fn additions_outweigh_request(context: &Context, writer: &HistoryWriter, new_notices: &[Notice]) -> bool {
-    // A new plan takes nothing out of a history that the provider holds.
-    if context.is_continuation() {
-        return false;
-    }
-    let additions = writer.bytes_of_plan + new_notices.iter().map(|notice| notice.message.len()).sum::<usize>();
-    if additions < MIN_OUTWEIGHING_BYTES {
+    let new_bytes: usize = new_notices.iter().map(|notice| notice.message.len()).sum();
+    outweighs_request(context, writer.bytes_of_plan + new_bytes)
+}
+
+/// Whether so many bytes of our additions are more than the client's whole request, and could be taken out.
+pub fn outweighs_request(context: &Context, additions: usize) -> bool {
+    // Nothing can be taken out of a history that the provider holds.
+    if context.is_continuation() || additions < MIN_OUTWEIGHING_BYTES {
         return false;
     }
     let request = &context.request;

@@ -2,11 +2,13 @@
 
 use crate::base::digest::Digest;
 use crate::cache::chain::{PrefixChain, SharedPrefix};
+use crate::cache::sightings::{Ending, Sightings};
 use crate::conversation::context::{Context, Purpose};
 use crate::ledger::account::{CacheState, Footprint, ModelledPrompt};
-use crate::model::tokens::Lifetime;
+use crate::model::CacheStyle;
 use crate::planner::Planner;
-use crate::planner::breakpoints::{self, WantedLifetimes};
+use crate::planner::breakpoints::{self, Evidence};
+use crate::wire::outline::{BlockKind, Message, Role};
 use crate::wire::prompt::{ListPosition, Prompt};
 
 /// The prompts that we model for one request. Each kind fills a modelled cache of its own.
@@ -24,6 +26,7 @@ pub enum PromptKind {
 pub struct MarkerPlacer<'a> {
     pub context: &'a Context,
     pub cache: &'a CacheState,
+    pub sightings: &'a Sightings,
     pub planner: &'a Planner<'a>,
     /// How many requests the conversation had before this one.
     pub turn: u32,
@@ -68,7 +71,8 @@ impl MarkerPlacer<'_> {
     /// Adds markers to a prompt and to its chain, where the request allows that, and chooses their lifetimes.
     pub fn place(&self, prompt: &mut Prompt, chain: &mut PrefixChain) {
         let context = self.context;
-        if !context.may_add_markers() || context.purpose != Purpose::Generate {
+        let takes_markers = chain.caching.style != CacheStyle::Automatic;
+        if !takes_markers || !context.may_add_markers() || context.purpose != Purpose::Generate {
             return;
         }
         if is_unmarked_thread(context) {
@@ -84,56 +88,34 @@ impl MarkerPlacer<'_> {
         }
         let estimator = &self.planner.estimator;
         let live = self.cache.cache.forecast(chain, estimator, context.caller.now).live;
-        let wanted = self.wanted_lifetimes(chain);
-        breakpoints::place(chain, &mut prompt.marker_edits, &wanted, live, estimator);
+        chain.ending = self.ending(prompt, chain);
+        let repeated = self.previous.and_then(|previous| previous.extent_in(chain));
+        let evidence = Evidence {
+            live,
+            repeated: repeated.or(chain.ending.repeat.map(|repeat| repeat.segments)).unwrap_or(0),
+            habits: &self.planner.statistics.own_or_all(self.planner.agent).habits,
+        };
+        let mut wanted = self.wanted_lifetimes(chain);
+        self.keep_within_stake(prompt, chain, &mut wanted, evidence);
+        breakpoints::place(chain, &mut prompt.marker_edits, &wanted, evidence, estimator);
     }
 
-    fn wanted_lifetimes(&self, chain: &PrefixChain) -> WantedLifetimes {
-        WantedLifetimes {
-            shared: SharedPrefix::ALL.map(|prefix| self.shared_lifetime(chain, prefix)),
-            tail: self.tail_lifetime(),
-            may_add: self.context.settings().add_breakpoints && !self.context.request.options.explicit_only,
+    /// Finds where the client's part of the prompt may hold a note, and the request that the prompt goes on from.
+    fn ending(&self, prompt: &Prompt, chain: &PrefixChain) -> Ending {
+        let clients = &prompt.messages[..prompt.messages.len() - prompt.appended];
+        let is_question = |message: &Message| {
+            let is_answer = message.parts().first().is_some_and(|part| part.kind == BlockKind::Result);
+            message.role() == Role::User && message.source.is_some() && !is_answer
+        };
+        let question = clients.iter().rposition(is_question).and_then(|index| chain.end_of_messages(index + 1));
+        let replies = self.context.history.replies.len() as u32;
+        let repeat = self.sightings.find_repeat(chain, replies);
+        Ending {
+            places: [chain.end_of_messages(clients.len()), question],
+            replies,
+            turn: self.turn.max(repeat.map_or(0, |repeat| repeat.turn + 1)),
+            repeat,
+            before_note: None,
         }
-    }
-
-    /// The best lifetime for a prefix that conversations share. `None` if caching it does not pay.
-    fn shared_lifetime(&self, chain: &PrefixChain, prefix: SharedPrefix) -> Option<Lifetime> {
-        let rates = &self.planner.rates;
-        let workload = self.planner.statistics.workload(self.planner.agent);
-        let pauses = &workload.shared[prefix as usize];
-        let is_long = |end: usize| self.planner.estimator.tokens(chain, end) >= LONG_LIST_TOKENS;
-        match prefix {
-            SharedPrefix::Loader if chain.shared[prefix as usize].is_some_and(is_long) => {
-                pauses.best_for_lasting(rates)
-            }
-            SharedPrefix::Opening if self.turn > 0 || !pauses.has_returned() => None,
-            _ if workload.is_ahead() => pauses.best(rates),
-            // With no savings in hand, a long lifetime that did not pay would make us dearer than going direct.
-            _ => pauses.best(&rates.wary()),
-        }
-    }
-
-    /// The best lifetime for the end of the prompt, which only this conversation's next request will read.
-    fn tail_lifetime(&self) -> Option<Lifetime> {
-        let now = self.context.caller.now;
-        let rates = &self.planner.rates;
-        let short = rates.short.lifetime;
-        let has_paused = self.previous.is_some_and(|previous| previous.has_paused_by(now, short));
-        let best = self.planner.statistics.workload(self.planner.agent).tails.best(self.turn, has_paused, rates)?;
-        // The long lifetime is paid for on every token, while keep-warm's renewals are paid for only in the pauses.
-        if self.context.caller.can_keep_warm && self.context.request.options.can_prewarm {
-            return Some(best.min(short));
-        }
-        // To lengthen the life of an entry that is still cached, the provider would write the whole prefix again.
-        if let Some(previous) = self.previous
-            && let Some(lifetime) = previous.lifetime
-            && now.since(previous.at) < lifetime.duration()
-        {
-            return Some(best.min(lifetime));
-        }
-        Some(best)
     }
 }
-
-/// From this size on, the loader's list of names is worth a long lifetime before any pause has been seen.
-const LONG_LIST_TOKENS: u64 = 1500;

@@ -2,6 +2,7 @@
 //! and whatever the model must be told now.
 
 mod draft;
+mod lifetimes;
 mod limits;
 pub(super) mod markers;
 mod opening;
@@ -9,6 +10,9 @@ pub mod plan;
 pub mod plan_cache;
 mod planning;
 mod preload;
+mod spelling;
+mod system_diff;
+mod system_pin;
 mod tool_changes;
 pub(super) mod wording;
 
@@ -20,8 +24,8 @@ use self::plan_cache::PlanCache;
 use self::tool_changes::{NeedsNewPlan, ToolChanges};
 use super::context::Context;
 use super::history::restore::{Under, restore};
-use super::history::writer::ResultForm;
-use super::journal::{JournalEntry, Notice, NoticeForm, ReasoningRepair, Turn};
+use super::history::writer::{ResultForm, notice_position};
+use super::journal::{JournalEntry, Notice, NoticeForm, ReasoningRepair, SystemPin, Turn};
 use super::suspensions::Suspended;
 use crate::catalog::can_be_listed;
 use crate::ledger::row::{Fallback, Treatment};
@@ -66,6 +70,7 @@ impl Drafter<'_> {
     fn write(&mut self) {
         let request = &self.context.request;
         let treatment = self.entry.state.treatment;
+        let earlier_pin = self.entry.state.system_pin.take();
         if self.draft.pinned.is_none() && treatment != Treatment::Passed {
             self.choose_plan();
         } else if self.context.history.needs_new_plan {
@@ -73,7 +78,7 @@ impl Drafter<'_> {
         }
         match self.draft.pinned.clone() {
             _ if self.entry.state.fallback == Some(Fallback::ClientsRequest) => self.write_clients_request(),
-            Some(pinned) if treatment == Treatment::Optimized => self.write_optimized(pinned),
+            Some(pinned) if treatment == Treatment::Optimized => self.write_optimized(pinned, earlier_pin),
             _ => self.write_unoptimized(Under::NoPlan),
         }
         for alias in &self.context.history.aliases {
@@ -102,10 +107,14 @@ impl Drafter<'_> {
         self.repeat_resumed_request();
     }
 
-    fn write_optimized(&mut self, pinned: Arc<Plan>) {
+    fn write_optimized(&mut self, pinned: Arc<Plan>, earlier_pin: Option<SystemPin>) {
         let context = self.context;
         let request = &context.request;
+        let system = self.choose_system_pin(earlier_pin);
         let (plan, notices) = self.restore_under_a_plan(pinned);
+        if let Some(system) = &system {
+            self.write_pinned_prompt(system);
+        }
         self.draft.plan = Some(plan.clone());
         self.draft.may_add = self.entry.state.fallback.is_none() && self.suspended.additions.is_none();
 
@@ -120,12 +129,18 @@ impl Drafter<'_> {
         let restored_messages = self.draft.prompt.messages.len();
         let can_append = self.can_append();
         let form = if is_vendors_own_model(context) { NoticeForm::Messages } else { NoticeForm::InLastResult };
+        let ends_in_reminder = notice_position(&self.draft.prompt.messages) < restored_messages;
         self.write_notices(notices, form);
+        let clients_messages = if ends_in_reminder { self.draft.prompt.messages.len() } else { restored_messages };
+        if let Some(system) = &system {
+            self.write_system_update(system);
+        }
         self.repeat_resumed_request();
         if can_append && context.can_hide() {
             self.preload(&plan);
         }
-        self.draft.move_last_marker(context, restored_messages);
+        self.draft.prompt.appended = self.draft.prompt.messages.len() - clients_messages;
+        self.draft.move_last_marker(context, clients_messages);
 
         if !context.is_in_thread() {
             let tools = self.plans.tool_list(&plan, &context.catalog, &self.draft.writer.knowledge);
@@ -343,6 +358,10 @@ impl Drafter<'_> {
             return;
         }
         self.write_notices(entry.notices.clone(), entry.notice_form);
+        if let Some(update) = entry.update_under(self.entry.state.system_pin) {
+            self.draft.writer.write_system_update(&mut self.draft.prompt.messages, update);
+            self.entry.system_update = Some(update.clone());
+        }
         for turn in &replay.turns {
             self.write_hidden_turn(turn.clone());
         }

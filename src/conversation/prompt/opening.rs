@@ -20,12 +20,14 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
             calls: calls.max(latest.calls_so_far()),
             fallback: attempt.fallback.or(latest.state.fallback),
             reasoning_repair: attempt.reasoning_repair.or(latest.state.reasoning_repair),
-            cleared_replies: context.history.cleared_replies.clone(),
+            cleared: context.history.cleared.clone(),
             ..latest.state.clone()
         };
     }
     let agent = guess_agent(context);
+    let workload = statistics.own_or_all(agent);
     ConversationState {
+        steadies_arguments: workload.habits.respells_arguments(workload.requests),
         conversation: context.caller.random,
         treatment: choose_treatment(context, statistics, agent, attempt),
         is_provisional: !context.store_is_up,

@@ -66,7 +66,7 @@ fn words_to_guess_from(context: &Context) -> Option<&Message> {
 fn load_turn(context: &Context, loader: &ToolLoader, tools: &[usize], state: &ConversationState) -> Turn {
     let api = context.api();
     // The call's id follows from the prompt, so that a request that is sent twice reads the cache the second time.
-    let seed = context.history.hash_before_reply.tagged(state.turn.to_le_bytes());
+    let seed = context.history.hash_before_reply.whole.tagged(state.turn.to_le_bytes());
     let id = format!("{}{}", seed.short(), seed.then(seed).short());
     let names: Vec<&str> = tools.iter().map(|tool| &*context.catalog.tools[*tool].name).collect();
     let arguments = serde_json::json!({"names": names}).to_string();

@@ -126,3 +126,29 @@ pub fn definitions_as_text(api: Api, tools: &[&Tool]) -> String {
     }
     texts.join("\n\n")
 }
+
+pub const SYSTEM_UPDATES_VOID: &str = "[All earlier updates to the system prompt are void. It holds as it is written.]";
+
+/// Each update is given against the pinned prompt, so the model needs only the last.
+pub fn system_update(changes: &str) -> String {
+    format!("[Update to the system prompt, in place of any earlier update.\n{changes}\n]")
+}
+
+pub fn lines_replaced(old: &str, new: &str) -> String {
+    format!("This:\n{old}\nis replaced by:\n{new}")
+}
+
+pub fn lines_added(line_before: Option<&str>, new: &str) -> String {
+    match line_before {
+        Some(line) => format!("After the line that begins \"{}\", this is added:\n{new}", label(line)),
+        None => format!("At its start, this is added:\n{new}"),
+    }
+}
+
+pub fn system_replaced(prompt: &str) -> String {
+    if prompt.is_empty() {
+        system_update("All of it is withdrawn.")
+    } else {
+        system_update(&format!("All of it is replaced by:\n{prompt}"))
+    }
+}

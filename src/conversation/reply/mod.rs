@@ -387,7 +387,8 @@ fn need_for_entry(context: &Context, draft: &Draft, state: &ConversationState) -
     if (must_be_found && opens)
         || draft.decisions.replanned
         || state.fallback.is_some()
-        || (!state.cleared_replies.is_empty() && !context.history.latest_claim.is_proven())
+        || state.system_pin.is_some()
+        || (!state.cleared.is_empty() && !context.history.latest_claim.is_proven())
         || context.caller.call_budget().is_some()
     {
         return Need::Yes;

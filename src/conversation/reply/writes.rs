@@ -7,7 +7,7 @@ use crate::base::digest::Digest;
 use crate::conversation::context::{Context, Purpose};
 use crate::conversation::journal::hidden_items::{HiddenItems, page_before};
 use crate::conversation::journal::keys::toolset_id;
-use crate::conversation::journal::{JournalBatch, JournalWrite, ServerState, Turn, trail};
+use crate::conversation::journal::{JournalBatch, JournalEntry, JournalWrite, ServerState, Turn, trail};
 use crate::wire::dialect::{ServerHistory, TurnLayout};
 use crate::wire::outline::{BlockKind, IssuedId};
 use crate::wire::reply::CallSummary;
@@ -23,6 +23,7 @@ pub fn after_call(reply: &mut ReplyBuilder, stage: Stage, last_call: &CallSummar
         batch.writes.push(reply.recorder.finish(&reply.context));
         batch.writes.extend(trail::leave(&reply.context, &reply.recorder.entry, &reply.caches.provider.prompts));
     }
+    batch.writes.extend(under_pin_id(reply));
     let context = &reply.context;
     batch.toolset = toolset_to_store(context).map(|toolset| (toolset_id(&toolset, context.api()), toolset));
     let toolset_id = batch.toolset.as_ref().map(|(id, _)| *id);
@@ -75,6 +76,13 @@ fn own_hidden_items(reply: &ReplyBuilder) -> Vec<Digest> {
         items.extend(texts.filter_map(|text| stored::item_id(&text.json)));
     }
     items
+}
+
+/// The write of a system prompt that this request has pinned. It is made once, and later entries point to it.
+fn under_pin_id(reply: &mut ReplyBuilder) -> Option<JournalWrite> {
+    let pinned_texts = reply.draft.decisions.newly_pinned.take()?;
+    let entry = JournalEntry { pinned_texts, origin: reply.recorder.entry.origin, ..JournalEntry::default() };
+    Some(JournalWrite { keys: vec![reply.state().system_pin?.key()], entry: Arc::new(entry), is_urgent: true })
 }
 
 /// The writes under the id that the client knows the reply by, if a later request can name that id.

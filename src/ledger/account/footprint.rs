@@ -85,7 +85,7 @@ fn extent_in(end: Option<(u32, Digest)>, chain: &PrefixChain) -> Option<usize> {
 }
 
 fn end_of(chain: &PrefixChain) -> Option<(u32, Digest)> {
-    let last = chain.last_markable().or(chain.len().checked_sub(1))?;
+    let last = chain.ending.before_note.or(chain.last_markable()).or(chain.len().checked_sub(1))?;
     Some((last as u32, chain.key(last)))
 }
 

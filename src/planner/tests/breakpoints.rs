@@ -4,7 +4,7 @@ use super::*;
 use crate::cache::chain::PrefixChain;
 use crate::cache::estimator::Calibration;
 use crate::model::{CacheStyle, Caching};
-use crate::planner::breakpoints::{WantedLifetimes, place};
+use crate::planner::breakpoints::{Evidence, WantedLifetimes, place};
 use crate::wire::parse_cache::ParseCache;
 use crate::wire::prompt::{MarkerEdit, Place, Prompt};
 use crate::wire::request::{Bounds, Request};
@@ -35,7 +35,13 @@ fn edits(system: Value, blocks: Vec<Value>, wanted: WantedLifetimes, live: usize
     let caching = Caching { style: CacheStyle::Explicit, minimum: 1024, short: Lifetime::FiveMinutes, long: LONG };
     let mut chain = PrefixChain::of(&Prompt::of(&request), &request, AGENT, caching, None);
     let mut edits = Vec::new();
-    place(&mut chain, &mut edits, &wanted, live, &Calibration::default().estimator(0));
+    place(
+        &mut chain,
+        &mut edits,
+        &wanted,
+        Evidence { live, repeated: 0, habits: &Default::default() },
+        &Calibration::default().estimator(0),
+    );
     edits
 }
 

@@ -38,8 +38,8 @@ fn a_lasting_prefix_gets_the_long_lifetime_before_any_lull_is_seen() {
 #[test]
 fn wary_rates_need_more_evidence_for_the_long_lifetime() {
     assert_eq!(pauses(&[1, 20]).best(&RATES), Some(Lifetime::Hour));
-    assert_eq!(pauses(&[1, 20]).best(&RATES.wary()), Some(Lifetime::FiveMinutes));
-    assert_eq!(pauses(&[20; 5]).best(&RATES.wary()), Some(Lifetime::Hour));
+    assert_eq!(pauses(&[1, 20]).best(&RATES.with_premium_times(4.0)), Some(Lifetime::FiveMinutes));
+    assert_eq!(pauses(&[20; 5]).best(&RATES.with_premium_times(4.0)), Some(Lifetime::Hour));
 }
 
 #[test]

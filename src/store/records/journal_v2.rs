@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::journal_v1::{self, KnownToolRecord, stored_enum};
 use super::sent_prompt_v2::SentPromptRecord;
 use crate::base::digest::Digest;
+use crate::conversation::journal::keys::ContentHash;
 use crate::conversation::journal::knowledge::ToolKnowledge;
-use crate::conversation::journal::{JournalEntry, NoticeForm, Origin};
+use crate::conversation::journal::{JournalEntry, NoticeForm, Origin, SystemPin};
 use crate::ledger::row::Fallback;
 
 /// The stored form of [`JournalEntry`].
@@ -27,13 +28,31 @@ pub struct EntryRecord {
     origin: Option<OriginRecord>,
     is_provisional: bool,
     called_unloaded: Vec<Arc<str>>,
-    cleared_replies: Vec<Digest>,
+    cleared: Vec<Digest>,
+    repairs: RepairsRecord,
 }
 
 #[derive(Serialize, Deserialize)]
 struct OriginRecord {
     tenant: Digest,
     content: Digest,
+    content_after_system: Option<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RepairsRecord {
+    steadies_arguments: bool,
+    system_pin: Option<SystemPinRecord>,
+    last_system_update: Option<Digest>,
+    system_update: Option<Bytes>,
+    pinned_texts: Vec<Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SystemPinRecord {
+    id: Digest,
+    is_moved: bool,
+    update_bytes: u32,
 }
 
 stored_enum!(FallbackRecord for Fallback { WithoutAdditions, ClientsRequest });
@@ -50,10 +69,15 @@ impl From<&JournalEntry> for EntryRecord {
             notice_form: entry.notice_form.into(),
             survives_compaction: survivors.map(|(name, known)| (name.clone(), known.into())).collect(),
             follow_ups: turns.map(|turn| turn.follow_up.clone()).collect(),
-            origin: entry.origin.map(|origin| OriginRecord { tenant: origin.tenant, content: origin.content }),
+            origin: entry.origin.map(|Origin { tenant, content }| OriginRecord {
+                tenant,
+                content: content.whole,
+                content_after_system: content.after_system,
+            }),
+            repairs: RepairsRecord::of(entry),
             is_provisional: entry.state.is_provisional,
             called_unloaded: entry.state.called_unloaded.clone(),
-            cleared_replies: entry.state.cleared_replies.clone(),
+            cleared: entry.state.cleared.clone(),
         }
     }
 }
@@ -63,10 +87,14 @@ impl From<EntryRecord> for JournalEntry {
         let mut entry = Self::from(record.first_version);
         entry.state.footprint.sent = record.sent_prompt.map(|sent| Arc::new(sent.into()));
         entry.state.fallback = record.fallback.map(Into::into);
-        entry.origin = record.origin.map(|origin| Origin { tenant: origin.tenant, content: origin.content });
+        entry.origin = record.origin.map(|origin| Origin {
+            tenant: origin.tenant,
+            content: ContentHash { whole: origin.content, after_system: origin.content_after_system },
+        });
+        record.repairs.restore(&mut entry);
         entry.state.is_provisional = record.is_provisional;
         entry.state.called_unloaded = record.called_unloaded;
-        entry.state.cleared_replies = record.cleared_replies;
+        entry.state.cleared = record.cleared;
         entry.notice_form = record.notice_form.into();
         let survivors = record.survives_compaction.into_iter();
         entry.survives_compaction = ToolKnowledge(survivors.map(|(name, known)| (name, known.into())).collect());
@@ -75,5 +103,27 @@ impl From<EntryRecord> for JournalEntry {
             turn.follow_up = follow_up;
         }
         entry
+    }
+}
+
+impl RepairsRecord {
+    fn of(entry: &JournalEntry) -> Self {
+        let record = |SystemPin { id, is_moved, update_bytes }| SystemPinRecord { id, is_moved, update_bytes };
+        Self {
+            steadies_arguments: entry.state.steadies_arguments,
+            system_pin: entry.state.system_pin.map(record),
+            last_system_update: entry.state.system_update,
+            system_update: entry.system_update.clone(),
+            pinned_texts: entry.pinned_texts.clone(),
+        }
+    }
+
+    fn restore(self, entry: &mut JournalEntry) {
+        let live = |SystemPinRecord { id, is_moved, update_bytes }| SystemPin { id, is_moved, update_bytes };
+        entry.state.steadies_arguments = self.steadies_arguments;
+        entry.state.system_pin = self.system_pin.map(live);
+        entry.state.system_update = self.last_system_update;
+        entry.system_update = self.system_update;
+        entry.pinned_texts = self.pinned_texts;
     }
 }

@@ -181,6 +181,7 @@ impl From<&Workload> for WorkloadRecord {
 impl From<WorkloadRecord> for Workload {
     fn from(record: WorkloadRecord) -> Self {
         Self {
+            habits: Default::default(),
             conversations: record.conversations,
             requests: record.requests,
             last_request: Time(record.last_request_ms),

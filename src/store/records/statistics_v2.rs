@@ -1,4 +1,4 @@
-//! Version 2 of the planner's stored statistics: all of version 1, and then each tool's use by exposure.
+//! Version 2 of the planner's stored statistics: all of version 1, and then what that lacks of each workload.
 //!
 //! As in version 1, the order and the types of the fields are the format, and must not change.
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::statistics_v1;
 use crate::planner::exposure::{UseByExposure, UseSample};
+use crate::planner::habits::Habits;
 use crate::planner::statistics::Statistics;
 use crate::planner::workload::Workload;
 
@@ -15,9 +16,17 @@ use crate::planner::workload::Workload;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StatisticsRecord {
     counts: statistics_v1::StatisticsRecord,
-    all: Vec<ExposureRecord>,
-    /// One list for each agent of `counts`, in the same order.
-    agents: Vec<Vec<ExposureRecord>>,
+    all: WorkloadRecord,
+    /// One for each agent of `counts`, in the same order.
+    agents: Vec<WorkloadRecord>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct WorkloadRecord {
+    exposures: Vec<ExposureRecord>,
+    compared: f32,
+    notes: [[f32; 4]; 2],
+    respellings: f32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,19 +45,32 @@ struct SampleRecord {
 
 impl From<&Statistics> for StatisticsRecord {
     fn from(live: &Statistics) -> Self {
-        let agents = live.agents.iter().map(|own| exposure_records(&own.workload)).collect();
-        Self { counts: live.into(), all: exposure_records(&live.all), agents }
+        let agents = live.agents.iter().map(|own| WorkloadRecord::of(&own.workload)).collect();
+        Self { counts: live.into(), all: WorkloadRecord::of(&live.all), agents }
     }
 }
 
 impl From<StatisticsRecord> for Statistics {
     fn from(record: StatisticsRecord) -> Self {
         let mut live = Self::from(record.counts);
-        restore_exposures(&mut live.all, record.all);
-        for (own, records) in live.agents.iter_mut().zip(record.agents) {
-            restore_exposures(&mut own.workload, records);
+        record.all.restore(&mut live.all);
+        for (own, rest) in live.agents.iter_mut().zip(record.agents) {
+            rest.restore(&mut own.workload);
         }
         live
+    }
+}
+
+impl WorkloadRecord {
+    fn of(workload: &Workload) -> Self {
+        let Habits { compared, notes, respellings } = workload.habits;
+        Self { exposures: exposure_records(workload), compared, notes, respellings }
+    }
+
+    fn restore(self, workload: &mut Workload) {
+        let Self { exposures, compared, notes, respellings } = self;
+        workload.habits = Habits { compared, notes, respellings };
+        restore_exposures(workload, exposures);
     }
 }
 
@@ -88,7 +110,8 @@ mod tests {
             deferred: UseSample { offered: 50.0, used: 1.0 },
             is_underused: true,
         };
-        let mut workload = Workload::default();
+        let habits = Habits { compared: used, notes: [[1.0, 2.0, 3.0, 4.0]; 2], respellings: 5.0 };
+        let mut workload = Workload { habits, ..Workload::default() };
         workload.tools.insert("one".into(), ToolUse { offered: 90.0, by_exposure, ..ToolUse::default() });
         workload
     }

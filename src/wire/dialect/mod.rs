@@ -144,6 +144,9 @@ pub trait PromptWriter {
     /// A message in which we tell the model something.
     fn notice(&self, text: &str) -> Bytes;
 
+    /// A message in which we tell the model something with the system's or the developer's authority.
+    fn instruction(&self, text: &str) -> Bytes;
+
     /// A tool call that we write in the model's name.
     fn call(&self, id: &str, name: &str, arguments: &str) -> ContentBlock;
 

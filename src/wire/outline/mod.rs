@@ -79,13 +79,18 @@ impl Message {
         block.get("text").unwrap_or(block).text()
     }
 
+    /// The JSON string in each of its blocks of text.
+    pub fn texts(&self) -> impl Iterator<Item = Json<'_>> {
+        let blocks = self.parts().iter().filter(|part| part.kind == BlockKind::Text).map(|part| self.span(&part.span));
+        blocks.map(|block| block.get("text").unwrap_or(block)).filter(|text| text.is_string())
+    }
+
     /// About the first `max_bytes` of its text, for telling agents apart and guessing at the tools that a task needs.
     /// Only line breaks are unescaped, since that is enough to split the text into words.
     pub fn opening(&self, max_bytes: usize) -> String {
         let mut opening = String::new();
-        for part in self.parts().iter().filter(|part| part.kind == BlockKind::Text) {
-            let block = self.span(&part.span);
-            let escaped = block.get("text").unwrap_or(block).escaped().unwrap_or_default();
+        for text in self.texts() {
+            let escaped = text.escaped().unwrap_or_default();
             let length = escaped.len().min(max_bytes.saturating_sub(opening.len()));
             opening += &String::from_utf8_lossy(&escaped[..length]).replace("\\n", " ");
             opening.push(' ');

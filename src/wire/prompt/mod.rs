@@ -22,6 +22,8 @@ pub struct Prompt {
     pub tools: Option<Arc<ToolList>>,
     pub system: Option<Message>,
     pub messages: Vec<Message>,
+    /// How many of the last messages we have put after the client's last, before the request's first model call.
+    pub appended: usize,
     pub fields: Fields,
     /// Our changes to the cache markers, which are made only when the body is written.
     pub marker_edits: Vec<MarkerEdit>,
@@ -80,6 +82,7 @@ impl Prompt {
             tools: None,
             system: request.system.clone(),
             messages: Vec::new(),
+            appended: 0,
             fields: Fields::default(),
             marker_edits: Vec::new(),
         }
@@ -101,6 +104,12 @@ impl Prompt {
     /// Changes the top-level settings of the request that this prompt is sent in.
     pub fn adjust(&mut self, request: &Request, adjustment: Adjustment) {
         self.api.dialect().adjust(request, &mut self.fields, adjustment);
+    }
+
+    /// Takes the top-level system prompt out of the request.
+    pub fn take_system(&mut self) -> Option<Message> {
+        self.fields.remove(self.api.fields().system?);
+        self.system.take()
     }
 
     /// How many of the first messages are part of the system prompt.

@@ -8,4 +8,7 @@ mod gateway;
 mod lifetimes_and_keep_warm;
 mod miss_habits;
 mod miss_reasons;
+mod pinned_system;
 mod renewals;
+mod repairs;
+mod stakes;

@@ -102,7 +102,8 @@ async fn a_tool_that_was_redefined_before_a_compaction_keeps_its_new_definition(
 async fn a_trimmed_history_keeps_its_loads_when_their_tools_are_later_withdrawn() {
     agent_on_vendors()
         .run(async |fixture| {
-            fixture.client.run("Hello.").await;
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            fixture.withdraw(OTHER_DEFERRED_TOOL);
             fixture.assert_can_call(DEFERRED_TOOL).await;
             fixture.client.trim(1);
             fixture.assert_can_call(RESIDENT_TOOL).await;

@@ -42,6 +42,10 @@ impl PromptWriter for Chat {
         format!(r#"{{"role":"user","content":{}}}"#, quote(text)).into()
     }
 
+    fn instruction(&self, text: &str) -> Bytes {
+        format!(r#"{{"role":"developer","content":{}}}"#, quote(text)).into()
+    }
+
     fn call(&self, id: &str, name: &str, arguments: &str) -> ContentBlock {
         let name = quote(name);
         let arguments = quote(arguments);

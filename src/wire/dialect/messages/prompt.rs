@@ -44,6 +44,10 @@ impl PromptWriter for Messages {
         message("user", [text_block(quote(text).as_bytes())])
     }
 
+    fn instruction(&self, text: &str) -> Bytes {
+        message("system", [text_block(quote(text).as_bytes())])
+    }
+
     fn call(&self, id: &str, name: &str, arguments: &str) -> ContentBlock {
         let json = format!(r#"{{"type":"tool_use","id":"toolu_{id}","name":{},"input":{arguments}}}"#, quote(name));
         ContentBlock { kind: BlockKind::Call, json: json.into() }

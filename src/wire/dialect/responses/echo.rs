@@ -18,6 +18,7 @@ pub struct Echo {
     pub tools: Option<Bytes>,
     /// Whether any of the tools may have a credential.
     pub has_secrets: bool,
+    pub instructions: Option<Bytes>,
     pub previous_id: Option<String>,
     pub tool_choice: Option<Bytes>,
     /// Whether the client itself turned the automatic breakpoint off.
@@ -33,6 +34,7 @@ impl Echo {
             // A stored prompt adds tools that only the upstream can list.
             tools: if options.unseen_tools { None } else { clients("tools").or(Some("[]".into())) },
             has_secrets: !request.toolset.secrets.is_empty(),
+            instructions: if options.unseen_history { None } else { clients("instructions") },
             previous_id: request.continues(),
             tool_choice: if options.forced.is_empty() { None } else { clients("tool_choice") },
             explicit_only: options.explicit_only,
@@ -63,6 +65,7 @@ impl Echo {
         replace(tools, self.tools_to_show(tools), &mut patches);
         replace(tool_choice, self.tool_choice.clone(), &mut patches);
         replace(previous_id, self.previous_id.as_deref().map(quoted), &mut patches);
+        patches.extend(self.restore_instructions(response));
         if !self.explicit_only {
             replace(cache_options.get("mode"), Some(r#""implicit""#.into()), &mut patches);
         }
@@ -71,6 +74,14 @@ impl Echo {
             patches.extend(USAGE.join(usage, joined));
         }
         patches
+    }
+
+    /// The patch for a response that shows the instructions that we have pinned, or none because we have moved them.
+    fn restore_instructions(&self, response: Json) -> Option<Patch> {
+        let clients = self.instructions.as_ref()?;
+        let echoed = response.members().find(|member| member.key.is("instructions"))?.value;
+        let is_same = echoed.bytes() == clients || echoed.text() == Json::known(clients).text();
+        (!is_same).then(|| Patch::replace(echoed, clients.clone()))
     }
 
     /// The client's tools with their credentials masked. `echoed` is the upstream's list.

@@ -34,6 +34,10 @@ impl PromptWriter for Responses {
         developer_message(quote(text).as_bytes())
     }
 
+    fn instruction(&self, text: &str) -> Bytes {
+        self.notice(text)
+    }
+
     fn call(&self, id: &str, name: &str, arguments: &str) -> ContentBlock {
         let name = quote(name);
         let arguments = quote(arguments);

@@ -67,6 +67,7 @@ impl Hidden<'_> {
     /// The values that the client expects in the response that it knows by this id.
     pub fn echo(&self, id: &str, previous: Option<String>, explicit_only: bool) -> Echo {
         Echo {
+            instructions: None,
             id: Some(id.to_owned()),
             tools: Some(self.toolset.json()),
             // Tools are stored without their credentials, so only the upstream knows whether they had any.
