@@ -1,6 +1,7 @@
 //! Records what the proxy does. Each request's row is counted in the metrics at once, and a thread of its own writes
 //! it to the ledger and the audit log a moment later.
 
+mod audit;
 mod cautions;
 mod metrics;
 mod queue;

@@ -4,16 +4,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use tracing::{info, warn};
 
 use super::Telemetry;
-use super::metrics::{Metrics, WriteResult};
+use super::audit::AuditWriter;
+use super::metrics::WriteResult;
 use super::upkeep::{Schedule, Upkeep};
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::ledger::row::Row;
-use crate::store::audit::AuditLog;
 use crate::store::ledger::{Error, Ledger};
 
 /// Writes batches of rows, and opens the ledger again when it has failed.
@@ -34,18 +33,9 @@ struct RowBatch {
     is_appended: bool,
 }
 
-struct AuditWriter {
-    log: AuditLog,
-    is_failing: bool,
-}
-
 impl RowWriter {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let mut audit = None;
-        if let Some(path) = &config.gate.audit_log {
-            let log = AuditLog::open(path).with_context(|| format!("cannot open the audit log {}", path.display()))?;
-            audit = Some(AuditWriter { log, is_failing: false });
-        }
+        let audit = config.gate.audit_log.as_deref().map(AuditWriter::open).transpose()?;
         Ok(Self { folder: config.state.clone(), ledger: None, is_failing: false, upkeep: Upkeep::new(config), audit })
     }
 
@@ -126,28 +116,5 @@ impl RowWriter {
         // Old rows are deleted first, because nothing else can make room on a full disk.
         self.upkeep.begin(&mut ledger)?;
         Ok(ledger)
-    }
-}
-
-impl AuditWriter {
-    /// Writes one line for each tool call in the rows.
-    fn write(&mut self, rows: &[Row], metrics: &Metrics) {
-        let lines: usize = rows.iter().map(|row| row.calls.len()).sum();
-        if lines == 0 {
-            return;
-        }
-        match self.log.append(rows) {
-            Ok(()) => {
-                self.is_failing = false;
-                metrics.count_audit_lines(WriteResult::Written, lines);
-            }
-            Err(error) => {
-                if !self.is_failing {
-                    warn!(%error, "cannot write the audit log; its lines are lost until it recovers");
-                }
-                self.is_failing = true;
-                metrics.count_audit_lines(WriteResult::Lost, lines);
-            }
-        }
     }
 }
