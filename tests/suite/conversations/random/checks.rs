@@ -57,6 +57,14 @@ impl Conversation<'_> {
         {
             assert!(prompt.contains(text), "a user's message is missing");
         }
+        if self.setup.feature == Feature::Clock
+            && let Some(time) = self.client.system.lines().nth(1)
+        {
+            let text = prompt.text();
+            let last = text.rfind("It is 9:").expect("the model is not told the time");
+            let is_first_again = text[last..].contains("are void") && text.contains(time);
+            assert!(text[last..].starts_with(time) || is_first_again, "the model has an old time");
+        }
         if let Some(reminder) = history.last().filter(|entry| entry["clear_at"].is_string()) {
             assert!(
                 prompt.reads(reminder["content"].text()),

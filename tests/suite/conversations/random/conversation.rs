@@ -365,6 +365,11 @@ impl<'a> Conversation<'a> {
         self.client.held = None;
     }
 
+    /// Whether the proxy is sure to find the system prompt that it pinned.
+    pub fn keeps_pin(&self) -> bool {
+        self.holds_an_id() && self.last_call.is_some() && !self.has_recovered && !self.has_new_key
+    }
+
     /// With no id that a vendor issued, a reply is known only by its request and tools, and the first such reply wins.
     fn holds_an_id(&self) -> bool {
         let history = serde_json::json!(self.client.history).to_string();

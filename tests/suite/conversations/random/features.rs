@@ -41,6 +41,16 @@ impl Conversation<'_> {
                 self.give_up_prefix();
                 self.leave_thread();
             }
+            Feature::Clock => {
+                self.story.push("the clock moves".into());
+                let steady = self.client.system.lines().next().unwrap_or_default();
+                self.client.system = format!("{steady}\nIt is 9:1{turn}.");
+                self.has_changed_tools = true;
+                if !self.keeps_pin() {
+                    self.last_call = None;
+                    self.client.forget_reasoning();
+                }
+            }
             Feature::ConfigurationUpdates => return self.update_configuration(turn),
             _ => {}
         }

@@ -80,6 +80,7 @@ impl World {
         // One server's tools are pinned each way, and the planner decides on the rest.
         let config = format!(
             "[tools]\ndeferred = [\"crm__*\", \"python\"]\nresident = [\"wiki__*\"]\n\
+             [[agents]]\nmatch = \"clock\"\npin_system = true\n\
              [upstreams.anthropic]\nkind = \"anthropic\"\nurl = \"{0}\"\n\
              [upstreams.openai]\nkind = \"openai\"\nurl = \"{0}\"\n\
              [upstreams.local]\nkind = \"compatible\"\nurl = \"{1}\"\nprefix = \"/local\"\ndefer = true\n",

@@ -34,6 +34,8 @@ pub enum Feature {
     /// A deferred tool has the name of a reserved namespace.
     ReservedName,
     McpAuthorization,
+    /// A line of the system prompt changes, for an agent with `pin_system`.
+    Clock,
 }
 
 /// The choices that hold for a whole conversation.
@@ -167,6 +169,12 @@ impl Feature {
             Feature::McpAuthorization => {
                 client.typed_tools.push(json!({"type": "mcp", "server_label": "docs", "authorization": MCP_TOKEN}));
             }
+            Feature::Clock => {
+                client.model = api.model().into();
+                client.headers.push(("x-warmfront-agent".into(), "clock".into()));
+                // A thread is never sent the changed prompt.
+                client.habits.server_state &= api != Api::Messages;
+            }
             Feature::Plain
             | Feature::MadeUpField
             | Feature::MadeUpInput
@@ -240,6 +248,9 @@ fn features(api: Api, compatible: bool) -> Vec<Feature> {
     let mut features = vec![MadeUpField, MadeUpToolType, MadeUpInput, StructuredOutput];
     if api != Api::Chat {
         features.push(MadeUpOutput);
+    }
+    if !compatible {
+        features.push(Clock);
     }
     match api {
         _ if compatible => {}
