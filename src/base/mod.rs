@@ -6,6 +6,7 @@ pub mod json;
 pub mod lru;
 pub mod splice;
 pub mod time;
+pub mod trace;
 
 const MAX_LABEL_BYTES: usize = 128;
 

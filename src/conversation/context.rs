@@ -41,6 +41,8 @@ pub struct Caller {
     pub policy: Option<Arc<ToolPolicy>>,
     pub tenant: Digest,
     pub tenant_name: Arc<str>,
+    /// The name that the client gives its agent, which grants nothing. Empty if it gives none.
+    pub agent_name: Arc<str>,
     /// Whether the operator has named the tenant, so that it stays the same under a new key.
     pub is_named: bool,
     /// The request's token, if the tenant is the subject that the token claims.
@@ -100,6 +102,7 @@ impl Caller {
             policy: None,
             tenant: Digest::default(),
             tenant_name: "".into(),
+            agent_name: "".into(),
             is_named: false,
             token: None,
             account: Digest::default(),
@@ -111,6 +114,11 @@ impl Caller {
             now,
             random: Digest::default(),
         }
+    }
+
+    /// The id of the agent, if it has a name.
+    pub fn named_agent(&self) -> Option<Digest> {
+        (!self.agent_name.is_empty()).then(|| self.tenant.named(&*self.agent_name))
     }
 
     pub fn keys(&self, api: Api) -> KeyMaker {

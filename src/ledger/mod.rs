@@ -7,3 +7,4 @@ pub mod account;
 pub mod capacity;
 pub mod report;
 pub mod row;
+pub mod upstream_call;

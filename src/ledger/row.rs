@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::upstream_call::UpstreamCall;
 use crate::base::codes::codes;
 use crate::base::digest::Digest;
 use crate::base::time::Time;
+use crate::base::trace::TraceContext;
 use crate::cache::miss::Miss;
 use crate::model::tokens::{Lifetime, Tokens};
 
@@ -25,11 +27,24 @@ pub struct Row {
     pub model: Arc<str>,
     /// Cut to 128 bytes. Empty until the upstream has accepted a request of this tenant to this model.
     pub tenant: Arc<str>,
-    /// The hash of the system prompt. With the tenant and the model it identifies a workload.
+    /// The hash of the agent's name, or else of its system prompt. With the tenant and the model it identifies a workload.
     pub agent: Digest,
+    /// The name that the client gave its agent. Empty if it gave none, and for as long as `tenant` is.
+    pub agent_name: Arc<str>,
     pub conversation: Digest,
     /// Whether this request opened its conversation.
     pub opens: bool,
+    /// How many requests the conversation had before this one.
+    pub turn: u32,
+    /// How many of the tools' results that this request newly brings are errors.
+    pub tool_errors: u32,
+    pub trace: Option<TraceContext>,
+    /// The id by which the client knows the reply. Empty if there was none.
+    pub reply_id: String,
+    /// Each call upstream, in order. A request that is no model call has none.
+    pub model_calls: Vec<UpstreamCall>,
+    /// The tools that we loaded before the model asked for any.
+    pub preloaded: Vec<Arc<str>>,
     pub treatment: Treatment,
     pub status: u16,
     pub outcome: Outcome,

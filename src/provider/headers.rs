@@ -47,3 +47,9 @@ pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     };
     read("retry-after-ms", 0.001).or_else(|| read("retry-after", 1.0))
 }
+
+/// The id that the provider's support knows a call by. It is empty if the reply has none.
+pub fn request_id(headers: &HeaderMap) -> &str {
+    let names = ["request-id", "x-request-id", "apim-request-id", "x-amzn-requestid", "x-litellm-call-id"];
+    names.into_iter().map(|name| text(headers, name)).find(|id| !id.is_empty()).unwrap_or_default()
+}

@@ -58,9 +58,11 @@ pub fn identify(
             return Err(Failure::store_is_down());
         }
     }
+    let agent_name = label(text(headers, headers::AGENT));
     Ok(Caller {
         upstream,
-        settings: settings.for_agent(text(headers, headers::AGENT), &policy_name),
+        settings: settings.for_agent(agent_name, &policy_name),
+        agent_name: agent_name.into(),
         policy,
         tenant,
         is_named: named_tenant.is_some(),

@@ -18,6 +18,7 @@ use super::host::{Origin, SocketHost};
 use super::tracker::Tracker;
 use super::upstream::Outbound;
 use super::{Proxy, caller, context, headers, intake, offload, pass, route, stored};
+use crate::base::trace::TraceContext;
 use crate::config::Config;
 use crate::conversation::context::{Caller, Context, Purpose};
 use crate::conversation::exchange::driver::Driver;
@@ -92,6 +93,7 @@ async fn serve(
 }
 
 fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<Admitted, Failure> {
+    tracker.joins_trace(TraceContext::parse(headers::text(&head.headers, headers::TRACEPARENT)));
     let settings = tracker.proxy.settings.load();
     let route::Route { pool, target } = route::find(&settings.pools, &head)?;
     let upstream = pool.upstream.clone();

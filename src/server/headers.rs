@@ -9,6 +9,7 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-warmfront-request-
 pub const MISS: HeaderName = HeaderName::from_static("x-warmfront-miss");
 pub const RECOVERED: HeaderName = HeaderName::from_static("x-warmfront-recovered");
 pub const MODE: HeaderName = HeaderName::from_static("x-warmfront-mode");
+pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub const AGENT: HeaderName = HeaderName::from_static("x-warmfront-agent");
 pub const BREAKPOINTS: HeaderName = HeaderName::from_static("x-warmfront-breakpoints");
 

@@ -177,6 +177,7 @@ impl Host for SocketHost {
         outbound.provider().enable_betas(&mut outbound.headers, &betas);
         let key_serial = self.key_serial(kind);
         self.calls_sent += 1;
+        self.tracker.begins_call();
         self.has_hidden_turn |= kind == CallKind::Hidden;
         let began = Instant::now();
         let rewritten = body.write();
@@ -213,6 +214,7 @@ impl Host for SocketHost {
             Ok(reply) => reply,
             Err(failure) => return Input::Failed(failure),
         };
+        self.tracker.call_answered(&reply.head);
         if !self.has_responded {
             self.tracker.got_head(self.outbound.provider(), &reply.head);
         }

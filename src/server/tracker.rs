@@ -11,9 +11,11 @@ use super::intake::Claim;
 use crate::base::digest::Digest;
 use crate::base::label;
 use crate::base::time::Time;
+use crate::base::trace::TraceContext;
 use crate::config::Upstream;
 use crate::ledger::row::{Outcome, Row};
-use crate::provider::Provider;
+use crate::ledger::upstream_call::Transport;
+use crate::provider::{Provider, headers};
 use crate::telemetry::InFlight;
 use crate::wire::Api;
 
@@ -25,6 +27,8 @@ pub struct Tracker {
     /// `None` once it is recorded.
     row: Option<Row>,
     started: Instant,
+    /// One for each model call so far.
+    calls: Vec<Transport>,
     /// The request's part of `limits.requests`.
     slot: Option<Claim>,
     _in_flight: InFlight,
@@ -46,6 +50,7 @@ impl Tracker {
         Self {
             row: Some(row),
             started: Instant::now(),
+            calls: Vec::new(),
             buffered: proxy.buffered.empty_claim(),
             slot: None,
             _in_flight: proxy.telemetry.in_flight(),
@@ -65,6 +70,24 @@ impl Tracker {
     pub fn take_slot(&mut self) -> Result<(), Failure> {
         self.slot = Some(self.proxy.requests.claim(1).ok_or_else(|| Failure::busy("limits.requests"))?);
         Ok(())
+    }
+
+    pub fn joins_trace(&mut self, trace: Option<TraceContext>) {
+        self.update(|row| row.trace = trace);
+    }
+
+    /// Notes that a model call begins, and so that the one before it is over.
+    pub fn begins_call(&mut self) {
+        self.end_call();
+        self.calls.push(Transport { start: self.started.elapsed(), ..Transport::default() });
+    }
+
+    /// Notes the head of the reply to the current model call.
+    pub fn call_answered<B>(&mut self, response: &Response<B>) {
+        if let Some(call) = self.calls.last_mut() {
+            call.status = Some(response.status().as_u16());
+            call.request_id = label(headers::request_id(response.headers())).to_owned();
+        }
     }
 
     pub fn routed_to(&mut self, upstream: &Upstream) {
@@ -127,11 +150,16 @@ impl Tracker {
     }
 
     /// Completes the row that an exchange has made with what the server knows. The caller must then record it.
-    pub fn complete(&mut self, from_exchange: Row) -> Option<Row> {
+    pub fn complete(&mut self, mut from_exchange: Row) -> Option<Row> {
         let ours = self.row.take()?;
+        self.end_call();
+        for (call, transport) in from_exchange.model_calls.iter_mut().zip(self.calls.drain(..)) {
+            call.transport = transport;
+        }
         Some(Row {
             id: ours.id,
             at: ours.at,
+            trace: ours.trace,
             upstream: ours.upstream,
             limits_count_reads: ours.limits_count_reads,
             api: ours.api,
@@ -144,6 +172,12 @@ impl Tracker {
             cold_wait: ours.cold_wait,
             ..from_exchange
         })
+    }
+
+    fn end_call(&mut self) {
+        if let Some(call) = self.calls.last_mut() {
+            call.duration = self.started.elapsed() - call.start;
+        }
     }
 
     fn record(&mut self) {

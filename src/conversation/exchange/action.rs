@@ -12,6 +12,7 @@ use crate::conversation::context::Context;
 use crate::conversation::failure::Failure;
 use crate::conversation::journal::JournalBatch;
 use crate::conversation::prompt::plan::Plan;
+pub use crate::ledger::upstream_call::CallKind;
 use crate::wire::framing::Framing;
 use crate::wire::prompt::Prompt;
 
@@ -78,17 +79,6 @@ pub struct ModelCall {
     /// The beta features that our changes need.
     pub betas: Vec<&'static str>,
     pub body: CallBody,
-}
-
-/// Why a model call is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallKind {
-    /// It is the client's own request, as we have rewritten it.
-    First,
-    /// The upstream refused the first call, and this is another form of it. Another form of a hidden call is `Hidden`.
-    Retry,
-    /// It follows a hidden turn. The client's SDK knows nothing of it, and so cannot retry it.
-    Hidden,
 }
 
 /// A model call's body, which is not written yet. Writing a large one takes long enough to be done on another thread.

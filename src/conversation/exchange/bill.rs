@@ -1,9 +1,12 @@
 //! What a request's model calls have cost so far.
 
+use crate::base::label;
 use crate::base::time::Time;
 use crate::conversation::context::Context;
+use crate::conversation::journal::HiddenResult;
 use crate::conversation::reply::ReplyBuilder;
 use crate::ledger::account::Account;
+use crate::ledger::upstream_call::UpstreamCall;
 use crate::model::CacheStyle;
 use crate::model::charge::Charge;
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
@@ -17,6 +20,8 @@ pub struct Bill {
     is_open: bool,
     /// One for each model call that has ended or broken off. `None` for a call that reported no usage.
     charges: Vec<Option<Charge>>,
+    /// One for each call that was sent, whether or not it was accepted.
+    pub sent: Vec<UpstreamCall>,
     /// When the current call began, unless it is the request's first.
     pub hidden_call_began: Option<Time>,
     /// The model that the last reply names.
@@ -52,6 +57,13 @@ impl Bill {
             }
             Charge::of(usage, self.hidden_call_began.unwrap_or(context.caller.now), model, &summary.model, find)
         });
+        if let Some(call) = self.sent.last_mut() {
+            call.reply_id = label(&summary.id).to_owned();
+            call.tokens = charge.as_ref().map(|charge| charge.tokens);
+            call.dollars = charge.as_ref().and_then(|charge| charge.dollars);
+            call.loaded =
+                reply.recorder.current_turn().results().flat_map(HiddenResult::loaded_tools).cloned().collect();
+        }
         self.charges.push(charge);
         self.reasoning_dropped = self.reasoning_dropped.max(summary.reasoning_dropped);
         self.served_by.clone_from(&summary.model);

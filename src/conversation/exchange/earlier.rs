@@ -7,11 +7,9 @@ use crate::conversation::Caches;
 use crate::conversation::context::Context;
 use crate::conversation::history::PastReply;
 use crate::conversation::journal::{ConversationState, trail};
-use crate::conversation::prompt::Draft;
+use crate::conversation::prompt::{Draft, takes_system_updates};
 use crate::ledger::account::{Comparison, Lineage, ModelledPrompt, PromptMemory, SentPrompt};
 use crate::ledger::row::Treatment;
-use crate::model::Features;
-use crate::wire::dialect::Loading;
 
 /// Other replicas may have served the latest requests, so the trails of this many replies are looked for in memory.
 const MAX_TRAILS: usize = 8;
@@ -72,13 +70,5 @@ fn trail_in_memory(context: &Context, memory: &PromptMemory, reply: &PastReply) 
 
 /// Whether turning on `pin_system` would let us keep this conversation's system prompt.
 fn could_pin(context: &Context, state: &ConversationState) -> bool {
-    let features = context.model.features;
-    let takes_late_instructions = match context.api().rules().loading {
-        Loading::ByReference => features.has(Features::TOOL_CHANGES),
-        Loading::ByDefinition | Loading::Dispatcher => {
-            context.caller.upstream.is_vendor() && features.has(Features::DEFERRAL)
-        }
-    };
-    let sees_system_prompt = !context.is_in_thread() && !context.request.options.unseen_history;
-    takes_late_instructions && sees_system_prompt && state.treatment != Treatment::Passed
+    !context.settings().pin_system && takes_system_updates(context) && state.treatment != Treatment::Passed
 }

@@ -45,6 +45,7 @@ use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::account::Account;
 use crate::ledger::row::{Fallback, Outcome};
+use crate::ledger::upstream_call::UpstreamCall;
 use crate::model::Features;
 use crate::wire::outline::ContentBlock;
 use crate::wire::refusal::Refusal;
@@ -211,6 +212,7 @@ impl Exchange {
         let betas = self.betas();
         let body = CallBody::new(&self.context, self.reply.draft.prompt_to_send(&self.context));
         self.call = kind;
+        self.bill.sent.push(UpstreamCall { kind, ..UpstreamCall::default() });
         self.phase = Phase::AwaitingHead;
         self.actions.push_back(Action::Send(Box::new(ModelCall { kind, betas, body })));
     }

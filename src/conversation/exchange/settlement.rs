@@ -1,5 +1,7 @@
 //! What a finished request leaves behind: its row, what it taught us, and the means to keep its prefix warm.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::Exchange;
@@ -74,7 +76,7 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
     let Exchange { context, reply, bill, .. } = exchange;
     // The tenant, its agent and its conversation are only the token's claim so far.
     if context.caller.may_be_forged() && !bill.is_open() {
-        return Row { outcome, ..Row::default() };
+        return Row { outcome, model_calls: bill.sent.clone(), ..Row::default() };
     }
     let state = reply.state();
     let resident = match &reply.draft.plan {
@@ -85,6 +87,9 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
         outcome,
         agent: state.agent,
         conversation: state.conversation,
+        turn: state.turn,
+        reply_id: reply_id(exchange).to_owned(),
+        model_calls: bill.sent.clone(),
         treatment: state.treatment,
         recovered: state.reasoning_repair.is_some(),
         reasoning_dropped: bill.reasoning_dropped,
@@ -101,8 +106,16 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
         let model = if context.request.model.is_empty() { &bill.served_by } else { &context.request.model };
         row.model = label(model).into();
         row.tenant = context.caller.tenant_name.clone();
+        row.agent_name = context.caller.agent_name.clone();
     }
     row
+}
+
+/// A stream goes under the id of its first call, and a whole reply under that of its last.
+fn reply_id(exchange: &Exchange) -> &str {
+    let mut ids = exchange.bill.sent.iter().map(|call| call.reply_id.as_str()).filter(|id| !id.is_empty());
+    let id = if exchange.stream.is_some() { ids.next() } else { ids.next_back() };
+    id.unwrap_or_default()
 }
 
 fn add_prices(exchange: &Exchange, row: &mut Row) {
@@ -140,6 +153,9 @@ fn add_cache_use(exchange: &Exchange, row: &mut Row) {
 fn add_tool_use(exchange: &Exchange, row: &mut Row) {
     let Exchange { context, caches, reply, bill, .. } = exchange;
     row.tools_loaded = reply.recorder.entry.loaded_tools().count() as u32;
+    let is_preloaded = |tool: &&Arc<str>| !bill.sent.iter().any(|call| call.loaded.contains(tool));
+    row.preloaded = reply.recorder.entry.loaded_tools().filter(is_preloaded).cloned().collect();
+    row.tool_errors = context.request.new_tool_errors() as u32;
     row.calls.clone_from(&reply.gate.proposals);
     if (row.opens || reply.draft.decisions.tools_changed) && !context.catalog.tools.is_empty() {
         row.offer = Some(caches.plans.offer(reply.draft.plan.as_deref(), &context.catalog));

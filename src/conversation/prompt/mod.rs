@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub use self::draft::{Decisions, Draft};
 use self::plan::Plan;
 use self::plan_cache::PlanCache;
+pub(super) use self::system_pin::takes_system_updates;
 use self::tool_changes::{NeedsNewPlan, ToolChanges};
 use super::context::Context;
 use super::history::restore::{Under, restore};

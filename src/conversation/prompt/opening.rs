@@ -16,6 +16,8 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
     let calls = if context.caller.policy.is_some() { calls_in_history(context) } else { 0 };
     if let Some(latest) = &context.history.latest {
         return ConversationState {
+            // One agent may hand a conversation on to another.
+            agent: context.caller.named_agent().unwrap_or(latest.state.agent),
             turn: latest.state.turn + 1,
             calls: calls.max(latest.calls_so_far()),
             fallback: attempt.fallback.or(latest.state.fallback),
@@ -24,7 +26,7 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
             ..latest.state.clone()
         };
     }
-    let agent = guess_agent(context);
+    let agent = context.caller.named_agent().unwrap_or_else(|| guess_agent(context));
     let workload = statistics.own_or_all(agent);
     ConversationState {
         steadies_arguments: workload.habits.respells_arguments(workload.requests),

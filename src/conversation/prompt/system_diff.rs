@@ -5,11 +5,7 @@ use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::wording;
 use crate::base::json::Json;
-
-/// An update may always be this large. Beyond that it may be a share of the prompt, up to the larger bound.
-const SMALL_UPDATE_BYTES: usize = 512;
-const MAX_UPDATE_BYTES: usize = 4096;
-const PROMPT_BYTES_PER_UPDATE_BYTE: usize = 5;
+use crate::cache::fingerprint::is_small_edit;
 
 /// Comparing takes time that grows with the square of the lines, so a longer prompt is not compared.
 const MAX_LINES: usize = 8000;
@@ -39,8 +35,7 @@ pub fn compare(pinned: &[Bytes], current: &[Bytes]) -> SystemChange {
         }
     }
     let prompt_bytes: usize = current.iter().map(Bytes::len).sum();
-    let limit = (prompt_bytes / PROMPT_BYTES_PER_UPDATE_BYTE).clamp(SMALL_UPDATE_BYTES, MAX_UPDATE_BYTES);
-    if changes.new_bytes.max(changes.old_bytes) > limit {
+    if !is_small_edit(changes.new_bytes.max(changes.old_bytes) as u64, prompt_bytes as u64) {
         SystemChange::TooMuch
     } else if changes.sentences.is_empty() {
         SystemChange::None

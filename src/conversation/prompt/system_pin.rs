@@ -29,7 +29,7 @@ impl Drafter<'_> {
     /// Keeps the conversation's `earlier` pin if it can, and else pins this request's system prompt.
     pub(super) fn choose_system_pin(&mut self, earlier: Option<SystemPin>) -> Option<PinnedPrompt> {
         let context = self.context;
-        if !can_pin(context) {
+        if !context.settings().pin_system || !takes_system_updates(context) {
             return None;
         }
         let current: Vec<Bytes> = pinnable_messages(context).flat_map(Message::texts).map(copy).collect();
@@ -125,18 +125,15 @@ impl Drafter<'_> {
     }
 }
 
-/// Whether the operator asks for a pin, and the model is known to heed a system message in mid-conversation.
-fn can_pin(context: &Context) -> bool {
+/// Whether we see the system prompt, and the model is known to heed a system message in mid-conversation.
+pub fn takes_system_updates(context: &Context) -> bool {
     let has_system_role = match context.api().rules().loading {
         // The same models take tool changes, which are such messages.
         Loading::ByReference => usable_features(context).has(Features::TOOL_CHANGES),
         Loading::ByDefinition | Loading::Dispatcher => is_vendors_own_model(context),
     };
     // A thread holds its system prompt, and the server may put one of its own before a history that we cannot see.
-    context.settings().pin_system
-        && has_system_role
-        && !context.is_in_thread()
-        && !context.request.options.unseen_history
+    has_system_role && !context.is_in_thread() && !context.request.options.unseen_history
 }
 
 /// Whether the request takes no new message, and the model will not act on the system prompt anew either.

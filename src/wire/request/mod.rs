@@ -16,7 +16,7 @@ use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::wire::Api;
 use crate::wire::dialect::MarkerStyle;
-use crate::wire::outline::{Declaration, Message, Role};
+use crate::wire::outline::{BlockKind, Declaration, Message, Role};
 use crate::wire::tools::Toolset;
 
 /// A request for a model call, as the client sent it.
@@ -104,6 +104,18 @@ impl Request {
             || parts.any(|part| part.markers.iter().any(|marker| self.heeds(marker)))
     }
 
+    /// How many of the results after the model's last turn say that their tool failed.
+    pub fn new_tool_errors(&self) -> usize {
+        let mut errors = 0;
+        for message in self.messages.iter().rev().take_while(|message| message.role() != Role::Assistant) {
+            let results = message.parts().iter().filter(|part| part.kind == BlockKind::Result);
+            // Where a result is a message of its own, its blocks are one result.
+            let results = results.take(if message.role() == Role::Tool { 1 } else { usize::MAX });
+            errors += results.filter(|part| is_error_result(message.span(&part.span))).count();
+        }
+        errors
+    }
+
     /// Whether the client adds or defers tools by itself.
     pub fn manages_tools(&self) -> bool {
         self.toolset.self_managed || self.declarations().next().is_some()
@@ -137,4 +149,12 @@ impl Request {
     fn span(&self, span: &Range<usize>) -> Json<'_> {
         Json::known(&self.body[span.clone()])
     }
+}
+
+/// Only Messages has a flag for an error. On the other APIs, clients begin the result with the word.
+fn is_error_result(result: Json) -> bool {
+    let [flag, text] = result.pick(["is_error", "text"]);
+    let text = text.unwrap_or(result).escaped().unwrap_or_default();
+    let first_letter = text.iter().take(8).position(u8::is_ascii_alphabetic).unwrap_or(0);
+    flag.is_true() || text[first_letter..].get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"error"))
 }

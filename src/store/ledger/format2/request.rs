@@ -26,6 +26,9 @@ pub fn decode_request(bytes: &[u8]) -> postcard::Result<RequestRecord<'_>> {
 struct RequestDetails<'a> {
     #[serde(borrow)]
     miss: Option<MissDetails<'a>>,
+    agent_name: &'a str,
+    turn: u32,
+    tool_errors: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,19 +44,22 @@ struct StoredPinSaving {
     dollars: Option<f64>,
 }
 
-impl From<&RequestRecord<'_>> for RequestDetails<'_> {
-    fn from(request: &RequestRecord<'_>) -> Self {
+impl<'a> From<&RequestRecord<'a>> for RequestDetails<'a> {
+    fn from(request: &RequestRecord<'a>) -> Self {
         let miss = request.miss.as_ref().map(|miss| MissDetails {
             pattern: miss.pattern.code(),
             lines: miss.lines.map(Into::into),
             pin_saving: miss.pin_saving.map(|PinSaving { tokens, dollars }| StoredPinSaving { tokens, dollars }),
         });
-        Self { miss }
+        Self { miss, agent_name: request.agent_name, turn: request.turn, tool_errors: request.tool_errors }
     }
 }
 
-impl RequestDetails<'_> {
-    fn add_to(self, request: &mut RequestRecord) {
+impl<'a> RequestDetails<'a> {
+    fn add_to(self, request: &mut RequestRecord<'a>) {
+        request.agent_name = self.agent_name;
+        request.turn = self.turn;
+        request.tool_errors = self.tool_errors;
         if let (Some(miss), Some(details)) = (&mut request.miss, self.miss) {
             miss.pattern = Pattern::from_code(details.pattern).unwrap_or_default();
             miss.lines = details.lines.map(Into::into);
@@ -156,7 +162,10 @@ impl<'a> From<StoredRequest<'a>> for RequestRecord<'a> {
             tenant: stored.tenant,
             agent: ShortId(stored.agent),
             conversation: ShortId(stored.conversation),
+            agent_name: "",
             opens: stored.opens,
+            turn: 0,
+            tool_errors: 0,
             treatment: Treatment::from_code(stored.treatment).unwrap_or_default(),
             status: stored.status,
             outcome: Outcome::from_code(stored.outcome).unwrap_or_default(),
