@@ -10,6 +10,7 @@ use crate::base::time::Time;
 use crate::base::trace::TraceContext;
 use crate::cache::miss::Miss;
 use crate::model::tokens::{Lifetime, Tokens};
+use crate::planner::placement::PlacementReason;
 
 /// All that is known of a request once it has ended.
 #[derive(Clone, Debug, Default)]
@@ -200,6 +201,7 @@ pub struct OfferedTool {
     pub tokens: u32,
     /// Whether its definition was in the prompt from the start, rather than deferred.
     pub resident: bool,
+    pub reason: PlacementReason,
 }
 
 /// A tool call that the model proposed, and what the gate decided about it.

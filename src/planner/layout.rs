@@ -8,6 +8,7 @@
 
 use super::Planner;
 use super::costs::Costs;
+use super::placement::{Pin, PlacementReason};
 use crate::base::time::Time;
 use crate::cache::chain::SharedPrefix;
 use crate::wire::prompt::ListPosition;
@@ -34,12 +35,20 @@ const EARLY_MARGIN: f64 = 1.5;
 const MIN_HORIZON: f64 = 8.0;
 const MAX_HORIZON: f64 = 200.0;
 
+/// A tool that fewer conversations than this were offered is placed more by our priors than by its own record.
+const ENOUGH_CONVERSATIONS: f32 = 10.0;
+
+/// Counts fade, so a tool that is left with less than this many uses counts as not called.
+const FADED_USES: f32 = 0.5;
+
 /// How a conversation's tools are presented to the model.
 #[derive(Debug)]
 pub struct Layout {
     /// For each tool of the catalog, whether it is resident in this conversation.
     pub resident: Vec<bool>,
-    /// The same without the tools that only this conversation forces. It is what later conversations start from.
+    /// For each tool, why it has that place.
+    pub reasons: Vec<PlacementReason>,
+    /// The same as `resident`, without the tools that only this conversation forces. It is what later conversations start from.
     pub learned: Vec<bool>,
     /// Whether `learned` replaces the set that was in use.
     pub changed: bool,
@@ -55,8 +64,8 @@ pub struct Layout {
 
 /// What is not the planner's to choose.
 pub struct Constraints<'a> {
-    /// For each tool, the place that the config or its nature gives it. `Some(true)` is resident.
-    pub pinned: &'a [Option<bool>],
+    /// For each tool, the place that the config or its nature gives it.
+    pub pinned: &'a [Option<Pin>],
     /// The tools that must be resident in this one conversation.
     pub forced: &'a [usize],
     /// The size of the system prompt, which is written again whenever the tools before it change.
@@ -65,17 +74,20 @@ pub struct Constraints<'a> {
 
 pub(super) fn choose(planner: &Planner, constraints: &Constraints, now: Time) -> Layout {
     let choice = LayoutChoice::new(planner, constraints);
-    let best = choice.cheapest();
+    let (best, loader) = choice.cheapest();
     let history = planner.history();
     let present = choice.resident_set(|tool| history.is_resident(tool).unwrap_or(best[tool]));
     let repays = choice.change_repays(&present, &best, now);
-    let learned = if repays { best } else { present };
+    let learned = if repays { best.clone() } else { present };
     let underused: Vec<usize> = resident_tools(&learned).filter(|&tool| choice.underused[tool]).collect();
     let changed = repays || underused.iter().any(|&tool| history.is_resident(tool) == Some(false));
     let resident = choice.with_forced_tools(&learned);
     // Standing orders are listed beside a search too, so only the names count here.
     let name_tokens: f64 = deferred_tools(&resident).map(|tool| planner.name_tokens(tool)).sum();
+    let steps = Steps { loader, best: &best, learned: &learned, resident: &resident };
+    let reasons = (0..resident.len()).map(|tool| choice.reason(tool, &steps)).collect();
     Layout {
+        reasons,
         searches: name_tokens > MAX_LISTED_TOKENS,
         resident,
         learned,
@@ -84,6 +96,23 @@ pub(super) fn choose(planner: &Planner, constraints: &Constraints, now: Time) ->
         common: choice.common,
         list_position: planner.statistics.own_or_all(planner.agent).list_position(),
     }
+}
+
+/// Whether the tools that gain by deferral together pay for the loader.
+#[derive(Clone, Copy)]
+enum LoaderVerdict {
+    Pays,
+    /// They would, but for the margin that a new workload gets.
+    TooEarly,
+    DoesNotPay,
+}
+
+/// What each step of the choice came to.
+struct Steps<'a> {
+    loader: LoaderVerdict,
+    best: &'a [bool],
+    learned: &'a [bool],
+    resident: &'a [bool],
 }
 
 /// The figures with which sets of resident tools are compared. Such a set has one flag for each tool of the catalog.
@@ -117,17 +146,71 @@ impl<'a> LayoutChoice<'a> {
     }
 
     /// The set that would cost least if changing to it were free.
-    fn cheapest(&self) -> Vec<bool> {
+    fn cheapest(&self) -> (Vec<bool>, LoaderVerdict) {
         let selective = self.resident_set(|tool| self.gains[tool] <= 0.0);
         let everything = self.resident_set(|_| true);
-        if self.saving(&selective) > self.saving(&everything) { selective } else { everything }
+        let (selective_saves, everything_saves) = (self.saving(&selective), self.saving(&everything));
+        if selective_saves > everything_saves {
+            (selective, LoaderVerdict::Pays)
+        } else if selective_saves + self.costs.hidden_call * self.early_margin() > everything_saves {
+            (everything, LoaderVerdict::TooEarly)
+        } else {
+            (everything, LoaderVerdict::DoesNotPay)
+        }
+    }
+
+    /// The last step that moved a tool, or else why it was judged as it was.
+    fn reason(&self, tool: usize, steps: &Steps) -> PlacementReason {
+        let resident = steps.resident[tool];
+        if let Some(pin) = self.constraints.pinned[tool]
+            && pin.resident == resident
+        {
+            return pin.reason;
+        }
+        if resident != steps.learned[tool] {
+            let is_forced = self.constraints.forced.contains(&tool);
+            return if is_forced { PlacementReason::InUse } else { PlacementReason::ToolLimit };
+        }
+        if self.underused[tool] {
+            return if resident { PlacementReason::UsedLessWhenDeferred } else { PlacementReason::ToolLimit };
+        }
+        if resident != steps.best[tool] {
+            return PlacementReason::ChangeWouldNotPay;
+        }
+        let gains_by_deferral = self.gains[tool] > 0.0;
+        match (resident, gains_by_deferral, steps.loader) {
+            (true, true, LoaderVerdict::TooEarly) => PlacementReason::TooLittleEvidence,
+            (true, true, _) => PlacementReason::LoaderWouldNotPay,
+            (false, false, _) => PlacementReason::ToolLimit,
+            _ => self.reason_when_judged_alone(tool, resident),
+        }
+    }
+
+    fn reason_when_judged_alone(&self, tool: usize, resident: bool) -> PlacementReason {
+        if resident && self.planner.definition_tokens(tool) <= self.planner.listing_tokens(tool) {
+            return PlacementReason::Small;
+        }
+        let (offered, used) = match self.planner.history().by_all_agents(tool) {
+            Some(record) => (record.offered, record.used),
+            None => (0.0, 0.0),
+        };
+        if resident && used >= FADED_USES {
+            PlacementReason::CalledOften
+        } else if offered < ENOUGH_CONVERSATIONS {
+            PlacementReason::TooLittleEvidence
+        } else if resident {
+            PlacementReason::Small
+        } else {
+            PlacementReason::CalledRarely
+        }
     }
 
     /// The set that follows `is_wanted` as far as the pins, the underused tools and the API's limit allow.
     fn resident_set(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<bool> {
         let pins = self.constraints.pinned.iter().enumerate();
-        let mut resident: Vec<bool> =
-            pins.map(|(tool, pin)| pin.unwrap_or_else(|| self.underused[tool] || is_wanted(tool))).collect();
+        let mut resident: Vec<bool> = pins
+            .map(|(tool, pin)| pin.map_or_else(|| self.underused[tool] || is_wanted(tool), |pin| pin.resident))
+            .collect();
         self.fit_to_limit(&mut resident, &[]);
         resident
     }
@@ -184,11 +267,15 @@ impl<'a> LayoutChoice<'a> {
                 }
             }
         }
-        let conversations = f64::from(self.planner.statistics.workload(self.planner.agent).conversations);
-        let margin = LASTING_MARGIN + EARLY_MARGIN / (conversations + 1.0).sqrt();
+        let margin = LASTING_MARGIN + self.early_margin();
         shared_name_tokens * self.costs.loader_token
             + LOADER_TOKENS * self.costs.resident_token
             + self.costs.hidden_call * margin
+    }
+
+    fn early_margin(&self) -> f64 {
+        let conversations = f64::from(self.planner.statistics.workload(self.planner.agent).conversations);
+        EARLY_MARGIN / (conversations + 1.0).sqrt()
     }
 
     /// Whether moving from one set to another is expected to save more than writing the new prefix costs.

@@ -21,6 +21,7 @@
 //! | `chances` | How likely is a conversation to use a tool? |
 //! | [`exposure`] | Is a tool used less when it is deferred? |
 //! | [`layout`] | Which tools are resident? |
+//! | [`placement`] | Why is a tool where it is? |
 //! | [`likely`] | Which deferred tools should be loaded before the model asks? |
 //! | [`reuse`] | Which lifetime is cheapest for a prefix? |
 //! | [`habits`] | What does the client do that loses the cache? |
@@ -36,6 +37,7 @@ pub mod keep_warm;
 pub mod layout;
 pub mod likely;
 pub mod observation;
+pub mod placement;
 pub mod rates;
 pub mod reuse;
 pub mod statistics;

@@ -12,6 +12,7 @@ mod findings;
 mod html;
 mod layout;
 mod misses;
+mod placement;
 mod report;
 mod spend;
 pub mod terminal;

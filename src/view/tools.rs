@@ -1,6 +1,7 @@
 //! The sections about tools: what each workload offers and uses, and what is wrong with their contracts.
 
 use super::layout::{Cell, DataTable, Element, Item, Section, Tone};
+use super::placement;
 use super::words::{self, compact, count, counted, name, percent, priced};
 use crate::ledger::report::summary::Source;
 use crate::ledger::report::totals::ratio;
@@ -80,7 +81,7 @@ fn workload_tools(workload: &Workload) -> Element {
     }
     Element::Table(DataTable {
         caption: "Tools of a workload",
-        columns: &["Tool", "State", "Tokens", "Calls", "Conversations", "Last used"],
+        columns: &["Tool", "State", "Why", "Tokens", "Calls", "Conversations", "Last used"],
         rows: workload.tools.iter().map(|tool| tool_row(tool, workload.totals.conversations)).collect(),
     })
 }
@@ -103,6 +104,7 @@ fn tool_row(tool: &ToolLine, conversations: u64) -> Vec<Cell> {
     vec![
         Cell::new(&tool.offered.name).with_detail(details.join(" · ")),
         state,
+        Cell::new(placement::reason(&tool.offered, used_in)),
         Cell::new(count(tool.offered.tokens.into())),
         calls,
         Cell::share(used_in),

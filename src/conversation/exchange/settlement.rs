@@ -158,7 +158,7 @@ fn add_tool_use(exchange: &Exchange, row: &mut Row) {
     row.tool_errors = context.request.new_tool_errors() as u32;
     row.calls.clone_from(&reply.gate.proposals);
     if (row.opens || reply.draft.decisions.tools_changed) && !context.catalog.tools.is_empty() {
-        row.offer = Some(caches.plans.offer(reply.draft.plan.as_deref(), &context.catalog));
+        row.offer = Some(caches.plans.offers.offer(&reply.draft, reply.state(), &context.catalog));
     }
     if let Some(layout) = &reply.draft.decisions.layout {
         let names = layout.underused_when_deferred.iter().map(|tool| context.catalog.tools[*tool].name.clone());

@@ -14,6 +14,7 @@ use crate::conversation::history::writer::{HistoryWriter, ResultForm};
 use crate::conversation::journal::{JournalEntry, Origin, Turn};
 use crate::model::CacheStyle;
 use crate::planner::layout::Layout;
+use crate::planner::placement::PlacementReason;
 use crate::planner::statistics::Statistics;
 use crate::wire::dialect::{Adjustment, ServerHistory};
 use crate::wire::outline::{ContentBlock, Role};
@@ -51,6 +52,8 @@ struct ThreadPosition {
 pub struct Decisions {
     /// The planner's choice of resident tools, if this request made one.
     pub layout: Option<Arc<Layout>>,
+    /// Why no tool is deferred, if that was not left to the planner.
+    pub obstacle: Option<PlacementReason>,
     /// The feature that we do not know, if that is why the new plan has no loader.
     pub unknown_feature: Option<Arc<str>>,
     /// Whether the conversation had to give up its plan for a new one.

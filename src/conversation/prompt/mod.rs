@@ -5,6 +5,7 @@ mod draft;
 mod lifetimes;
 mod limits;
 pub(super) mod markers;
+pub mod offer;
 mod opening;
 pub mod plan;
 pub mod plan_cache;
@@ -32,6 +33,7 @@ use crate::catalog::can_be_listed;
 use crate::ledger::row::{Fallback, Treatment};
 use crate::model::Features;
 use crate::planner::Planner;
+use crate::planner::placement::PlacementReason;
 use crate::wire::dialect::{Adjustment, Loading};
 use crate::wire::outline::{BlockKind, Role, pair_results};
 
@@ -93,6 +95,7 @@ impl Drafter<'_> {
     fn write_clients_request(&mut self) {
         // The model may remember our loader, and under a plan the gate answers a call to that.
         self.draft.plan = Some(self.plans.flat(&self.context.catalog));
+        self.draft.decisions.obstacle = Some(PlacementReason::Refused);
         self.write_unoptimized(Under::ClientsRequest);
     }
 
@@ -159,6 +162,9 @@ impl Drafter<'_> {
             // The tools go as they are for this request alone. The conversation keeps its plan for the next.
             let flat = self.plans.flat(&self.context.catalog);
             self.restore(Under::StandIn(&flat));
+            let obstacle =
+                if self.context.can_hide() { PlacementReason::ModelCannotLoad } else { PlacementReason::NoHiddenTurns };
+            self.draft.decisions.obstacle = Some(obstacle);
             return (flat, Vec::new());
         }
         match self.keep_plan(&pinned) {
@@ -272,12 +278,8 @@ impl Drafter<'_> {
 
     fn choose_plan(&mut self) -> Arc<Plan> {
         let context = self.context;
-        let is_suspended = self.suspended.deferral.is_some() && !context.has_too_many_tools();
-        let may_defer = !is_suspended && planning::may_defer(context, &self.entry.state);
-        if may_defer {
-            self.draft.decisions.unknown_feature = planning::unknown_feature(context);
-        }
-        let plan = if may_defer && self.draft.decisions.unknown_feature.is_none() {
+        self.draft.decisions.obstacle = self.obstacle_to_deferral();
+        let plan = if self.draft.decisions.obstacle.is_none() {
             let layout = Arc::new(planning::choose_layout(context, &self.planner));
             let plan = self.plans.plan(&context.catalog, &layout, planning::load_method(context));
             self.draft.decisions.layout = Some(layout);
@@ -288,6 +290,18 @@ impl Drafter<'_> {
         self.entry.state.plan = Some(plan.id);
         self.draft.pinned = Some(plan.clone());
         plan
+    }
+
+    fn obstacle_to_deferral(&mut self) -> Option<PlacementReason> {
+        let context = self.context;
+        if self.suspended.deferral.is_some() && !context.has_too_many_tools() {
+            return Some(PlacementReason::Suspended);
+        }
+        if let Some(obstacle) = planning::obstacle_to_deferral(context, &self.entry.state) {
+            return Some(obstacle);
+        }
+        self.draft.decisions.unknown_feature = planning::unknown_feature(context);
+        self.draft.decisions.unknown_feature.as_ref().map(|_| PlacementReason::UnknownFeature)
     }
 
     fn restore(&mut self, under: Under) {

@@ -7,21 +7,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::offer::OfferCache;
 use super::plan::{LoadMethod, Plan, free_name};
 use super::wording;
 use crate::base::digest::Digest;
 use crate::base::lru::{Lru, lru};
-use crate::catalog::{self, Catalog};
+use crate::catalog::Catalog;
 use crate::conversation::journal::knowledge::ToolKnowledge;
-use crate::ledger::row::{Offer, OfferedTool};
 use crate::planner::layout::Layout;
-use crate::wire::tools::{Tool, ToolClass, ToolList};
+use crate::wire::tools::{ToolClass, ToolList};
 
 /// Plans, and what is built from them.
 pub struct PlanCache {
     plans: Lru<Digest, Arc<Plan>>,
     tool_lists: Lru<Digest, Arc<ToolList>>,
-    offers: Lru<Digest, Arc<Offer>>,
+    pub offers: OfferCache,
 }
 
 impl Default for PlanCache {
@@ -29,7 +29,7 @@ impl Default for PlanCache {
         Self {
             plans: lru(16 << 20, |plan: &Arc<Plan>| plan.size()),
             tool_lists: lru(32 << 20, |list: &Arc<ToolList>| list.json.len() + list.ends.len() * 40),
-            offers: lru(16 << 20, |offer: &Arc<Offer>| offer.tools.iter().map(|tool| tool.definition.len() + 80).sum()),
+            offers: OfferCache::default(),
         }
     }
 }
@@ -50,22 +50,6 @@ impl PlanCache {
         let exceptions = Exceptions::find(catalog, knowledge);
         let key = exceptions.extend_key(catalog.key.then(plan.id));
         self.tool_lists.get_with(key, || Arc::new(build_tool_list(plan, catalog, &exceptions)))
-    }
-
-    /// The tools as reports show them. With no plan, all are resident that the client did not defer itself.
-    pub fn offer(&self, plan: Option<&Plan>, catalog: &Catalog) -> Arc<Offer> {
-        let id = catalog.key.then(plan.map(|plan| plan.id).unwrap_or_default());
-        let offered = |tool: &Tool| OfferedTool {
-            name: tool.name.clone(),
-            identity: tool.identity,
-            definition: tool.json.clone(),
-            tokens: catalog::tokens(tool.weight as usize),
-            resident: match plan {
-                Some(plan) => plan.resident(&tool.name).is_some(),
-                None => tool.class != ToolClass::Deferred,
-            },
-        };
-        self.offers.get_with(id, || Arc::new(Offer { id, tools: catalog.tools.iter().map(offered).collect() }))
     }
 }
 

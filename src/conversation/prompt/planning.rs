@@ -9,6 +9,7 @@ use crate::conversation::journal::ConversationState;
 use crate::model::Features;
 use crate::planner::Planner;
 use crate::planner::layout::{Constraints, Layout};
+use crate::planner::placement::{Pin, PlacementReason};
 use crate::wire::tools::Tool;
 
 /// How a new plan for this request would load its deferred tools.
@@ -20,34 +21,46 @@ pub fn load_method(context: &Context) -> LoadMethod {
     }
 }
 
-/// Whether a new plan for this request may defer any tool.
-pub fn may_defer(context: &Context, state: &ConversationState) -> bool {
+/// Why a new plan for this request may defer no tool, if it may not.
+pub fn obstacle_to_deferral(context: &Context, state: &ConversationState) -> Option<PlacementReason> {
     let upstream = &context.caller.upstream;
-    if !upstream.allows_deferral() || !context.can_hide() || context.request.manages_tools() {
-        return false;
+    if !upstream.allows_deferral() {
+        return Some(PlacementReason::DeferralOff);
+    }
+    if !context.can_hide() {
+        return Some(PlacementReason::NoHiddenTurns);
+    }
+    if context.request.manages_tools() {
+        return Some(PlacementReason::ClientManagesTools);
     }
     // A hidden turn that cannot be stored could not be restored.
     if !context.store_is_up {
-        return false;
+        return Some(PlacementReason::StoreDown);
     }
     // The provider's copy of a conversation holds its list of names too, and no other list can go before that.
     if context.is_continuation() || state.must_flatten {
-        return false;
+        return Some(PlacementReason::ProviderHoldsHistory);
     }
-    if !context.has_too_many_tools() && is_better_without_loader(context) {
-        return false;
+    if !context.has_too_many_tools()
+        && let Some(reason) = why_better_without_loader(context)
+    {
+        return Some(reason);
     }
     // Where a vendor's API can load tools, a model that lacks the feature is too old to trust with the dispatcher.
     let api_loads = context.api().dialect().native_loading().is_some();
-    load_method(context) == LoadMethod::Native || !api_loads || !upstream.is_vendor()
+    if load_method(context) == LoadMethod::Dispatcher && api_loads && upstream.is_vendor() {
+        return Some(PlacementReason::ModelCannotLoad);
+    }
+    None
 }
 
-fn is_better_without_loader(context: &Context) -> bool {
-    match &context.plan {
-        Some(plan) => plan.follows_client,
-        // The model may write a document before it asks for a tool. Once that is streamed, it cannot be taken back.
-        None => context.request.stream && context.request.options.structured_output,
+fn why_better_without_loader(context: &Context) -> Option<PlacementReason> {
+    if let Some(plan) = &context.plan {
+        return plan.follows_client.then_some(PlacementReason::EarlierPlan);
     }
+    // The model may write a document before it asks for a tool. Once that is streamed, it cannot be taken back.
+    let streams_document = context.request.stream && context.request.options.structured_output;
+    streams_document.then_some(PlacementReason::StructuredOutput)
 }
 
 /// The first feature of a new conversation beside which a hidden turn is not known to be safe.
@@ -81,8 +94,8 @@ fn tools_in_use(context: &Context) -> Vec<usize> {
     names.iter().filter_map(|name| context.catalog.position(name)).collect()
 }
 
-/// For each tool, its place if that is not the planner's to choose. `Some(true)` is resident.
-fn pins(context: &Context) -> Vec<Option<bool>> {
+/// For each tool, its place if that is not the planner's to choose.
+fn pins(context: &Context) -> Vec<Option<Pin>> {
     let settings = &context.settings().deferral;
     let catalog = &context.catalog;
     // A harness is taken to be in use if the request offers most of its tools.
@@ -91,13 +104,17 @@ fn pins(context: &Context) -> Vec<Option<bool>> {
     let always_on: Vec<&str> = settings.always_on.iter().filter(is_in_use).flatten().map(String::as_str).collect();
     let uses_dispatcher = load_method(context) == LoadMethod::Dispatcher;
     let pin = |tool: &Tool| {
-        // The provider cannot enforce a strict tool's schema on a call that goes through the dispatcher.
-        if !can_be_listed(tool) || (tool.strict && uses_dispatcher) || settings.resident.is_match(&*tool.name) {
-            Some(true)
+        if !can_be_listed(tool) {
+            Some(Pin::resident(PlacementReason::NotDeferrable))
+        } else if tool.strict && uses_dispatcher {
+            // The provider cannot enforce a strict tool's schema on a call that goes through the dispatcher.
+            Some(Pin::resident(PlacementReason::Strict))
+        } else if settings.resident.is_match(&*tool.name) {
+            Some(Pin::resident(PlacementReason::Pinned))
         } else if settings.deferred.is_match(&*tool.name) {
-            Some(false)
+            Some(Pin::deferred(PlacementReason::Pinned))
         } else if always_on.contains(&&*tool.name) {
-            Some(true)
+            Some(Pin::resident(PlacementReason::Harness))
         } else {
             None
         }

@@ -29,6 +29,7 @@ use super::row::Treatment;
 use crate::base::time::Time;
 use crate::cache::advice::{Advice, advise};
 use crate::cache::miss::Reason;
+use crate::planner::placement::PlacementReason;
 
 /// How many lines each of a report's lists may have, and how many tools its catalog.
 const MOST_LINES: usize = 50;
@@ -206,6 +207,7 @@ pub struct Offered {
     pub name: String,
     pub tokens: u32,
     pub resident: bool,
+    pub reason: PlacementReason,
 }
 
 /// One of a workload's tools, how the workload used it, and what the catalog knows of it.

@@ -60,7 +60,9 @@ fn the_operators_pin_keeps_an_overlooked_tool_deferred() {
     let mut traffic = large_tools(20);
     run(&mut traffic, 600, overlooked);
     assert!(traffic.layout().resident[7]);
-    let constraints = Constraints { pinned: &[Some(false); 20], forced: &[], system_tokens: 0.0 };
+    assert_eq!(traffic.layout().reasons[7], PlacementReason::UsedLessWhenDeferred);
+    let pinned = [Some(Pin::deferred(PlacementReason::Pinned)); 20];
+    let constraints = Constraints { pinned: &pinned, forced: &[], system_tokens: 0.0 };
     let layout = traffic.planner().choose(&constraints, traffic.now);
     assert!(!layout.resident[7] && layout.underused_when_deferred.is_empty());
 }

@@ -10,9 +10,17 @@ fn a_few_small_tools_are_not_worth_a_loader() {
 }
 
 #[test]
+fn unused_tools_that_cannot_pay_for_the_loader_say_so() {
+    let mut traffic = Traffic::new(catalog(Api::Messages, 3, 200));
+    traffic.converse(200, &[]);
+    assert_eq!(traffic.layout().reasons, [PlacementReason::LoaderWouldNotPay; 3]);
+}
+
+#[test]
 fn a_large_catalog_is_deferred_from_the_first_conversation() {
     let layout = Traffic::with_100_tools().layout();
     assert_eq!(layout.resident, [false; 100]);
+    assert_eq!(layout.reasons, [PlacementReason::TooLittleEvidence; 100]);
     assert!(!layout.searches);
 }
 
@@ -22,6 +30,7 @@ fn only_the_tools_that_are_used_often_become_resident() {
     traffic.converse(40, &[7, 63]);
     let layout = traffic.layout();
     assert_eq!(resident(&layout.resident), [7, 63]);
+    assert_eq!(layout.reasons[6..8], [PlacementReason::CalledRarely, PlacementReason::CalledOften]);
     assert!(!layout.changed);
 }
 
@@ -35,6 +44,7 @@ fn a_change_that_would_not_repay_its_write_waits_for_the_cache_to_expire() {
     let constraints = Constraints { pinned: &[None; 100], forced: &[], system_tokens: 1e6 };
     let while_cached = traffic.planner().choose(&constraints, traffic.now);
     assert!(!while_cached.changed && !while_cached.resident[7]);
+    assert_eq!(while_cached.reasons[7], PlacementReason::ChangeWouldNotPay);
     let once_expired = traffic.planner().choose(&constraints, traffic.now + minutes(120));
     assert!(once_expired.changed && once_expired.resident[7]);
 }
@@ -44,12 +54,13 @@ fn pins_hold_against_the_evidence_and_a_forced_tool_is_not_learned() {
     let mut traffic = Traffic::with_100_tools();
     traffic.converse(40, &[7]);
     let mut pinned = [None; 100];
-    pinned[7] = Some(false);
-    pinned[8] = Some(true);
+    pinned[7] = Some(Pin::deferred(PlacementReason::Pinned));
+    pinned[8] = Some(Pin::resident(PlacementReason::Harness));
     let constraints = Constraints { pinned: &pinned, forced: &[9], system_tokens: 0.0 };
     let layout = traffic.planner().choose(&constraints, traffic.now);
     assert_eq!(resident(&layout.resident), [8, 9]);
     assert_eq!(resident(&layout.learned), [8]);
+    assert_eq!(layout.reasons[7..10], [PlacementReason::Pinned, PlacementReason::Harness, PlacementReason::InUse]);
 }
 
 #[test]
@@ -57,6 +68,8 @@ fn the_resident_tools_leave_room_for_ours_within_the_limit_of_the_api() {
     let mut traffic = Traffic::new(catalog(Api::Chat, 140, 10));
     traffic.converse(3, &(0..140).collect::<Vec<_>>());
     assert_eq!(resident(&traffic.layout().resident).len(), 125);
+    let reasons = traffic.layout().reasons;
+    assert_eq!(reasons.iter().filter(|reason| **reason == PlacementReason::ToolLimit).count(), 15);
 }
 
 #[test]

@@ -16,6 +16,7 @@ use super::Planner;
 use super::exposure::Exposure;
 use super::layout::{Constraints, Layout};
 use super::observation::{FirstUse, Observation, Opening};
+use super::placement::{Pin, PlacementReason};
 use super::rates::{Rates, WritePrice};
 use super::statistics::Statistics;
 use crate::base::digest::Digest;

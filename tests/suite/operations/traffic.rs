@@ -70,6 +70,7 @@ pub fn offer(tools: &[(&str, &str)]) -> Arc<Offer> {
             definition: definition.into(),
             tokens: 120,
             resident: index == 0,
+            reason: Default::default(),
         });
     }
     Arc::new(Offer { id: Digest::of_all(offered.iter().map(|tool| tool.identity.0)), tools: offered })

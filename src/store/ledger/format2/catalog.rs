@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::decode_both;
 use crate::base::label;
 use crate::ledger::report::Offered;
 use crate::ledger::report::catalog::Finding;
 use crate::ledger::row::Offer;
+use crate::planner::placement::PlacementReason;
 
-/// An offer is a list of these.
+/// An offer's first record is a list of these.
 #[derive(Serialize, Deserialize)]
 struct StoredOfferedTool<'a> {
     name: &'a str,
@@ -15,19 +17,38 @@ struct StoredOfferedTool<'a> {
     resident: bool,
 }
 
+/// The second record of an offer.
+#[derive(Default, Serialize, Deserialize)]
+struct OfferDetails<'a> {
+    /// The codes of the reasons that its tools have, each once.
+    #[serde(borrow)]
+    reasons: Vec<&'a str>,
+    /// For each tool, the index of its reason among those.
+    reason_of_tool: Vec<u8>,
+}
+
 pub fn encode_offer(offer: &Offer) -> postcard::Result<Vec<u8>> {
     let mut stored = Vec::with_capacity(offer.tools.len());
+    let mut details = OfferDetails::default();
     for tool in &offer.tools {
         stored.push(StoredOfferedTool { name: label(&tool.name), tokens: tool.tokens, resident: tool.resident });
+        let code = tool.reason.code();
+        let index = details.reasons.iter().position(|known| *known == code).unwrap_or(details.reasons.len());
+        if index == details.reasons.len() {
+            details.reasons.push(code);
+        }
+        details.reason_of_tool.push(index as u8);
     }
-    postcard::to_stdvec(&stored)
+    postcard::to_stdvec(&(stored, details))
 }
 
 pub fn decode_offer(bytes: &[u8]) -> postcard::Result<Vec<Offered>> {
-    let stored: Vec<StoredOfferedTool> = postcard::from_bytes(bytes)?;
+    let (stored, details): (Vec<StoredOfferedTool>, OfferDetails) = decode_both(bytes)?;
     let mut tools = Vec::with_capacity(stored.len());
-    for tool in stored {
-        tools.push(Offered { name: tool.name.to_owned(), tokens: tool.tokens, resident: tool.resident });
+    for (position, tool) in stored.into_iter().enumerate() {
+        let code = details.reason_of_tool.get(position).and_then(|index| details.reasons.get(usize::from(*index)));
+        let reason = code.and_then(|code| PlacementReason::from_code(code)).unwrap_or_default();
+        tools.push(Offered { name: tool.name.to_owned(), tokens: tool.tokens, resident: tool.resident, reason });
     }
     Ok(tools)
 }
