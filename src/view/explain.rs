@@ -4,8 +4,10 @@ use super::layout::{Cell, DataTable, Element, Fact, Item, Section, Tone};
 use super::spend::treatment_cell;
 use super::words::{self, NONE, UNPRICED, count, counted, dollars, micros, name};
 use crate::ledger::report::Explanation;
-use crate::ledger::report::entry::RequestRecord;
+use crate::ledger::report::entry::{RequestRecord, TokenCounts};
+use crate::ledger::report::model_call::RecordedModelCall;
 use crate::ledger::report::period::timestamp;
+use crate::ledger::upstream_call::CallKind;
 use crate::model::tokens::TokenKind;
 
 pub fn title(explanation: &Explanation) -> String {
@@ -16,7 +18,8 @@ pub fn section(explanation: &Explanation) -> Section {
     let record = &explanation.entry;
     let mut section = Section::opening();
     section.add_items(vec![verdict(explanation)]);
-    section.add(Element::Facts(facts(record)));
+    section.add(Element::Facts(facts(explanation)));
+    section.add_items(model_calls(record));
     section.add_table(tokens(record));
     section.add_table(tool_calls(record));
     section
@@ -51,7 +54,8 @@ fn verdict(explanation: &Explanation) -> Item {
     Item::new(Tone::Good, "No miss", "All that the cache could have served was read from it.")
 }
 
-fn facts(record: &RequestRecord) -> Vec<Fact> {
+fn facts(explanation: &Explanation) -> Vec<Fact> {
+    let record = &explanation.entry;
     let model = Cell::new(name(record.model)).with_detail(format!("{} API on {}", record.api, record.upstream));
     let mut facts = vec![
         Fact::new("Time", Cell::new(timestamp(record.at).to_string())),
@@ -59,8 +63,12 @@ fn facts(record: &RequestRecord) -> Vec<Fact> {
         Fact::new("Tenant", Cell::new(name(record.tenant))),
     ];
     if record.reached_model() {
-        let conversation = Cell::new(record.conversation.to_string()).with_detail(format!("agent {}", record.agent));
-        facts.push(Fact::new("Conversation", conversation));
+        facts.push(Fact::new("Agent", agent(record)));
+        facts.push(Fact::new("Conversation", Cell::new(record.conversation.to_string())));
+    }
+    if let Some(trace) = record.trace {
+        let parent = trace.parent_id().map(|parent| format!("under span {parent}"));
+        facts.push(Fact::new("Trace", Cell::new(trace.trace_id()).with_detail(parent.unwrap_or_default())));
     }
     facts.push(Fact::new("Outcome", outcome(record)));
     facts.push(Fact::new("Treatment", treatment_cell(record.treatment)));
@@ -75,11 +83,21 @@ fn facts(record: &RequestRecord) -> Vec<Fact> {
         facts.push(Fact::new("Prompt", prompt(record)));
         facts.push(Fact::new("Tools", tools(record)));
     }
+    if !explanation.loaded.is_empty() {
+        facts.push(Fact::new("Loaded", loaded(explanation)));
+    }
     facts.push(Fact::new("Duration", duration(record)));
     if record.cold_wait_micros > 0 {
         facts.push(Fact::new("Waited for a cold prefix", Cell::new(micros(record.cold_wait_micros))));
     }
     facts
+}
+
+fn agent(record: &RequestRecord) -> Cell {
+    if record.agent_name.is_empty() {
+        return Cell::new(record.agent.to_string());
+    }
+    Cell::new(record.agent_name).with_detail(record.agent.to_string())
 }
 
 fn outcome(record: &RequestRecord) -> Cell {
@@ -108,6 +126,59 @@ fn tools(record: &RequestRecord) -> Cell {
     let RequestRecord { tools_resident, tools_deferred, tools_loaded, .. } = record;
     Cell::new(format!("{tools_resident} resident, {tools_deferred} deferred, {tools_loaded} loaded"))
         .with_detail(counted(record.hidden_calls.into(), "hidden model call"))
+}
+
+fn loaded(explanation: &Explanation) -> Cell {
+    let cell = Cell::new(explanation.loaded.join(", "));
+    match &explanation.entry.preloaded[..] {
+        [] => cell,
+        preloaded => cell.with_detail(format!("before the model asked: {}", preloaded.join(", "))),
+    }
+}
+
+/// Each call upstream. This is a list and not a table, so that no narrow column breaks an id in two.
+fn model_calls(record: &RequestRecord) -> Vec<Item> {
+    let mut items = Vec::new();
+    for (index, call) in record.model_calls.iter().enumerate() {
+        let is_accepted = call.status.is_some_and(|status| (200..300).contains(&status));
+        let tone = if is_accepted { Tone::Plain } else { Tone::Warning };
+        let mut item = Item::new(tone, call_title(index, call.kind), call_summary(call));
+        if let Some(TokenCounts(usage)) = call.tokens {
+            let kinds = TokenKind::ALL.into_iter().filter(|kind| usage[*kind] > 0);
+            let counts: Vec<String> = kinds.map(|kind| format!("{} {}", count(usage[kind]), kind.name())).collect();
+            item = item.with_case(format!("tokens: {}", counts.join(", ")));
+        }
+        for (label, id) in [("request id", call.request_id), ("reply id", call.reply_id)] {
+            if !id.is_empty() {
+                item = item.with_case(format!("{label}: {id}"));
+            }
+        }
+        if !call.loaded.is_empty() {
+            item = item.with_case(format!("the model asked for tools, and we loaded {}", call.loaded.join(", ")));
+        }
+        items.push(item);
+    }
+    items
+}
+
+/// Names one of a request's calls upstream, by its index among them.
+pub fn call_title(index: usize, kind: CallKind) -> String {
+    let what = match kind {
+        CallKind::First => "the client's request",
+        CallKind::Retry => "a retry, with fewer of our changes",
+        CallKind::Hidden => "a hidden call",
+    };
+    format!("Call {}: {what}", index + 1)
+}
+
+fn call_summary(call: &RecordedModelCall) -> String {
+    let status = call.status.map_or("no reply".to_owned(), |status| format!("status {status}"));
+    let price = match (call.dollars, call.tokens) {
+        (Some(amount), _) => dollars(amount),
+        (None, Some(_)) => UNPRICED.to_owned(),
+        (None, None) => "no usage reported".to_owned(),
+    };
+    format!("{status} · {price} · began after {} and took {}", micros(call.start_micros), micros(call.duration_micros))
 }
 
 fn duration(record: &RequestRecord) -> Cell {

@@ -11,6 +11,7 @@ mod cli;
 mod conversations;
 mod deferral;
 mod fuzz_replay;
+mod inspection;
 mod layers;
 mod lint;
 #[cfg(target_os = "linux")]

@@ -4,6 +4,7 @@ use serde::{Serialize, Serializer};
 
 use crate::cache::miss::{Pattern, Reason};
 use crate::ledger::row::{Decision, Outcome, Treatment};
+use crate::ledger::upstream_call::CallKind;
 use crate::planner::placement::PlacementReason;
 
 macro_rules! serialize_by_name {
@@ -16,4 +17,4 @@ macro_rules! serialize_by_name {
     )+};
 }
 
-serialize_by_name!(Treatment, Outcome, Reason, Pattern, Decision, PlacementReason);
+serialize_by_name!(Treatment, Outcome, Reason, Pattern, Decision, PlacementReason, CallKind);

@@ -1,11 +1,14 @@
 //! A request as reports see it, which is also the JSON of `explain`.
 
+use std::borrow::Cow;
 use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
+use super::model_call::{RecordedModelCall, RecordedTrace};
 pub use super::short_id::ShortId;
+use crate::base::label;
 use crate::base::time::Time;
 use crate::cache::miss::{Lines, Miss, Pattern, PinSaving, Reason};
 use crate::ledger::row::{Decision, Outcome, Proposal, Row, Treatment};
@@ -57,6 +60,10 @@ pub struct RequestRecord<'a> {
     pub limits_per_minute: [Option<u64>; 4],
     pub offer: Option<ShortId>,
     pub calls: Vec<RecordedCall<'a>>,
+    pub trace: Option<RecordedTrace>,
+    pub reply_id: &'a str,
+    pub model_calls: Vec<RecordedModelCall<'a>>,
+    pub preloaded: Vec<&'a str>,
 }
 
 /// A request's [`Miss`], with borrowed text.
@@ -122,6 +129,10 @@ impl<'a> From<&'a Row> for RequestRecord<'a> {
             limits_per_minute: limits.map(|limit| limit.map(|limit| limit.per_minute)),
             offer: row.offer.as_ref().map(|offer| offer.id.into()),
             calls: row.calls.iter().map(RecordedCall::from).collect(),
+            trace: row.trace.map(RecordedTrace::from),
+            reply_id: &row.reply_id,
+            model_calls: row.model_calls.iter().map(RecordedModelCall::from).collect(),
+            preloaded: row.preloaded.iter().map(|tool| label(tool)).collect(),
         }
     }
 }
@@ -157,11 +168,21 @@ fn direct_dollars(row: &Row) -> Option<f64> {
     if row.treatment == Treatment::KeepWarm { Some(0.0) } else { Some(dollars) }
 }
 
-fn micros(span: Duration) -> u64 {
+pub(super) fn micros(span: Duration) -> u64 {
     span.as_micros() as u64
 }
 
 impl RequestRecord<'_> {
+    /// The ids besides our own by which `explain` finds the request, each once: the provider's, and its trace's.
+    pub fn other_ids(&self) -> Vec<Cow<'_, str>> {
+        let of_calls = self.model_calls.iter().flat_map(|call| [call.request_id, call.reply_id]);
+        let mut ids: Vec<Cow<str>> = of_calls.filter(|id| !id.is_empty()).map(Cow::Borrowed).collect();
+        ids.extend(self.trace.map(|trace| trace.trace_id().into()));
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
     /// Whether a model took the request on, so that usage was due.
     pub fn reached_model(&self) -> bool {
         self.tokens.is_some() || (self.api != "other" && (200..300).contains(&self.status))

@@ -4,6 +4,7 @@ pub mod catalog;
 mod codes;
 pub mod entry;
 pub mod misses;
+pub mod model_call;
 pub mod period;
 mod short_id;
 pub mod sum_table;
@@ -306,6 +307,8 @@ impl Timeline {
 pub struct Explanation<'a> {
     #[serde(flatten)]
     pub entry: RequestRecord<'a>,
+    /// The names of all the tools that were loaded, with or without the model's asking.
+    pub loaded: Vec<&'a str>,
     pub advice: Option<Advice>,
     /// When the workload first missed at the same place and for the same reason, as far back as the ledger goes.
     pub misses_began: Began,
@@ -315,6 +318,8 @@ impl<'a> Explanation<'a> {
     /// Adds the advice to a request.
     pub fn of(request: RequestRecord<'a>, misses_began: Began) -> Self {
         let advice = request.miss.as_ref().map(|miss| advise(miss.reason, miss.pattern, miss.volatile));
-        Self { entry: request, advice, misses_began }
+        let asked_for = request.model_calls.iter().flat_map(|call| &call.loaded);
+        let loaded = request.preloaded.iter().chain(asked_for).copied().collect();
+        Self { entry: request, loaded, advice, misses_began }
     }
 }

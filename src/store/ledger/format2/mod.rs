@@ -14,6 +14,7 @@
 mod catalog;
 mod load;
 mod misses;
+mod model_calls;
 mod notes;
 mod request;
 mod summary;

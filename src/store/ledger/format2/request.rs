@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::model_calls::StoredModelCalls;
 use super::{StoredLimits, StoredLines, StoredTokens, decode_both, live_tokens, stored_tokens};
 use crate::base::time::Time;
 use crate::cache::miss::{Pattern, PinSaving, Reason};
@@ -29,6 +30,7 @@ struct RequestDetails<'a> {
     agent_name: &'a str,
     turn: u32,
     tool_errors: u32,
+    model_calls: StoredModelCalls<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +53,13 @@ impl<'a> From<&RequestRecord<'a>> for RequestDetails<'a> {
             lines: miss.lines.map(Into::into),
             pin_saving: miss.pin_saving.map(|PinSaving { tokens, dollars }| StoredPinSaving { tokens, dollars }),
         });
-        Self { miss, agent_name: request.agent_name, turn: request.turn, tool_errors: request.tool_errors }
+        Self {
+            miss,
+            agent_name: request.agent_name,
+            turn: request.turn,
+            tool_errors: request.tool_errors,
+            model_calls: StoredModelCalls::of(request),
+        }
     }
 }
 
@@ -60,6 +68,7 @@ impl<'a> RequestDetails<'a> {
         request.agent_name = self.agent_name;
         request.turn = self.turn;
         request.tool_errors = self.tool_errors;
+        self.model_calls.add_to(request);
         if let (Some(miss), Some(details)) = (&mut request.miss, self.miss) {
             miss.pattern = Pattern::from_code(details.pattern).unwrap_or_default();
             miss.lines = details.lines.map(Into::into);
@@ -191,6 +200,10 @@ impl<'a> From<StoredRequest<'a>> for RequestRecord<'a> {
             limits_per_minute: stored.limits_per_minute,
             offer: stored.offer.map(ShortId),
             calls: stored.calls.into_iter().map(Into::into).collect(),
+            trace: None,
+            reply_id: "",
+            model_calls: Vec::new(),
+            preloaded: Vec::new(),
         }
     }
 }
