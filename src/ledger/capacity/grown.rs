@@ -43,7 +43,7 @@ impl<'a> GrownTraffic<'a> {
 
     /// The use of a resource over the whole range.
     pub fn total(&self, resource: Resource) -> f64 {
-        let observed: f64 = self.samples.iter().map(|sample| sample.used(resource)).sum();
+        let observed: f64 = self.samples.iter().map(|sample| sample.wanted.of(resource)).sum();
         let spared = if self.is_spared_by_reads(resource) { self.sharing.spared_tokens } else { 0.0 };
         self.growth * observed - spared
     }
@@ -68,13 +68,13 @@ impl<'a> GrownTraffic<'a> {
     /// The use of a resource in each minute, if `extra` had been used on top of what was observed.
     fn usage_plus(&self, resource: Resource, extra: fn(&MinuteSample) -> f32) -> Vec<f64> {
         if self.growth == 1.0 || !self.is_spared_by_reads(resource) {
-            return self.grow(|sample| sample.used(resource) + f64::from(extra(sample)));
+            return self.grow(|sample| sample.wanted.of(resource) + f64::from(extra(sample)));
         }
         // Writes of shared prefixes do not grow with the rest: a first write is made once, and rewrites become rarer.
         // So they are taken out, scaled by factors of their own, and put back.
         let mut values = self.grow(|sample| {
             let writes = self.shared_writes(sample);
-            sample.used(resource) - writes.rewrites - writes.first_writes + f64::from(extra(sample))
+            sample.wanted.of(resource) - writes.rewrites - writes.first_writes + f64::from(extra(sample))
         });
         let rewrites = scale(&self.samples, self.range, self.sharing.rewrite_factor, Swings::ByChanceOnly, |sample| {
             self.shared_writes(sample).rewrites
@@ -87,7 +87,7 @@ impl<'a> GrownTraffic<'a> {
 
     /// The writes are estimates, so together they are held to the input that the minute really had.
     fn shared_writes(&self, sample: &MinuteSample) -> SharedWrites {
-        let input = f64::from(sample.input_tokens);
+        let input = f64::from(sample.wanted.input_tokens);
         let rewrites = f64::from(sample.rewritten).min(input);
         let first = self.sharing.first_writes.get(&sample.minute).copied().unwrap_or_default();
         let first_writes = first.observed.min(input - rewrites);

@@ -1,4 +1,4 @@
-//! One minute's demand on each model.
+//! One minute's demand on each model, by tenant.
 
 use std::borrow::Cow;
 
@@ -13,11 +13,13 @@ use crate::model::tokens::TokenKind;
 /// The lifetime for a server that names none: what a self-hosted cache needs to match the vendors' shortest.
 const ASSUMED_LIFETIME_MINUTES: u16 = 5;
 
-/// What one minute's requests asked of one model.
+/// What one tenant's requests asked of one model in one minute.
 #[derive(Debug, Default)]
 pub struct Load<'a> {
     pub upstream: Cow<'a, str>,
     pub model: Cow<'a, str>,
+    /// Empty in a load of release 0.1.0, which holds the requests of all tenants.
+    pub tenant: Cow<'a, str>,
     pub limits_count_reads: bool,
     /// The highest limits that any reply named, in the order of `RESOURCES`.
     pub limits: [Option<u64>; 4],
@@ -72,10 +74,10 @@ summed! {
     }
 }
 
-/// Gathers the requests of one minute into a load for each model.
+/// Gathers the requests of one minute into a load for each model and tenant.
 #[derive(Debug, Default)]
 pub struct LoadCollector {
-    models: HashMap<ShortId, OpenLoad>,
+    loads: HashMap<ShortId, OpenLoad>,
 }
 
 /// A load whose touches are still kept by key, so that later uses can be added to them.
@@ -90,15 +92,15 @@ impl LoadCollector {
     pub fn add(&mut self, request: &RequestRecord) {
         let hit_a_limit = request.outcome == Outcome::RateLimited && !request.model.is_empty();
         if request.reached_model() || hit_a_limit {
-            let model = ShortId::of_model(request.upstream, request.model);
-            self.models.entry(model).or_insert_with(|| OpenLoad::for_model_of(request)).add(request);
+            let key = ShortId::of_model(request.upstream, request.model).and(ShortId::of(request.tenant));
+            self.loads.entry(key).or_insert_with(|| OpenLoad::for_source_of(request)).add(request);
         }
     }
 
     /// The minute's loads, in no particular order.
     pub fn finish(self) -> Vec<Load<'static>> {
-        let mut loads = Vec::with_capacity(self.models.len());
-        for OpenLoad { mut load, touches } in self.models.into_values() {
+        let mut loads = Vec::with_capacity(self.loads.len());
+        for OpenLoad { mut load, touches } in self.loads.into_values() {
             load.touches = touches.into_values().collect();
             loads.push(load);
         }
@@ -107,10 +109,11 @@ impl LoadCollector {
 }
 
 impl OpenLoad {
-    fn for_model_of(request: &RequestRecord) -> Self {
+    fn for_source_of(request: &RequestRecord) -> Self {
         let load = Load {
             upstream: request.upstream.to_owned().into(),
             model: request.model.to_owned().into(),
+            tenant: request.tenant.to_owned().into(),
             limits_count_reads: request.limits_count_reads,
             ..Load::default()
         };

@@ -1,39 +1,39 @@
 //! How much of each provider's limits is in use, and what more traffic would need. These types are `plan`'s JSON.
 //!
-//! The ledger keeps a [`load::Load`] for each model and minute. A [`Sweep`] goes through them in order and rebuilds
-//! what each model's cache held. The plan then scales each model's minutes to the growth that was asked for.
+//! The ledger keeps a [`load::Load`] for each model, tenant and minute. A [`Sweep`] goes through them in order, adds
+//! up the tenants that may share an account, and rebuilds what each account's cache held. The plan then scales each
+//! account's minutes to the growth that was asked for.
 
+mod accounts;
 mod grown;
 mod live_cache;
 pub mod load;
+mod minute_use;
+mod pace;
+mod replicas;
 mod series;
 mod sharing;
 mod sweep;
+mod tenants;
 mod trend;
 
 use std::cmp::Ordering;
-use std::ops::Range;
 use std::str::FromStr;
 
 use serde::Serialize;
 
 use self::grown::GrownTraffic;
-use self::load::Demand;
+pub use self::pace::{MonthlyBasis, PlanRange};
+pub use self::replicas::Replicas;
 use self::series::Peaks;
+use self::sweep::ModelHistory;
 pub use self::sweep::Sweep;
-use self::sweep::{FleetMinute, ModelHistory};
+pub use self::tenants::{TenantPlan, TenantUsage};
 use self::trend::daily_peaks;
 pub use self::trend::{TREND_DAYS, Trend};
 use super::report::entry::RESOURCES;
-use super::report::period::{DAY, HOUR, Minute, Period};
+use super::report::period::Period;
 use super::report::totals::ratio;
-
-const MINUTES_IN_MONTH: f64 = (30 * DAY) as f64;
-/// A replica is planned to use half of its two cores, and half of the default limit on open requests.
-const CORES_PER_REPLICA: f64 = 1.0;
-const OPEN_REQUESTS_PER_REPLICA: f64 = 5000.0;
-/// An allowance of CPU time for relaying a streamed reply, which the measured overhead leaves out.
-const RELAY_SECONDS: f64 = 0.002;
 
 /// What providers limit by the minute. As a number, it is an index into [`RESOURCES`] and into arrays of limits.
 #[derive(Clone, Copy)]
@@ -62,14 +62,18 @@ pub struct CapacityPlan {
     pub models: Vec<ModelPlan>,
     /// The sum over the models that have a price.
     pub monthly_dollars: Option<f64>,
+    /// `None` for a range that shows less than an hour.
+    pub monthly_basis: Option<MonthlyBasis>,
     pub replicas: Replicas,
 }
 
-/// What the traffic needs of one model at one upstream.
+/// What the traffic needs of one model at one upstream. Tenants whose replies name other limits have another of these.
 #[derive(Debug, Serialize)]
 pub struct ModelPlan {
     pub upstream: String,
     pub model: String,
+    /// The tenants whose traffic this adds up, closest to a limit first.
+    pub tenants: Vec<TenantPlan>,
     /// Whether the limit on input tokens counts those read from the cache.
     pub limits_count_reads: bool,
     /// In the order of [`RESOURCES`].
@@ -87,7 +91,7 @@ pub struct ModelPlan {
     pub trend_days: usize,
 }
 
-/// How much of one limited resource is used in a minute.
+/// How much of one limited resource is asked for in a minute. A request that got a 429 counts like an average one.
 #[derive(Debug, Serialize)]
 pub struct Usage {
     pub resource: &'static str,
@@ -95,6 +99,8 @@ pub struct Usage {
     /// Among the minutes with traffic.
     pub p95: f64,
     pub peak: f64,
+    /// The most that the provider served in a minute, as observed. Throttled requests are not in it.
+    pub peak_served: f64,
     pub limit: Option<u64>,
     /// The share of the limit that the peak leaves. It is negative above the limit.
     pub headroom: Option<f64>,
@@ -118,27 +124,31 @@ pub struct Live {
     pub peak: f64,
 }
 
-/// How many replicas of the proxy the busiest minute needs, and the figures from which that follows.
-#[derive(Debug, Serialize)]
-pub struct Replicas {
-    /// Replicas of two cores each. It includes no spare one.
-    pub needed: u64,
-    pub peak_requests_per_second: f64,
-    pub peak_open_requests: f64,
-    pub peak_cores: f64,
-}
-
 impl CapacityPlan {
     /// Plans for `growth` times the traffic that `sweep` saw in `range`.
-    pub fn new(range: &Range<Minute>, sweep: Sweep, growth: Growth) -> Self {
+    pub fn new(range: &PlanRange, sweep: Sweep, growth: Growth) -> Self {
+        let monthly_basis = MonthlyBasis::of(range);
         let mut models = Vec::new();
-        for history in sweep.models.into_values() {
-            models.push(ModelPlan::new(&history, range, growth.0));
+        for model in sweep.models.into_values() {
+            for (index, account) in model.accounts.iter().enumerate() {
+                let mut plan = ModelPlan::new(account, range, monthly_basis, growth.0);
+                // Release 0.1.0 did not say whose a load was.
+                for tenant in model.tenants.values().filter(|tenant| tenant.account == index && !tenant.name.is_empty())
+                {
+                    plan.tenants.push(TenantPlan::new(tenant, account, growth.0));
+                }
+                Urgency::sort(&mut plan.tenants, TenantPlan::urgency);
+                models.push(plan);
+            }
         }
-        models.sort_by(|left, right| left.urgency().partial_cmp(&right.urgency()).unwrap_or(Ordering::Equal));
+        for others in sweep.others.into_values() {
+            models.push(ModelPlan::new(&others, range, monthly_basis, growth.0));
+        }
+        Urgency::sort(&mut models, ModelPlan::urgency);
         Self {
-            period: Period::of(range),
-            minutes: range.len(),
+            period: Period::of(&range.traffic),
+            minutes: range.traffic.len(),
+            monthly_basis,
             growth,
             monthly_dollars: models.iter().filter_map(|model| model.monthly_dollars).reduce(|sum, more| sum + more),
             models,
@@ -150,12 +160,11 @@ impl CapacityPlan {
 impl ModelPlan {
     /// The resource with the least headroom.
     pub fn tightest(&self) -> Option<&Usage> {
-        let limited = self.per_minute.iter().filter_map(|usage| Some((usage.headroom?, usage)));
-        let (_, tightest) = limited.min_by(|(left, _), (right, _)| left.total_cmp(right))?;
-        Some(tightest)
+        least_headroom(&self.per_minute, |usage| usage.headroom)
     }
 
-    fn new(history: &ModelHistory, range: &Range<Minute>, growth: f64) -> Self {
+    fn new(history: &ModelHistory, range: &PlanRange, monthly_basis: Option<MonthlyBasis>, growth: f64) -> Self {
+        let range = &range.traffic;
         let traffic = GrownTraffic::new(history, range, growth);
         let total = history.total;
         let minutes = range.len() as f64;
@@ -173,8 +182,9 @@ impl ModelPlan {
                 mean: traffic.total(resource) / minutes,
                 p95,
                 peak,
+                peak_served: history.served.of(resource),
                 limit,
-                headroom: limit.map(|limit| 1.0 - peak / limit as f64),
+                headroom: headroom(peak, limit),
                 trend: Trend::fit(&days, limit),
             });
         }
@@ -184,8 +194,8 @@ impl ModelPlan {
         let spared_dollars = traffic.sharing.spared_tokens * miss_price.unwrap_or_default();
         let has_price = total.dollars > 0.0 || total.unpriced == 0;
         let dollars = if has_price { Some(growth * total.dollars - spared_dollars) } else { None };
-        let monthly_dollars = match dollars {
-            Some(dollars) if minutes >= HOUR.into() => Some(dollars / minutes * MINUTES_IN_MONTH),
+        let monthly_dollars = match (dollars, monthly_basis) {
+            (Some(dollars), Some(basis)) => Some(dollars * basis.month_per_dollar(&traffic.samples)),
             _ => None,
         };
 
@@ -193,6 +203,7 @@ impl ModelPlan {
         Self {
             upstream: history.upstream.clone(),
             model: history.model.clone(),
+            tenants: Vec::new(),
             limits_count_reads: history.limits_count_reads,
             per_minute,
             cold_surge: Surge::new(history, &traffic, miss_price.map(|price| price * live.peak)),
@@ -204,12 +215,9 @@ impl ModelPlan {
         }
     }
 
-    /// A sort key that puts the least headroom first, then the most input, and then goes by name.
-    fn urgency(&self) -> (f64, f64, &str) {
-        // Headroom is at most 1, so a model with no known limit comes last.
-        let headroom = self.tightest().and_then(|usage| usage.headroom).unwrap_or(2.0);
-        let mean_input = self.per_minute[Resource::InputTokens as usize].mean;
-        (headroom, -mean_input, &self.model)
+    fn urgency(&self) -> Urgency<'_> {
+        let headroom = self.tightest().and_then(|usage| usage.headroom);
+        Urgency::new(headroom, self.per_minute[Resource::InputTokens as usize].mean, &self.model)
     }
 }
 
@@ -225,28 +233,34 @@ impl Surge {
     }
 }
 
-impl Replicas {
-    fn new(minutes: &[FleetMinute], growth: f64) -> Self {
-        let peak_open_requests = peak_per_second(minutes, growth, |demand| demand.open_millis as f64 / 1e3);
-        let peak_cores = peak_per_second(minutes, growth, cpu_seconds);
-        let needed = (peak_open_requests / OPEN_REQUESTS_PER_REPLICA).max(peak_cores / CORES_PER_REPLICA);
-        Self {
-            needed: needed.ceil().max(1.0) as u64,
-            peak_requests_per_second: peak_per_second(minutes, growth, |demand| demand.requests as f64),
-            peak_open_requests,
-            peak_cores,
-        }
+/// The share of a limit that a peak leaves.
+fn headroom(peak: f64, limit: Option<u64>) -> Option<f64> {
+    limit.map(|limit| 1.0 - peak / limit as f64)
+}
+
+fn least_headroom<T>(usages: &[T], headroom: fn(&T) -> Option<f64>) -> Option<&T> {
+    let limited = usages.iter().filter_map(|usage| Some((headroom(usage)?, usage)));
+    let (_, tightest) = limited.min_by(|(left, _), (right, _)| left.total_cmp(right))?;
+    Some(tightest)
+}
+
+/// A sort key that puts the least headroom first, then the most input, and then goes by name.
+#[derive(PartialEq, PartialOrd)]
+struct Urgency<'a> {
+    headroom: f64,
+    negated_input: f64,
+    name: &'a str,
+}
+
+impl<'a> Urgency<'a> {
+    fn new(headroom: Option<f64>, input_tokens: f64, name: &'a str) -> Self {
+        // Headroom is at most 1, so what has no known limit comes last.
+        Self { headroom: headroom.unwrap_or(2.0), negated_input: -input_tokens, name }
     }
-}
 
-/// The highest `amount` of any minute, after growth, spread over that minute's seconds.
-fn peak_per_second(minutes: &[FleetMinute], growth: f64, amount: fn(&Demand) -> f64) -> f64 {
-    let peak = minutes.iter().map(|minute| amount(&minute.demand)).fold(0.0, f64::max);
-    growth * peak / 60.0
-}
-
-fn cpu_seconds(demand: &Demand) -> f64 {
-    demand.overhead_micros as f64 / 1e6 + demand.requests as f64 * RELAY_SECONDS
+    fn sort<T>(lines: &mut [T], urgency: fn(&T) -> Urgency<'_>) {
+        lines.sort_by(|left, right| urgency(left).partial_cmp(&urgency(right)).unwrap_or(Ordering::Equal));
+    }
 }
 
 impl Growth {

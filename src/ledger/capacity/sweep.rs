@@ -1,24 +1,30 @@
-//! One pass over the minutes of a range, which leaves a short sample of each minute for each model.
+//! One pass over the minutes of a range, which leaves a short sample of each minute for each account.
 
 use foldhash::HashMap;
 
 use super::Resource;
+use super::accounts::{ModelAccounts, Room};
 use super::live_cache::{LiveCache, TokenSplit};
 use super::load::{Demand, Load};
+use super::minute_use::{MinutePeaks, MinuteUse};
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::Minute;
 
-/// Models beyond this many are added up under the name `other`.
-const MOST_MODELS: usize = 256;
+/// Accounts beyond this many, over all models, are added up under the model `other`.
+const MOST_ACCOUNTS: usize = 256;
+/// Tenants beyond this many, over all models, count in their account but have no figures of their own.
+const MOST_TENANTS: usize = 5000;
 const OTHER_MODELS: &str = "other";
 const SAMPLES_PER_BLOCK: usize = 128;
 
 /// Takes in the loads of a range, minute by minute, and keeps what a capacity plan needs of them.
-#[derive(Default)]
 pub struct Sweep {
-    pub(super) models: HashMap<ShortId, ModelHistory>,
+    pub(super) models: HashMap<ShortId, ModelAccounts>,
+    /// What there was no room for, by upstream.
+    pub(super) others: HashMap<ShortId, ModelHistory>,
     /// One for each minute with traffic.
     pub(super) fleet: Vec<FleetMinute>,
+    room: Room,
 }
 
 /// One minute's demand on all models together.
@@ -27,13 +33,14 @@ pub(super) struct FleetMinute {
     pub demand: Demand,
 }
 
-/// One model's traffic over the range.
+/// One account's traffic to one model over the range.
 #[derive(Default)]
 pub(super) struct ModelHistory {
     pub upstream: String,
     pub model: String,
     pub limits_count_reads: bool,
     pub total: Demand,
+    pub served: MinutePeaks,
     pub cache: LiveCache,
     /// In the order of `RESOURCES`.
     limits: [Option<SeenLimit>; 4],
@@ -53,9 +60,9 @@ struct SeenLimit {
 #[derive(Clone, Copy, Default)]
 pub(super) struct MinuteSample {
     pub minute: Minute,
-    pub calls: f32,
-    pub input_tokens: f32,
-    pub output_tokens: f32,
+    /// What was served, and what the throttled requests would have taken.
+    pub wanted: MinuteUse,
+    pub dollars: f32,
     /// Conversations that were active.
     pub conversations: f32,
     /// Tokens of shared prefixes that were written again after they had expired.
@@ -66,6 +73,13 @@ pub(super) struct MinuteSample {
     pub live: TokenSplit,
 }
 
+impl Default for Sweep {
+    fn default() -> Self {
+        let room = Room { accounts: MOST_ACCOUNTS, tenants: MOST_TENANTS };
+        Self { models: HashMap::default(), others: HashMap::default(), fleet: Vec::new(), room }
+    }
+}
+
 impl Sweep {
     /// Adds one model's load. Minutes must come in order, and each may come many times.
     pub fn add(&mut self, minute: Minute, load: &Load) {
@@ -74,27 +88,28 @@ impl Sweep {
             _ => self.fleet.push(FleetMinute { minute, demand: load.demand }),
         }
         let key = ShortId::of_model(&load.upstream, &load.model);
-        if self.models.len() < MOST_MODELS || self.models.contains_key(&key) {
-            self.history(key, &load.upstream, &load.model).add(minute, load);
-        } else {
-            let key = ShortId::of_model(&load.upstream, OTHER_MODELS);
-            let others = self.history(key, &load.upstream, OTHER_MODELS);
-            others.add(minute, load);
-            // A sum of models has no one limit.
-            others.limits = [None; 4];
+        let may_have_room = self.room.accounts > 0 || self.models.contains_key(&key);
+        if may_have_room && self.models.entry(key).or_default().add(minute, load, &mut self.room) {
+            return;
         }
-    }
-
-    fn history(&mut self, key: ShortId, upstream: &str, model: &str) -> &mut ModelHistory {
-        self.models.entry(key).or_insert_with(|| ModelHistory {
-            upstream: upstream.to_owned(),
-            model: model.to_owned(),
-            ..ModelHistory::default()
-        })
+        let upstream = ShortId::of(&load.upstream);
+        let others = self.others.entry(upstream).or_insert_with(|| ModelHistory::new(&load.upstream, OTHER_MODELS));
+        others.add(minute, load, None);
+        // A sum of models has no one limit.
+        others.limits = [None; 4];
     }
 }
 
 impl ModelHistory {
+    pub fn new(upstream: &str, model: &str) -> Self {
+        Self { upstream: upstream.to_owned(), model: model.to_owned(), ..Self::default() }
+    }
+
+    /// The latest limits, in the order of `RESOURCES`.
+    pub fn limits(&self) -> [Option<u64>; 4] {
+        Resource::ALL.map(|resource| self.limit(resource))
+    }
+
     /// The limit that a reply last named for this resource.
     pub fn limit(&self, resource: Resource) -> Option<u64> {
         self.limits[resource as usize].map(|limit| limit.per_minute)
@@ -105,7 +120,9 @@ impl ModelHistory {
         self.blocks.concat()
     }
 
-    fn add(&mut self, minute: Minute, load: &Load) {
+    /// Adds a load, and returns what it wanted of the limits. A 429 reports no usage, so each throttled request counts
+    /// as the tenant's `average_request`, or else as the account's.
+    pub fn add(&mut self, minute: Minute, load: &Load, average_request: Option<MinuteUse>) -> MinuteUse {
         self.limits_count_reads = load.limits_count_reads;
         for (latest, named) in self.limits.iter_mut().zip(load.limits) {
             if let Some(per_minute) = named
@@ -117,10 +134,14 @@ impl ModelHistory {
         self.total += load.demand;
         self.cache.advance(minute);
 
+        let served = MinuteUse::served(&load.demand);
+        self.served.add(minute, served);
+        let average_request = average_request.or_else(|| MinuteUse::of_average_request(&self.total));
+        let wanted = served.plus(load.demand.rate_limited as f32, average_request.unwrap_or(MinuteUse::BARE_CALL));
+
         let mut sample = self.take_sample(minute);
-        sample.calls += load.demand.calls as f32;
-        sample.input_tokens += load.demand.input_tokens as f32;
-        sample.output_tokens += load.demand.output_tokens as f32;
+        sample.wanted = sample.wanted.plus(1.0, wanted);
+        sample.dollars += load.demand.dollars as f32;
         for touch in &load.touches {
             let effect = self.cache.touch(minute, touch);
             sample.at_risk += effect.at_risk;
@@ -129,6 +150,7 @@ impl ModelHistory {
         }
         sample.live = self.cache.live();
         self.push_sample(sample);
+        wanted
     }
 
     /// Takes back the sample of `minute` if an earlier load began it, and else begins one.
@@ -141,18 +163,6 @@ impl ModelHistory {
         match self.blocks.last_mut() {
             Some(block) if block.len() < SAMPLES_PER_BLOCK => block.push(sample),
             _ => self.blocks.push(vec![sample]),
-        }
-    }
-}
-
-impl MinuteSample {
-    /// How much of a resource the minute used.
-    pub fn used(&self, resource: Resource) -> f64 {
-        match resource {
-            Resource::Requests => f64::from(self.calls),
-            Resource::InputTokens => f64::from(self.input_tokens),
-            Resource::OutputTokens => f64::from(self.output_tokens),
-            Resource::InputAndOutputTokens => f64::from(self.input_tokens) + f64::from(self.output_tokens),
         }
     }
 }

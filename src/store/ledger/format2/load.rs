@@ -1,19 +1,28 @@
-//! The `loads` column of the `loads` table: a list with one load for each model.
+//! The `loads` column of the `loads` table: a list with one load for each model and tenant, and then a list of
+//! their tenants. Format 1 had only the first list, with one load for each model.
 
 use serde::{Deserialize, Serialize};
 
-use super::StoredLimits;
+use super::{StoredLimits, decode_both};
 use crate::ledger::capacity::load::{Demand, Load, PrefixUse, Touch};
 use crate::ledger::report::entry::ShortId;
 
 pub fn encode_loads(loads: &[Load]) -> postcard::Result<Vec<u8>> {
     let stored: Vec<_> = loads.iter().map(StoredLoad::from).collect();
-    postcard::to_stdvec(&stored)
+    let tenants: Vec<&str> = loads.iter().map(|load| &*load.tenant).collect();
+    if tenants.iter().all(|tenant| tenant.is_empty()) {
+        return postcard::to_stdvec(&stored);
+    }
+    postcard::to_stdvec(&(stored, tenants))
 }
 
 pub fn decode_loads(bytes: &[u8]) -> postcard::Result<Vec<Load<'_>>> {
-    let stored: Vec<StoredLoad> = postcard::from_bytes(bytes)?;
-    Ok(stored.into_iter().map(Load::from).collect())
+    let (stored, tenants): (Vec<StoredLoad>, Vec<&str>) = decode_both(bytes)?;
+    let mut loads: Vec<Load> = stored.into_iter().map(Load::from).collect();
+    for (load, tenant) in loads.iter_mut().zip(tenants) {
+        load.tenant = tenant.into();
+    }
+    Ok(loads)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +53,7 @@ impl<'a> From<StoredLoad<'a>> for Load<'a> {
         Self {
             upstream: stored.upstream.into(),
             model: stored.model.into(),
+            tenant: "".into(),
             limits_count_reads: stored.limits_count_reads,
             limits: stored.limits,
             demand: stored.demand.into(),

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Ledgers, each_waiting_in};
+use crate::base::time::Time;
 use crate::ledger::capacity::load::LoadCollector;
-use crate::ledger::capacity::{CapacityPlan, Growth, Sweep};
+use crate::ledger::capacity::{CapacityPlan, Growth, PlanRange, Sweep};
 use crate::ledger::report::period::{Minute, minute_of};
 use crate::store::ledger::{Error, format};
 
@@ -14,9 +15,15 @@ const LOADS: &str = "SELECT minute, loads FROM loads WHERE minute >= ? AND minut
 impl Ledgers {
     /// Plans for `growth` times the traffic in `range`.
     pub fn plan(&self, range: Range<Minute>, growth: Growth) -> anyhow::Result<CapacityPlan> {
-        let range = self.extent(range)?;
+        let plan_range = PlanRange {
+            traffic: self.extent(range.clone())?,
+            ledger_began: self.extent(0..range.end)?.start,
+            asked: range,
+            now: minute_of(Time::now()),
+        };
+        let range = &plan_range.traffic;
         let mut selects = self.each(|connection| Ok(connection.prepare(LOADS)?))?;
-        let mut cursors = vec![LoadCursor::new(self.waiting_loads(&range)?)?];
+        let mut cursors = vec![LoadCursor::new(self.waiting_loads(range)?)?];
         for select in &mut selects {
             let rows = select.query([range.start, range.end])?;
             cursors.push(LoadCursor::new(rows.and_then(EncodedLoads::from_row))?);
@@ -30,7 +37,7 @@ impl Ledgers {
                 sweep.add(next.minute, &load);
             }
         }
-        Ok(CapacityPlan::new(&range, sweep, growth))
+        Ok(CapacityPlan::new(&plan_range, sweep, growth))
     }
 
     /// The loads of the rows in `range` that no ledger has rolled up, in the same form as those that are stored.
