@@ -1,5 +1,6 @@
 """Builds the boards in dashboards/ with Grafana's Foundation SDK. Run it after changing a panel."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, timeseries
@@ -11,13 +12,67 @@ FOLDER = Path(__file__).parent / "dashboards"
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 BY_MODEL = 'upstream=~"$upstream", model=~"$model"'
 BY_TENANT = f'{BY_MODEL}, tenant=~"$tenant"'
+BY_AGENT = f'{BY_TENANT}, agent=~"$agent"'
 PROMPT = 'kind!="output"'
 READ = 'kind="cache_read"'
 WRITTEN = 'kind=~"cache_write.*"'
+AVOIDABLE = 'reason!~"first_use|below_minimum|new_plan"'
+MOST_BARS = 20
 DOLLARS, SHARE, SECONDS, COUNT = "currencyUSD", "percentunit", "s", "short"
 ALL_TENANTS = " The tenant filter does not apply."
 
 Panel = stat.Panel | timeseries.Panel | bargauge.Panel
+
+
+def teams_and_agents() -> list[Panel]:
+    """Every query here reads a counter of tokens or dollars, which are the only ones with an agent label."""
+
+    def sum_of(name: str, by: str, match: str = "") -> str:
+        return total(name, match, by, BY_AGENT)
+
+    def read_share(by: str) -> str:
+        prompt = rate("tokens_total", PROMPT, by, BY_AGENT)
+        return over(f"({rate('tokens_total', READ, by, BY_AGENT)} or 0 * {prompt})", prompt)
+
+    def saved(by: str) -> str:
+        billed = sum_of("cost_dollars_total", by)
+        # Keep-warm alone has no direct cost, and so no such series.
+        return f"({sum_of('direct_cost_dollars_total', by)} or 0 * {billed}) - {billed}"
+
+    def would_save(by: str) -> str:
+        return f"{sum_of('observed_cost_dollars_total', by)} - {sum_of('observed_optimized_cost_dollars_total', by)}"
+
+    def pair(title: str, about: str, expression: Callable[[str], str]) -> list[Panel]:
+        return [
+            bars(f"{title}, by {noun}", about, DOLLARS, f"topk({MOST_BARS}, {expression(by)})", by)
+            for noun, by in levels
+        ]
+
+    levels = [("team", "tenant"), ("agent", "tenant, agent")]
+    names = "An agent with no name is `none`, and those that found no room for a label are `other`."
+    return [
+        *pair("Billed", f"Hidden calls and keep-warm included. {names}", lambda by: sum_of("cost_dollars_total", by)),
+        *pair("Net savings", "An estimate, against the same clients sent direct. It may be negative.", saved),
+        *(
+            graph(f"Read from the cache, by {noun}", "Of prompt tokens.", SHARE, {legend_of(by): read_share(by)})
+            for noun, by in levels
+        ),
+        *(
+            graph(
+                f"Dollars an hour, by {noun}",
+                "As billed.",
+                DOLLARS,
+                {legend_of(by): f"3600 * {rate('cost_dollars_total', '', by, BY_AGENT)} > 0"},
+            )
+            for noun, by in levels
+        ),
+        *pair(
+            "Avoidable misses",
+            "Their cost above the price of a read.",
+            lambda by: sum_of("miss_dollars_total", by, AVOIDABLE) + " > 0",
+        ),
+        *pair("Optimize would save", "An estimate, for the traffic that is only observed.", would_save),
+    ]
 
 
 def cache_and_cost() -> list[Panel]:
@@ -44,7 +99,7 @@ def cache_and_cost() -> list[Panel]:
             "Avoidable misses",
             "Their cost above the price of a read.",
             DOLLARS,
-            total("miss_dollars_total", 'reason!~"first_use|below_minimum|new_plan"'),
+            total("miss_dollars_total", AVOIDABLE),
         ),
         figure(
             "Optimize would save",
@@ -190,17 +245,26 @@ def tools_and_latency() -> list[Panel]:
 
 
 def capacity() -> list[Panel]:
-    def use(match: str = "") -> str:
-        return "60 * " + rate("rate_limit_used_total", match, by="upstream, model, resource")
+    by = "upstream, model, tenant, resource"
 
-    def limit(match: str = "") -> str:
-        return f"max by (upstream, model, resource) ({series('rate_limit', match)})"
+    def use(match: str) -> str:
+        return "60 * " + rate("rate_limit_used_total", match, by)
+
+    def limit(match: str) -> str:
+        return f"max by ({by}) ({series('rate_limit', match)})"
+
+    def by_account(amount: str, match: str) -> str:
+        """Adds up the tenants whose replies name the same limit, as they may share an account."""
+        labelled = f'count_values by ({by}) ("limit", {limit(match)})'
+        return f"sum by (upstream, model, resource, limit) ({amount} * on ({by}) group_left (limit) {labelled})"
 
     def against_limit(title: str, about: str, resource: str) -> Panel:
         match = f'resource="{resource}", model!~"none|other"'
-        return graph(title, about, COUNT, {"{{model}} on {{upstream}}": use(match), "limit, {{model}}": limit(match)})
+        lines = {"{{tenant}}: {{model}} on {{upstream}}": use(match), "limit, {{tenant}}: {{model}}": limit(match)}
+        return graph(title, about, COUNT, lines)
 
-    share = over(use('model!="other"'), limit())
+    known = 'model!="other"'
+    share = by_account(over(use(known), limit(known)), known)
     return [
         figure(
             "Tightest limit",
@@ -233,9 +297,9 @@ def capacity() -> list[Panel]:
         ),
         graph(
             "Use of each limit",
-            "As its provider counts it. Where tenants have accounts of their own, choose one.",
+            "As its provider counts it. Tenants with the same limit are added up; if they share no account, choose one.",
             SHARE,
-            {"{{model}} {{resource}}": share},
+            {"{{model}} {{resource}}, of {{limit}}": share},
         ),
         graph(
             "Requests a minute, by outcome",
@@ -272,16 +336,20 @@ def capacity() -> list[Panel]:
     ]
 
 
-def series(name: str, match: str = "") -> str:
-    return f"warmfront_{name}{{{', '.join(filter(None, [BY_TENANT, match]))}}}"
+def series(name: str, match: str = "", filters: str = BY_TENANT) -> str:
+    return f"warmfront_{name}{{{', '.join(filter(None, [filters, match]))}}}"
 
 
-def rate(name: str, match: str = "", by: str = "") -> str:
-    return summed(f"rate({series(name, match)}[$__rate_interval])", by)
+def rate(name: str, match: str = "", by: str = "", filters: str = BY_TENANT) -> str:
+    return summed(f"rate({series(name, match, filters)}[$__rate_interval])", by)
 
 
-def total(name: str, match: str = "", by: str = "") -> str:
-    return summed(f"increase({series(name, match)}[$__range])", by)
+def total(name: str, match: str = "", by: str = "", filters: str = BY_TENANT) -> str:
+    return summed(f"increase({series(name, match, filters)}[$__range])", by)
+
+
+def legend_of(labels: str) -> str:
+    return " / ".join(f"{{{{{label}}}}}" for label in labels.split(", "))
 
 
 def summed(expression: str, by: str) -> str:
@@ -319,12 +387,13 @@ def graph(title: str, about: str, unit: str, lines: dict[str, str]) -> Panel:
     return panel
 
 
-def bars(title: str, about: str, unit: str, expression: str, label: str) -> Panel:
+def bars(title: str, about: str, unit: str, expression: str, labels: str) -> Panel:
     panel = bargauge.Panel().title(title).description(about).unit(unit).datasource(SOURCE).span(12).height(8)
-    panel = panel.min(0).orientation(shapes.VizOrientation.HORIZONTAL).thresholds(steps("blue"))
-    panel = panel.display_name(f"${{__field.labels.{label}}}").display_mode(shapes.BarGaugeDisplayMode.BASIC)
+    panel = panel.min(0).orientation(shapes.VizOrientation.HORIZONTAL).thresholds(steps("red", (0, "blue")))
+    name = " / ".join(f"${{__field.labels.{label}}}" for label in labels.split(", "))
+    panel = panel.display_name(name).display_mode(shapes.BarGaugeDisplayMode.BASIC)
     panel = panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
-    return panel.with_target(query(f"sort_desc({expression})", f"{{{{{label}}}}}").instant())
+    return panel.with_target(query(f"sort_desc({expression})", legend_of(labels)).instant())
 
 
 def ranking(title: str, about: str, unit: str, name: str, label: str) -> Panel:
@@ -348,9 +417,16 @@ def board(name: str, title: str, panels: list[Panel]) -> str:
     built = built.time("now-6h", "now").refresh("1m").tooltip(model.DashboardCursorSync.CROSSHAIR)
     built = built.link(dashboard.DashboardLink("Boards").type(model.DashboardLinkType.DASHBOARDS).tags(["warmfront"]))
     built = built.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-    for label, within in [("upstream", ""), ("model", 'upstream=~"$upstream"'), ("tenant", BY_MODEL)]:
+    filters = {
+        "upstream": "warmfront_requests_total{}",
+        "model": 'warmfront_requests_total{upstream=~"$upstream"}',
+        "tenant": f"warmfront_requests_total{{{BY_MODEL}}}",
+    }
+    if name == "teams-and-agents":
+        filters["agent"] = series("tokens_total")
+    for label, source in filters.items():
         variable = dashboard.QueryVariable(label).label(label.title()).datasource(SOURCE)
-        variable = variable.query(f"label_values(warmfront_requests_total{{{within}}}, {label})")
+        variable = variable.query(f"label_values({source}, {label})")
         variable = variable.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).multi(True).include_all(True)
         built = built.with_variable(variable.all_value(".*").current(model.VariableOption(text="All", value="$__all")))
     for number, panel in enumerate(panels, 1):
@@ -362,6 +438,7 @@ def board(name: str, title: str, panels: list[Panel]) -> str:
 def boards() -> dict[Path, str]:
     titles = [
         ("cache-and-cost", "Cache and cost", cache_and_cost()),
+        ("teams-and-agents", "Teams and agents", teams_and_agents()),
         ("tools-and-latency", "Tools and latency", tools_and_latency()),
         ("capacity", "Capacity", capacity()),
     ]

@@ -27,6 +27,134 @@ tests:
               summary: fell reads only 10% of its prompt tokens from the cache
               description: Run `warmfront report --since 1h` for the dearest misses and their fixes.
 
+  - name: a team with a quarter of the traffic falls to zero, and so does one agent of a healthy team
+    interval: 1m
+    input_series:
+      - series: warmfront_tokens_total{upstream="a", model="m", tenant="sales", agent="none", kind="cache_read"}
+        values: 0+27000x300
+      - series: warmfront_tokens_total{upstream="a", model="m", tenant="sales", agent="none", kind="input"}
+        values: 0+3000x300
+      - series: warmfront_tokens_total{upstream="a", model="m", tenant="support", agent="none", kind="cache_read"}
+        values: 0+9000x240 2160000+0x60
+      - series: warmfront_tokens_total{upstream="a", model="m", tenant="support", agent="none", kind="input"}
+        values: 0+1000x240 250000+10000x60
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="sales", agent="leads", kind="cache_read"}
+        values: 0+81000x300
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="sales", agent="leads", kind="input"}
+        values: 0+9000x300
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="sales", agent="quotes", kind="cache_read"}
+        values: 0+9000x240 2160000+0x60
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="sales", agent="quotes", kind="input"}
+        values: 0+1000x240 250000+10000x60
+      # Each of these agents is too small to judge, but their team is not.
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="search", agent="one", kind="cache_read"}
+        values: 0+1800x240 432000+0x60
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="search", agent="one", kind="input"}
+        values: 0+200x240 50000+2000x60
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="search", agent="two", kind="cache_read"}
+        values: 0+1800x240 432000+0x60
+      - series: warmfront_tokens_total{upstream="a", model="n", tenant="search", agent="two", kind="input"}
+        values: 0+200x240 50000+2000x60
+    alert_rule_test:
+      - { eval_time: 240m, alertname: WarmfrontHitRateFell }
+      - eval_time: 300m
+        alertname: WarmfrontHitRateFell
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: m, tenant: support, agent: none }
+            exp_annotations:
+              summary: support on m reads only 0% of its prompt tokens from the cache
+              description: Run `warmfront report --since 1h` for the dearest misses and their fixes.
+          - exp_labels: { severity: warning, upstream: a, model: "n", tenant: sales, agent: quotes }
+            exp_annotations:
+              summary: sales's agent quotes on n reads only 0% of its prompt tokens from the cache
+              description: Run `warmfront report --since 1h` for the dearest misses and their fixes.
+          - exp_labels: { severity: warning, upstream: a, model: "n", tenant: search }
+            exp_annotations:
+              summary: search on n reads only 0% of its prompt tokens from the cache
+              description: Run `warmfront report --since 1h` for the dearest misses and their fixes.
+
+  - name: one agent costs more than direct while its team saves
+    interval: 1m
+    input_series:
+      - series: warmfront_cost_dollars_total{upstream="a", model="m", tenant="support", agent="refunds"}
+        values: 0+0.2x120
+      - series: warmfront_direct_cost_dollars_total{upstream="a", model="m", tenant="support", agent="refunds"}
+        values: 0+0.1x120
+      - series: warmfront_cost_dollars_total{upstream="a", model="m", tenant="support", agent="triage"}
+        values: 0+1x120
+      - series: warmfront_direct_cost_dollars_total{upstream="a", model="m", tenant="support", agent="triage"}
+        values: 0+2x120
+    alert_rule_test:
+      - eval_time: 100m
+        alertname: WarmfrontCostsMoreThanDirect
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: m, tenant: support, agent: refunds }
+            exp_annotations:
+              summary: support's agent refunds on m has cost more through warmfront than directly over three hours
+              description: Find the workload with `warmfront report --since 3h`, and pin its tools or observe it.
+
+  - name: teams are added up only where they have the same limit
+    interval: 1m
+    input_series:
+      - series: warmfront_rate_limit_used_total{upstream="a", model="apart", tenant="small", resource="requests"}
+        values: 0+90x30
+      - series: warmfront_rate_limit{upstream="a", model="apart", tenant="small", resource="requests"}
+        values: 100+0x30
+      - series: warmfront_rate_limit_used_total{upstream="a", model="apart", tenant="large", resource="requests"}
+        values: 0+100x30
+      - series: warmfront_rate_limit{upstream="a", model="apart", tenant="large", resource="requests"}
+        values: 1000+0x30
+      - series: warmfront_rate_limit_used_total{upstream="a", model="shared", tenant="one", resource="requests"}
+        values: 0+450x30
+      - series: warmfront_rate_limit{upstream="a", model="shared", tenant="one", resource="requests"}
+        values: 1000+0x30
+      - series: warmfront_rate_limit_used_total{upstream="a", model="shared", tenant="two", resource="requests"}
+        values: 0+450x30
+      - series: warmfront_rate_limit{upstream="a", model="shared", tenant="two", resource="requests"}
+        values: 1000+0x30
+      - series: warmfront_rate_limit_used_total{upstream="a", model="roomy", tenant="one", resource="requests"}
+        values: 0+700x30
+      - series: warmfront_rate_limit{upstream="a", model="roomy", tenant="one", resource="requests"}
+        values: 1000+0x30
+      - series: warmfront_rate_limit_used_total{upstream="a", model="roomy", tenant="two", resource="requests"}
+        values: 0+500x30
+      - series: warmfront_rate_limit{upstream="a", model="roomy", tenant="two", resource="requests"}
+        values: 900+0x30
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WarmfrontCloseToLimit
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, model: apart, tenant: small, resource: requests }
+            exp_annotations:
+              summary: small on apart uses 90% of its limit on requests
+              description: Run `warmfront plan`, and ask the provider for a higher limit or spread the load.
+          - exp_labels: { severity: warning, upstream: a, model: shared, resource: requests }
+            exp_annotations:
+              summary: shared uses 90% of its limit on requests
+              description: Run `warmfront plan`, and ask the provider for a higher limit or spread the load.
+
+  - name: one team's key is revoked, another upstream accepts no key, and strays do not count
+    interval: 1m
+    input_series:
+      - { series: 'warmfront_requests_total{upstream="a", tenant="sales", outcome="ok"}', values: 0+90x30 }
+      - { series: 'warmfront_requests_total{upstream="a", tenant="sales", outcome="rejected"}', values: 0+5x30 }
+      - { series: 'warmfront_requests_total{upstream="a", tenant="support", outcome="rejected"}', values: 0+10x30 }
+      - { series: 'warmfront_requests_total{upstream="a", tenant="none", outcome="rejected"}', values: 0+3x30 }
+      - { series: 'warmfront_requests_total{upstream="b", tenant="none", outcome="rejected"}', values: 0+50x30 }
+      - { series: 'warmfront_requests_total{upstream="none", tenant="none", outcome="refused"}', values: 0+6x30 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WarmfrontRequestsRejected
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: a, tenant: support }
+            exp_annotations:
+              summary: 100% of support's requests to a are rejected
+              description: "`warmfront report --since 1h` gives their status and what to check, such as a revoked key."
+          - exp_labels: { severity: warning, upstream: b }
+            exp_annotations:
+              summary: 100% of requests to b are rejected
+              description: "`warmfront report --since 1h` gives their status and what to check, such as a revoked key."
+
   - name: we cost more than direct, across a restart
     interval: 1m
     input_series:

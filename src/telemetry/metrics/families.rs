@@ -1,4 +1,4 @@
-//! The list of metrics about requests. Each is labelled by upstream, model and tenant.
+//! The list of metrics about requests. Each is labelled by upstream and model, most by tenant, and some by agent.
 
 use self::MetricKind::{Counter, Gauge, Histogram};
 use crate::cache::miss::Reason;
@@ -86,6 +86,25 @@ families! {
 impl Family {
     pub fn definition(self) -> &'static FamilyDefinition {
         &DEFINITIONS[self as usize]
+    }
+
+    pub fn has_tenant_label(self) -> bool {
+        !matches!(self.definition().kind, MetricKind::Histogram(_))
+    }
+
+    /// Only the counters of tokens and dollars have it, so that many agents fit.
+    pub fn has_agent_label(self) -> bool {
+        matches!(
+            self,
+            Self::Tokens
+                | Self::Cost
+                | Self::DirectCost
+                | Self::MissTokens
+                | Self::MissCost
+                | Self::TreatedCost
+                | Self::ObservedCost
+                | Self::OptimizedCost
+        )
     }
 }
 

@@ -3,10 +3,12 @@
 //! The metrics about the process are defined here. Those about requests are listed in `families`, fed by `measure`,
 //! and kept within a budget by `series`.
 
+mod agents;
 mod families;
 mod features;
 mod measure;
 mod series;
+mod vector;
 
 use std::hash::BuildHasher;
 

@@ -1,16 +1,18 @@
 //! Keeps the series about requests within a budget of bytes, whatever names clients make up.
 //!
-//! When there is no room for a new tenant, its requests are counted under the tenant `other`. When there is none for a
-//! new model, they are counted under the model `other` too. Nothing is dropped, so sums stay exact.
+//! When there is no room for a new agent, its requests are counted under the agent `other`. When there is none for a
+//! new tenant, they are counted under the tenant `other` too, and likewise for a model. Nothing is dropped, so sums stay
+//! exact.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use prometheus::{Counter, CounterVec, Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, Opts};
 
 use super::Registrar;
+use super::agents::{AgentRoom, WaitingAgents};
 use super::families::{Family, MetricKind};
 use super::measure::{NO_LABEL, SampleSink, measure};
+use super::vector::{FamilyVector, Series};
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::row::Row;
 
@@ -23,9 +25,12 @@ const LINE_OVERHEAD: usize = 76;
 
 // These are sizes of the output, in bytes. New tenants are turned away first, to leave room for new models. New models
 // are turned away next, to leave room for more series of the tenants and models that are already known.
+// Agents' series do not count against the first two, so that no number of agents turns a tenant away.
 const ROOM_FOR_TENANTS: usize = 550_000;
 const ROOM_FOR_MODELS: usize = 700_000;
 const ROOM_FOR_SERIES: usize = 850_000;
+/// The part of that which agents' series may take.
+const ROOM_FOR_AGENT_SERIES: usize = 300_000;
 
 /// All the series of the families about requests.
 pub struct RequestSeries {
@@ -36,6 +41,9 @@ pub struct RequestSeries {
     model_count: usize,
     /// An estimate of the size of the series' text.
     output_bytes: usize,
+    /// The part of that which is for agents with a label of their own.
+    agent_bytes: usize,
+    waiting_agents: WaitingAgents,
 }
 
 /// A position in `RequestSeries::scopes`.
@@ -48,11 +56,16 @@ struct ScopeKey {
     tenant: Arc<str>,
 }
 
-/// The series of one upstream, model and tenant.
+/// The series of one upstream, model and tenant, or those of one named agent there.
 struct SeriesScope {
     upstream_label: String,
     model_label: String,
     tenant_label: String,
+    agent_label: String,
+    /// In a tenant's scope, those of its named agents. Its own series are for the agents with no name.
+    agents: HashMap<Arc<str>, ScopeIndex>,
+    /// In an agent's scope, that of its tenant.
+    tenant_scope: Option<ScopeIndex>,
     /// The scope of this model and the tenant `other`. It also holds the model's histograms.
     model_scope: ScopeIndex,
     /// The scope of this upstream and the model `other`, in which there is always room.
@@ -61,22 +74,12 @@ struct SeriesScope {
     series: HashMap<(Family, &'static str), Series>,
 }
 
-enum FamilyVector {
-    Counter(CounterVec),
-    Gauge(GaugeVec),
-    Histogram(HistogramVec),
-}
-
-enum Series {
-    Counter(Counter),
-    Gauge(Gauge),
-    Histogram(Histogram),
-}
-
 /// Sends one request's measurements to the series of its scope.
 struct ScopeSink<'a> {
     all: &'a mut RequestSeries,
     scope: ScopeIndex,
+    /// For the families that have an agent label.
+    agent_scope: ScopeIndex,
 }
 
 impl RequestSeries {
@@ -85,7 +88,15 @@ impl RequestSeries {
         for family in Family::ALL {
             vectors.push(FamilyVector::register(*family, registrar)?);
         }
-        Ok(Self { vectors, scopes: Vec::new(), scopes_by_key: HashMap::default(), model_count: 0, output_bytes: 0 })
+        Ok(Self {
+            vectors,
+            scopes: Vec::new(),
+            scopes_by_key: HashMap::default(),
+            model_count: 0,
+            output_bytes: 0,
+            agent_bytes: 0,
+            waiting_agents: WaitingAgents::default(),
+        })
     }
 
     /// Creates the counters and histograms of an upstream's `other` model. Gauges are left out, because a rate limit of
@@ -109,7 +120,51 @@ impl RequestSeries {
 
     pub fn record(&mut self, row: &Row) {
         let scope = self.scope_of(row);
-        measure(row, &mut ScopeSink { all: self, scope });
+        let agent_scope = self.agent_scope(row, scope);
+        measure(row, &mut ScopeSink { all: self, scope, agent_scope });
+    }
+
+    /// The scope within its tenant's that takes a request's tokens and dollars.
+    fn agent_scope(&mut self, row: &Row, tenant_scope: ScopeIndex) -> ScopeIndex {
+        // Anyone can send a request that is refused. It has no tokens, and its name takes no room.
+        let is_tenant_folded = self.scopes[tenant_scope].model_scope == tenant_scope;
+        if row.agent_name.is_empty() || row.tokens.is_none() || is_tenant_folded {
+            return tenant_scope;
+        }
+        let agents = &self.scopes[tenant_scope].agents;
+        if let Some(scope) = agents.get(&row.agent_name) {
+            return *scope;
+        }
+        let taken = AgentRoom { neighbours: agents.len(), output_bytes: self.agent_bytes };
+        let has_room = self.output_bytes < ROOM_FOR_SERIES && self.waiting_agents.admit(row, taken);
+        self.find_or_add_agent(tenant_scope, if has_room { &row.agent_name } else { OTHER })
+    }
+
+    fn find_or_add_agent(&mut self, tenant_scope: ScopeIndex, name: &str) -> ScopeIndex {
+        let index = self.scopes.len();
+        let tenant = &mut self.scopes[tenant_scope];
+        if let Some(scope) = tenant.agents.get(name) {
+            return *scope;
+        }
+        tenant.agents.insert(name.into(), index);
+        let agent = SeriesScope {
+            upstream_label: tenant.upstream_label.clone(),
+            model_label: tenant.model_label.clone(),
+            tenant_label: tenant.tenant_label.clone(),
+            agent_label: label_value(name),
+            agents: HashMap::default(),
+            tenant_scope: Some(tenant_scope),
+            model_scope: tenant.model_scope,
+            upstream_scope: tenant.upstream_scope,
+            series: HashMap::default(),
+        };
+        self.scopes.push(agent);
+        index
+    }
+
+    /// Whether a new tenant or model fits, given the `room` for those.
+    fn has_room(&self, room: usize) -> bool {
+        self.output_bytes - self.agent_bytes < room && self.output_bytes < ROOM_FOR_SERIES
     }
 
     /// The narrowest scope for a request that exists, or that there is room to add.
@@ -120,7 +175,7 @@ impl RequestSeries {
         }
         let upstream_scope = self.upstream_scope(&row.upstream);
         let Some(model_scope) = self.model_scope(row, upstream_scope) else { return upstream_scope };
-        if self.output_bytes >= ROOM_FOR_TENANTS || &*row.tenant == OTHER {
+        if !self.has_room(ROOM_FOR_TENANTS) || &*row.tenant == OTHER {
             return model_scope;
         }
         self.add_scope(key, model_scope, upstream_scope)
@@ -132,7 +187,7 @@ impl RequestSeries {
         if let Some(scope) = self.scopes_by_key.get(&key) {
             return Some(*scope);
         }
-        if self.model_count >= MAX_MODELS || self.output_bytes >= ROOM_FOR_MODELS {
+        if self.model_count >= MAX_MODELS || !self.has_room(ROOM_FOR_MODELS) {
             return None;
         }
         self.model_count += 1;
@@ -155,6 +210,9 @@ impl RequestSeries {
             upstream_label: label_value(&key.upstream),
             model_label: label_value(&key.model),
             tenant_label: label_value(&key.tenant),
+            agent_label: label_value(if &*key.tenant == OTHER { OTHER } else { "" }),
+            agents: HashMap::default(),
+            tenant_scope: None,
             model_scope,
             upstream_scope,
             series: HashMap::default(),
@@ -165,8 +223,13 @@ impl RequestSeries {
 
     /// The series that takes a scope's measurements of one family. It may belong to a wider scope.
     fn find_or_create(&mut self, mut scope: ScopeIndex, family: Family, label: &'static str) -> &Series {
-        if !has_tenant_label(family) {
+        if !family.has_tenant_label() {
             scope = self.scopes[scope].model_scope;
+        }
+        if let Some(tenant_scope) = self.scopes[scope].tenant_scope
+            && self.agent_bytes >= ROOM_FOR_AGENT_SERIES
+        {
+            scope = self.find_or_add_agent(tenant_scope, OTHER);
         }
         if self.output_bytes >= ROOM_FOR_SERIES && !self.scopes[scope].series.contains_key(&(family, label)) {
             scope = self.scopes[scope].upstream_scope;
@@ -174,13 +237,20 @@ impl RequestSeries {
         let scope = &mut self.scopes[scope];
         scope.series.entry((family, label)).or_insert_with(|| {
             let mut values = vec![scope.upstream_label.as_str(), scope.model_label.as_str()];
-            if has_tenant_label(family) {
+            if family.has_tenant_label() {
                 values.push(&scope.tenant_label);
+            }
+            if family.has_agent_label() {
+                values.push(&scope.agent_label);
             }
             if family.definition().extra_label.is_some() {
                 values.push(label);
             }
-            self.output_bytes += output_size(family, &values);
+            let size = output_size(family, &values);
+            self.output_bytes += size;
+            if scope.tenant_scope.is_some() && scope.agent_label != OTHER {
+                self.agent_bytes += size;
+            }
             self.vectors[family as usize].series(&values)
         })
     }
@@ -188,55 +258,12 @@ impl RequestSeries {
 
 impl SampleSink for ScopeSink<'_> {
     fn sample(&mut self, family: Family, label: &'static str, value: f64) {
-        match self.all.scopes[self.scope].series.get(&(family, label)) {
+        let scope = if family.has_agent_label() { self.agent_scope } else { self.scope };
+        match self.all.scopes[scope].series.get(&(family, label)) {
             Some(series) => series.sample(value),
-            None => self.all.find_or_create(self.scope, family, label).sample(value),
+            None => self.all.find_or_create(scope, family, label).sample(value),
         }
     }
-}
-
-impl FamilyVector {
-    fn register(family: Family, registrar: &Registrar) -> prometheus::Result<Self> {
-        let definition = family.definition();
-        let mut labels = vec!["upstream", "model"];
-        if has_tenant_label(family) {
-            labels.push("tenant");
-        }
-        if let Some(extra) = definition.extra_label {
-            labels.push(extra.name);
-        }
-        let options = Opts::new(definition.name, definition.help);
-        Ok(match definition.kind {
-            MetricKind::Counter => Self::Counter(registrar.register(CounterVec::new(options, &labels)?)?),
-            MetricKind::Gauge => Self::Gauge(registrar.register(GaugeVec::new(options, &labels)?)?),
-            MetricKind::Histogram(buckets) => {
-                let options = HistogramOpts::from(options).buckets(buckets.into());
-                Self::Histogram(registrar.register(HistogramVec::new(options, &labels)?)?)
-            }
-        })
-    }
-
-    fn series(&self, label_values: &[&str]) -> Series {
-        match self {
-            Self::Counter(vector) => Series::Counter(vector.with_label_values(label_values)),
-            Self::Gauge(vector) => Series::Gauge(vector.with_label_values(label_values)),
-            Self::Histogram(vector) => Series::Histogram(vector.with_label_values(label_values)),
-        }
-    }
-}
-
-impl Series {
-    fn sample(&self, value: f64) {
-        match self {
-            Self::Counter(counter) => counter.inc_by(value),
-            Self::Gauge(gauge) => gauge.set(value),
-            Self::Histogram(histogram) => histogram.observe(value),
-        }
-    }
-}
-
-fn has_tenant_label(family: Family) -> bool {
-    !matches!(family.definition().kind, MetricKind::Histogram(_))
 }
 
 /// About how many bytes a series adds to the output.
@@ -248,7 +275,8 @@ fn output_size(family: Family, label_values: &[&str]) -> usize {
         MetricKind::Counter | MetricKind::Gauge => 1,
     };
     let escaped: usize = label_values.iter().map(|value| value.len() + value.matches(['"', '\\']).count()).sum();
-    lines * (definition.name.len() + escaped + LINE_OVERHEAD)
+    let agent_overhead = if family.has_agent_label() { r#"agent="","#.len() } else { 0 };
+    lines * (definition.name.len() + escaped + agent_overhead + LINE_OVERHEAD)
 }
 
 /// Makes a name fit for a label. A long one is cut and ends in its hash, so that names that begin alike stay apart.
