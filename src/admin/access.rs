@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::uri::Authority;
 use http::{Request, header};
 
 /// The rule that a request must pass.
@@ -57,13 +56,10 @@ fn presented_token(request: &Request<()>) -> Option<blake3::Hash> {
 }
 
 fn is_addressed_locally(request: &Request<()>) -> bool {
-    if let Some(authority) = request.uri().authority() {
-        return is_local_name(authority.host());
-    }
-    match request.headers().get(header::HOST) {
-        Some(host) => Authority::try_from(host.as_bytes()).is_ok_and(|authority| is_local_name(authority.host())),
-        // A browser always names the host, so this request is not from a web page.
-        None => true,
+    match super::addressed_to(request) {
+        Some(authority) => is_local_name(authority.host()),
+        // A browser always names the host, so a request that names none is not from a web page.
+        None => !request.headers().contains_key(header::HOST),
     }
 }
 

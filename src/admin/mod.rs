@@ -3,16 +3,20 @@
 mod access;
 mod reports;
 mod response;
+mod setup;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, Uri, header};
+use http::uri::Authority;
+use http::{Method, Request, Response, StatusCode, header};
+use parking_lot::Mutex;
 
 use self::access::{Access, Denial};
 use self::reports::ReportRoute;
 use self::response::{ok, set_header, text};
+pub use self::setup::ClientSetup;
 use crate::config::Config;
 use crate::telemetry::{Audience, METRICS_CONTENT_TYPE, Telemetry};
 
@@ -23,6 +27,7 @@ const SCRAPER_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 pub struct AdminPort {
     telemetry: Arc<Telemetry>,
     access: Access,
+    client_setup: Mutex<ClientSetup>,
     /// The folder that holds the ledger.
     state_folder: PathBuf,
     /// Held while a report is made. Making one at a time bounds the memory and CPU that reports take.
@@ -34,9 +39,15 @@ impl AdminPort {
         Self {
             telemetry,
             access: Access::new(config.server.admin_token.as_deref(), config.admin.ip()),
+            client_setup: Mutex::new(ClientSetup::new(config, config.listen)),
             state_folder: config.state.clone(),
             report_turn: Arc::default(),
         }
+    }
+
+    /// Replaces what the empty page tells its reader to set, once the proxy listens and after each reload.
+    pub fn set_client_setup(&self, setup: ClientSetup) {
+        *self.client_setup.lock() = setup;
     }
 
     pub async fn respond(&self, request: Request<()>) -> Response<Bytes> {
@@ -64,7 +75,7 @@ impl AdminPort {
             return self.metrics(if is_scraper { Audience::Scraper } else { Audience::Person }).await;
         }
         match ReportRoute::of(path) {
-            Some(route) => self.report(route, request.uri().clone()).await,
+            Some(route) => self.report(route, request).await,
             None => {
                 text(StatusCode::NOT_FOUND, "This is warmfront's admin port: see /, /metrics, /healthz and /readyz.")
             }
@@ -76,16 +87,25 @@ impl AdminPort {
         on_blocking_thread(move || Ok(ok(METRICS_CONTENT_TYPE, telemetry.render_metrics(audience)?))).await
     }
 
-    async fn report(&self, route: ReportRoute, uri: Uri) -> Response<Bytes> {
+    async fn report(&self, route: ReportRoute, request: Request<()>) -> Response<Bytes> {
+        let setup_commands = self.client_setup.lock().commands(addressed_to(&request).as_ref());
         let turn = self.report_turn.clone().lock_owned().await;
         let telemetry = self.telemetry.clone();
         let state_folder = self.state_folder.clone();
         on_blocking_thread(move || {
             // The thread holds the turn, because it runs on even if the client leaves.
             let _turn = turn;
-            reports::respond(route, uri.query().unwrap_or_default(), &telemetry, state_folder)
+            reports::respond(route, request.uri().query().unwrap_or_default(), &telemetry, setup_commands, state_folder)
         })
         .await
+    }
+}
+
+/// The host and port by which the reader has reached us.
+fn addressed_to(request: &Request<()>) -> Option<Authority> {
+    match request.uri().authority() {
+        Some(authority) => Some(authority.clone()),
+        None => Authority::try_from(request.headers().get(header::HOST)?.as_bytes()).ok(),
     }
 }
 

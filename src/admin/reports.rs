@@ -7,16 +7,19 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use super::response::{HTML, JSON, ok, text};
+use super::response::{HTML, JSON, ok, text, with_status};
 use crate::base::time::Time;
 use crate::ledger::capacity::Growth;
 use crate::ledger::report::period::{Minute, parse_range};
 use crate::store::ledger::Ledgers;
 use crate::telemetry::{Health, Telemetry};
-use crate::view::Page;
+use crate::view::{Page, Selection};
 
 /// The value of `since` that means "from the first request".
 const ALL_TIME: &str = "all";
+
+const UNKNOWN_ID: &str = "The ledger holds no request with that id. Use the whole value of a reply's \
+    `x-warmfront-request-id`. The request may be older than `ledger.retention`, or in another replica's ledger.";
 
 /// A path whose answer comes from the ledger.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,36 +40,44 @@ impl ReportRoute {
             _ => None,
         }
     }
+
+    /// Whether a person reads the answer in a browser.
+    fn is_page(self) -> bool {
+        matches!(self, Self::StatusPage | Self::Explain)
+    }
 }
 
 /// What a query string asks for.
 struct ReportQuery {
-    /// The ends of the range as they were written, which the page repeats in its links.
-    since: String,
-    until: Option<String>,
-    range: Range<Minute>,
-    growth: Growth,
+    /// The valid part of the query, which even the page about its mistake keeps in its links.
+    selection: Selection,
+    /// The error is a message for the reader, about the range or the growth.
+    range: Result<Range<Minute>, String>,
     request_id: String,
 }
 
 impl ReportQuery {
-    /// The error is a message for the reader.
-    fn parse(query: &str, route: ReportRoute, now: Time) -> Result<Self, String> {
+    fn parse(query: &str, route: ReportRoute, now: Time) -> Self {
         let parameters: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
         // A form sends its empty fields too, so an empty value counts as none.
         let given = |name: &str| parameters.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
 
-        let default_since = if route == ReportRoute::StatusPage { "24h" } else { ALL_TIME };
-        let since = given("since").unwrap_or(default_since);
+        let mut selection = Selection::default();
         let until = given("until");
-        let start = if since == ALL_TIME { None } else { Some(since) };
-        let range = parse_range(start, until, now)?;
-        let growth = match given("growth") {
-            Some(growth) => growth.parse()?,
-            None => Growth::NONE,
-        };
-        let request_id = given("id").unwrap_or_default().to_owned();
-        Ok(Self { since: since.to_owned(), until: until.map(str::to_owned), range, growth, request_id })
+        // The last day would be an empty range before an earlier `until`.
+        let default_since = if route.is_page() && until.is_none() { &selection.since } else { ALL_TIME };
+        let since = given("since").unwrap_or(default_since).to_owned();
+        let start = if since == ALL_TIME { None } else { Some(since.as_str()) };
+        let mut range = parse_range(start, until, now);
+        if range.is_ok() {
+            selection.since = since;
+            selection.until = until.map(str::to_owned);
+        }
+        match given("growth").map_or(Ok(Growth::NONE), str::parse) {
+            Ok(growth) => selection.growth = growth,
+            Err(message) => range = Err(message),
+        }
+        Self { selection, range, request_id: given("id").unwrap_or_default().to_owned() }
     }
 }
 
@@ -75,25 +86,26 @@ pub fn respond(
     route: ReportRoute,
     query: &str,
     telemetry: &Telemetry,
+    setup_commands: Vec<String>,
     state_folder: PathBuf,
 ) -> anyhow::Result<Response<Bytes>> {
     let now = Time::now();
-    let ReportQuery { since, until, range, growth, request_id } = match ReportQuery::parse(query, route, now) {
-        Ok(query) => query,
+    let ReportQuery { selection, range, request_id } = ReportQuery::parse(query, route, now);
+    let growth = selection.growth;
+    let mut page = Page { selection, now, troubles: Vec::new(), cautions: telemetry.cautions(now), setup_commands };
+    let range = match range {
+        Ok(range) => range,
+        Err(message) if route.is_page() => {
+            let html = page.error("That range or growth cannot be shown", &message);
+            return Ok(with_status(StatusCode::BAD_REQUEST, ok(HTML, html)));
+        }
         Err(message) => return Ok(text(StatusCode::BAD_REQUEST, &message)),
     };
 
     // Someone who has just had a reply expects to find that request.
     telemetry.write_queued_rows();
     let ledgers = Ledgers::open(&[state_folder])?;
-    let page = Page {
-        since: &since,
-        until: until.as_deref(),
-        growth,
-        now,
-        troubles: troubles(&telemetry.health()),
-        cautions: telemetry.cautions(now),
-    };
+    page.troubles = troubles(&telemetry.health());
     let response = match route {
         ReportRoute::StatusPage => {
             let report = ledgers.report(range.clone())?;
@@ -103,7 +115,7 @@ pub fn respond(
         ReportRoute::PlanJson => ok(JSON, serde_json::to_vec(&ledgers.plan(range, growth)?)?),
         ReportRoute::Explain => match ledgers.explain(&request_id, |explanation| page.explanation(&explanation))? {
             Some(html) => ok(HTML, html),
-            None => text(StatusCode::NOT_FOUND, "This replica's ledger holds no request with that id."),
+            None => with_status(StatusCode::NOT_FOUND, ok(HTML, page.error("No such request", UNKNOWN_ID))),
         },
     };
     Ok(response)

@@ -24,7 +24,10 @@ pub fn ok(content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes>
 
 /// A response that is one line of plain text.
 pub fn text(status: StatusCode, message: &str) -> Response<Bytes> {
-    let mut response = ok("text/plain; charset=utf-8", format!("{message}\n"));
+    with_status(status, ok("text/plain; charset=utf-8", format!("{message}\n")))
+}
+
+pub fn with_status(status: StatusCode, mut response: Response<Bytes>) -> Response<Bytes> {
     *response.status_mut() = status;
     response
 }

@@ -11,9 +11,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::listener::{self, Workers};
 use super::{Proxy, Settings, offload, warm};
-use crate::admin::AdminPort;
+use crate::admin::{AdminPort, ClientSetup};
 use crate::config::{Config, Source};
-use crate::provider::Traits;
 
 /// How often the main thread looks for background work.
 const TICK: Duration = Duration::from_millis(100);
@@ -46,17 +45,23 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
 
     proxy.telemetry.set_store_up(proxy.store.is_up());
     proxy.telemetry.set_ready(true);
-    let banner = banner(&config, client_listener.local_addr()?, admin_listener.local_addr()?);
+    let listen = client_listener.local_addr()?;
+    let client_setup = ClientSetup::new(&config, listen);
+    let banner = banner(&config, &client_setup, admin_listener.local_addr()?);
     // The proxy must run even if nobody reads its standard output.
     let _ = io::stdout().write_all(banner.as_bytes());
     let admin_port = Arc::new(AdminPort::new(&config, proxy.telemetry.clone()));
-    tokio::spawn(listener::serve_admin(admin_listener, admin_port, proxy.clone()));
+    admin_port.set_client_setup(client_setup);
+    tokio::spawn(listener::serve_admin(admin_listener, admin_port.clone(), proxy.clone()));
     tokio::spawn(do_background_work(proxy.clone()));
 
     loop {
         tokio::select! {
             stream = listener::accept(&client_listener) => workers.hand_over(stream),
-            _ = reload_signal.recv() => reload(&proxy, &source, &config),
+            _ = reload_signal.recv() => {
+                reload(&proxy, &source, &config);
+                admin_port.set_client_setup(ClientSetup::new(&proxy.settings.load().config, listen));
+            }
             () = stop_signals.next() => break,
         }
     }
@@ -148,16 +153,13 @@ async fn do_background_work(proxy: Arc<Proxy>) {
 }
 
 /// The text printed at start, with the lines that point each provider's SDK at the proxy.
-fn banner(config: &Config, listen: SocketAddr, admin: SocketAddr) -> String {
-    let scheme = if config.server.tls.is_some() { "https" } else { "http" };
-    let origin = format!("{scheme}://{listen}");
+fn banner(config: &Config, setup: &ClientSetup, admin: SocketAddr) -> String {
+    let origin = setup.origin(None);
     let mut text = format!(
         "warmfront is listening on {origin}\nStatus page and metrics: http://{admin}\n\nPoint your client at it:\n"
     );
-    for upstream in &config.upstreams {
-        let Traits { base_url_variable: variable, base_url_suffix: suffix, .. } = upstream.kind.provider().traits();
-        let prefix = upstream.prefix.as_deref().unwrap_or_default();
-        text += &format!("  export {variable}={origin}{prefix}{suffix}  # {}\n", upstream.url);
+    for (command, upstream) in setup.commands(None).iter().zip(&config.upstreams) {
+        text += &format!("  {command}  # {}\n", upstream.url);
     }
     text
 }

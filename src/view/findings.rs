@@ -8,7 +8,7 @@ use crate::ledger::report::totals::{Totals, ratio};
 use crate::ledger::row::Treatment;
 
 /// A smaller share of the dollars or the requests is taken for noise.
-const NOTABLE_SHARE: f64 = 0.02;
+pub const NOTABLE_SHARE: f64 = 0.02;
 /// With fewer conversations on either side, a comparison with the holdout says little.
 const ENOUGH_CONVERSATIONS: u64 = 100;
 const MAX_UNPRICED_MODELS: usize = 3;
@@ -17,7 +17,7 @@ const MAX_UNPRICED_MODELS: usize = 3;
 pub fn findings(report: &Report) -> Vec<Item> {
     let about_money = [
         loss(&report.totals),
-        gain_from_optimizing(&report.totals),
+        gain_from_optimizing(report),
         gain_from_pinning(report),
         holdout_comparison(report),
         workloads_left_alone(report),
@@ -25,6 +25,7 @@ pub fn findings(report: &Report) -> Vec<Item> {
         unpriced_requests(report),
     ];
     let mut items: Vec<Item> = about_money.into_iter().flatten().collect();
+    items.extend(super::failures::findings(report));
     items.extend(request_faults(&report.totals));
     items.extend(tool_faults(report));
     items
@@ -46,17 +47,23 @@ fn loss(totals: &Totals) -> Option<Item> {
 }
 
 /// What `optimize` mode would have saved on the traffic that was only observed.
-fn gain_from_optimizing(totals: &Totals) -> Option<Item> {
+fn gain_from_optimizing(report: &Report) -> Option<Item> {
+    let totals = report.treatments.get(&Treatment::Observed)?;
+    // Beside optimized traffic, the mode's name would read as if `optimize` were off.
+    let is_mixed = report.treatments.contains_key(&Treatment::Optimized);
+    let change = if is_mixed { "Optimizing the requests that were only observed" } else { "`optimize`" };
     let gain = totals.observed_dollars - totals.observed_optimized_dollars;
     let share = ratio(gain, totals.observed_dollars)?;
     let observed = dollars(totals.observed_dollars);
     if share > NOTABLE_SHARE {
-        let title = format!("`optimize` would save an estimated {} ({})", dollars(gain), percent(share));
+        let title = format!("{change} would save an estimated {} ({})", dollars(gain), percent(share));
         Some(Item::new(Tone::Good, title, format!("That is of the {observed} that observed traffic cost.")))
     } else {
-        let advice =
-            format!("It cost {observed}, against an estimated {}.", dollars(totals.observed_optimized_dollars));
-        Some(Item::new(Tone::Plain, "`optimize` would gain little or nothing on the observed traffic", advice))
+        let advice = format!(
+            "The observed traffic cost {observed}, against an estimated {}.",
+            dollars(totals.observed_optimized_dollars)
+        );
+        Some(Item::new(Tone::Plain, format!("{change} would gain little or nothing"), advice))
     }
 }
 

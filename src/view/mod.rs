@@ -8,6 +8,7 @@ mod capacity;
 mod cautions;
 mod chart;
 mod explain;
+mod failures;
 mod findings;
 mod html;
 mod layout;
@@ -19,7 +20,7 @@ pub mod terminal;
 mod tools;
 pub mod words;
 
-pub use self::html::Page;
+pub use self::html::{Page, Selection};
 use crate::ledger::capacity::CapacityPlan;
 use crate::ledger::report::{Explanation, Report};
 

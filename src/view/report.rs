@@ -26,8 +26,7 @@ pub fn sections(report: &Report, plan: Option<&CapacityPlan>, troubles: Vec<Item
 }
 
 fn no_requests(troubles: Vec<Item>) -> Section {
-    let advice = "Point an SDK's base URL at the proxy, with the lines that it printed when it started, or choose \
-                  a longer range.";
+    let advice = "Send a request through the proxy, or choose a longer range.";
     let mut items = troubles;
     items.push(Item::new(Tone::Plain, "No requests in this range", advice));
     let mut section = Section::opening();

@@ -218,9 +218,10 @@ impl RequestRecord<'_> {
         [calls, input, usage[TokenKind::Output], input + usage[TokenKind::Output]]
     }
 
-    /// What it cost and what `optimize` would have cost, where both are known.
+    /// What an observed request cost and what `optimize` would have cost, where both are known. A holdout has such an
+    /// estimate too, but it is in `optimize` already.
     pub fn observed_dollars(&self) -> Option<(f64, f64)> {
-        self.dollars.zip(self.optimized_dollars)
+        if self.treatment == Treatment::Observed { self.dollars.zip(self.optimized_dollars) } else { None }
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod catalog;
 mod codes;
 pub mod entry;
+pub mod failures;
 pub mod misses;
 pub mod model_call;
 pub mod period;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 
 use self::catalog::{Rule, Tool, ToolInventory};
 use self::entry::{RequestRecord, ShortId};
+use self::failures::FailureLine;
 use self::misses::{Began, PinLine, Place};
 use self::period::{Minute, Period, step_for, timestamp};
 use self::sum_table::{SumLine, SumTable};
@@ -45,6 +47,7 @@ pub struct Report {
     pub treatments: BTreeMap<Treatment, Figures>,
     pub reasons: Vec<ReasonLine>,
     pub misses: Vec<MissLine>,
+    pub failures: Vec<FailureLine>,
     /// What `pin_system` would have saved each workload.
     pub pin_system: Vec<PinLine>,
     pub models: Vec<ModelLine>,
@@ -80,6 +83,7 @@ impl Report {
             treatments: summary.treatments.0.into_iter().map(|(key, totals)| (key, Figures(totals))).collect(),
             reasons: reasons.into_iter().map(|(reason, loss)| ReasonLine { reason, loss }).collect(),
             misses: top_lines(summary.misses, MissLine::of),
+            failures: top_lines(summary.failures, |line| line),
             pin_system: top_lines(summary.pin_savings, |line| line),
             models: top_lines(summary.models, ModelLine::of),
             tenants: top_lines(summary.tenants, TenantLine::of),

@@ -54,12 +54,34 @@ pub fn parse_range(since: Option<&str>, until: Option<&str>, now: Time) -> Resul
 }
 
 fn parse_time(text: &str, now: Time) -> Result<Time, String> {
-    let parsed = text.parse::<Timestamp>().or_else(|_| parse_in_utc(text)).or_else(|_| parse_time_ago(text, now));
+    let parsed = with_plain_offset(text)
+        .parse::<Timestamp>()
+        .or_else(|_| parse_in_utc(text))
+        .or_else(|_| parse_time_ago(text, now));
     match parsed {
         Ok(time) => Ok(Time(time.as_millisecond().max(0) as u64)),
         Err(_) => {
             Err(format!("{text:?} is no time; give one such as 90m, 24h, 7d, 2027-01-31 or 2027-01-31T09:00:00+01:00"))
         }
+    }
+}
+
+/// Respells the offsets that RFC 3339 has no place for: one after a date alone, one after a space, and one whose `+`
+/// has become a space, as it does in a URL's query.
+fn with_plain_offset(text: &str) -> String {
+    const DATE_BYTES: usize = "2027-01-31".len();
+    if let Some((date, offset)) = text.split_at_checked(DATE_BYTES)
+        && offset.starts_with(['+', '-', 'Z'])
+    {
+        return format!("{date}T00:00{offset}");
+    }
+    match text.rsplit_once(' ') {
+        // After a date alone, a space begins the time of day.
+        Some((time, offset)) if time.contains(':') => {
+            let sign = if offset.starts_with(|first: char| first.is_ascii_digit()) { "+" } else { "" };
+            format!("{}{sign}{offset}", time.trim_end())
+        }
+        _ => text.to_owned(),
     }
 }
 
@@ -130,6 +152,26 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn an_offset_counts_however_it_is_spelled() {
+        let parse = |text| parse_time(text, Time(0)).map(|time| timestamp(time).to_string());
+        for text in [
+            "2027-01-31T09:00:00+01:00",
+            "2027-01-31T09:00:00 01:00",
+            "2027-01-31T09:00 0100",
+            "2027-01-31 09:00 01:00",
+            "2027-01-31 09:00:00 +0100",
+            "2027-01-31 09:00:00  01:00",
+            "2027-01-31T03:00:00 -05:00",
+            "2027-01-31-08:00",
+            "2027-01-31 08:00",
+        ] {
+            assert_eq!(parse(text).as_deref(), Ok("2027-01-31T08:00:00Z"), "{text}");
+        }
+        assert_eq!(parse("2027-01-31+01:00").as_deref(), Ok("2027-01-30T23:00:00Z"));
+        assert!(parse("2027-01-31T09:00 soon").is_err());
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::entry::{RecordedMiss, RequestRecord, ShortId};
+use super::failures::FailureLine;
 use super::misses::{PinLine, Place};
 use super::sum_table::{SumLine, SumTable};
 use super::totals::{Loss, ToolUse, Totals};
@@ -31,6 +32,7 @@ pub struct Summary {
     pub workloads: SumTable<ShortId, RequestGroup>,
     pub prefixes: SumTable<ShortId, RequestGroup>,
     pub misses: SumTable<ShortId, Place>,
+    pub failures: SumTable<ShortId, FailureLine>,
     /// By workload.
     pub pin_savings: SumTable<ShortId, PinLine>,
     /// By [`tool_key`].
@@ -78,6 +80,9 @@ impl Summary {
     pub fn add(&mut self, request: &RequestRecord) {
         let totals = Totals::of(request);
         self.totals += totals;
+        if let Some(failure) = FailureLine::of(request) {
+            self.failures.add(failure.key(), failure);
+        }
         if !request.reached_model() && request.model.is_empty() {
             return;
         }
@@ -113,6 +118,7 @@ impl Summary {
         self.workloads.merge(other.workloads);
         self.prefixes.merge(other.prefixes);
         self.misses.merge(other.misses);
+        self.failures.merge(other.failures);
         self.pin_savings.merge(other.pin_savings);
         self.tools.merge(other.tools);
     }
@@ -132,6 +138,7 @@ impl Summary {
             groups.trim(most_lines);
         }
         self.misses.trim(most_lines);
+        self.failures.trim(most_lines);
         self.pin_savings.trim(most_lines);
         self.tools.trim(most_tools);
     }

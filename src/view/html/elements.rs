@@ -2,6 +2,7 @@
 
 use maud::{Markup, Render, html};
 
+use super::Selection;
 use crate::view::layout::{Cell, DataTable, Fact, Item, Tone};
 
 /// The entries of a description list.
@@ -32,18 +33,17 @@ pub fn prose(text: &str) -> Markup {
     }
 }
 
-impl Render for Item {
-    fn render(&self) -> Markup {
-        html! {
-            li class=(class(self.tone)) {
-                strong { (prose(&self.title)) }
-                p { (prose(&self.advice)) }
-                @for case in &self.cases {
-                    small {
-                        (prose(&case.text))
-                        @if let Some(id) = &case.example {
-                            " · " a href={ "explain?id=" (id) } { "example" }
-                        }
+/// An item of a list. Its links keep the reader's `selection`.
+pub fn item(item: &Item, selection: &Selection) -> Markup {
+    html! {
+        li class=(class(item.tone)) {
+            strong { (prose(&item.title)) }
+            p { (prose(&item.advice)) }
+            @for case in &item.cases {
+                small {
+                    (prose(&case.text))
+                    @if let Some(id) = &case.example {
+                        " · " a href=(selection.link_with("explain", &[("id", id)])) { "example" }
                     }
                 }
             }

@@ -5,9 +5,11 @@
 
 mod chart;
 mod elements;
+mod selection;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub use self::selection::Selection;
 use super::layout::{Element, Item, Section, Tone};
 use super::{cautions, explain, report, words};
 use crate::base::time::Time;
@@ -22,42 +24,66 @@ const RANGES: [(&str, &str); 4] = [("1h", "Hour"), ("24h", "Day"), ("7d", "Week"
 const LOGO_PATH: &str = "M0 12h3a5 5 0 0 1 10 0h4a5 5 0 0 1 10 0h3v2H0z";
 
 /// What a page shows besides the ledger's figures: what the reader asked for, and the state of this process.
-pub struct Page<'a> {
-    /// The start of the time range, as the reader wrote it.
-    pub since: &'a str,
-    /// The end of the time range, as the reader wrote it.
-    pub until: Option<&'a str>,
-    pub growth: Growth,
+pub struct Page {
+    pub selection: Selection,
     pub now: Time,
     /// What is wrong with this process, which no ledger shows.
     pub troubles: Vec<&'static str>,
     /// Where this process has lately held back, which no ledger shows either.
     pub cautions: Cautions,
+    /// The shell commands that point each provider's SDK at the proxy.
+    pub setup_commands: Vec<String>,
 }
 
-impl Page<'_> {
+impl Page {
     /// The status page.
     pub fn status(&self, report: &Report, plan: &CapacityPlan) -> String {
         let subject = if report.period.is_some() { words::period("Requests", report.period) } else { String::new() };
         let navigation = html! {
             nav.ranges aria-label="Time range" {
                 @for (since, label) in RANGES {
-                    @let is_current = since == self.since && self.until.is_none();
-                    a href={ "?since=" (since) } aria-current=[is_current.then_some("true")] { (label) }
+                    @let is_current = since == self.selection.since && self.selection.until.is_none();
+                    @let link = self.selection.with_range(since).link("");
+                    a href=(link) aria-current=[is_current.then_some("true")] { (label) }
                 }
             }
         };
         let mut troubles: Vec<Item> = self.troubles.iter().map(|trouble| Item::new(Tone::Bad, *trouble, "")).collect();
         troubles.extend(cautions::findings(&self.cautions));
-        self.document(&subject, navigation, &report::sections(report, Some(plan), troubles))
+        let mut sections = report::sections(report, Some(plan), troubles);
+        if report.period.is_none()
+            && let Some(opening) = sections.first_mut()
+        {
+            opening.add_items(vec![self.how_to_connect()]);
+        }
+        self.document(&subject, navigation, &sections)
     }
 
     /// The page about one request.
     pub fn explanation(&self, explanation: &Explanation) -> String {
-        let navigation = html! {
-            nav.ranges { a href="./" { "Back to the status" } }
-        };
-        self.document(&explain::title(explanation), navigation, &[explain::section(explanation)])
+        self.document(&explain::title(explanation), self.way_back(), &[explain::section(explanation)])
+    }
+
+    /// The page for a query that has no answer. `message` says why.
+    pub fn error(&self, title: &str, message: &str) -> String {
+        let mut section = Section::opening();
+        section.add_items(vec![Item::new(Tone::Bad, title, message)]);
+        self.document("", self.way_back(), &[section])
+    }
+
+    fn way_back(&self) -> Markup {
+        html! {
+            nav.ranges { a href=(self.selection.link("./")) { "Back to the status" } }
+        }
+    }
+
+    fn how_to_connect(&self) -> Item {
+        let advice = "Set the base URL for its SDK, and run it as usual. It keeps its own key.";
+        let mut item = Item::new(Tone::Plain, "Point a client at the proxy", advice);
+        for command in &self.setup_commands {
+            item = item.with_case(format!("`{command}`"));
+        }
+        item
     }
 
     fn document(&self, subject: &str, navigation: Markup, sections: &[Section]) -> String {
@@ -105,7 +131,9 @@ impl Page<'_> {
         match element {
             Element::Tiles(tiles) => html! { dl.tiles { (elements::facts(tiles)) } },
             Element::Facts(facts) => html! { dl.facts { (elements::facts(facts)) } },
-            Element::Items(items) => html! { ul.items { @for item in items { (item) } } },
+            Element::Items(items) => html! {
+                ul.items { @for item in items { (elements::item(item, &self.selection)) } }
+            },
             Element::Table(table) => html! { (table) },
             Element::Note(text) => html! { p.note { (elements::prose(text)) } },
             Element::Charts(charts) => html! { div.charts { @for chart in charts { (chart) } } },
@@ -120,14 +148,14 @@ impl Page<'_> {
     }
 
     fn growth_form(&self) -> Markup {
+        let range = Selection { growth: Growth::NONE, ..self.selection.clone() };
         html! {
             form.growth action="#capacity" {
-                input type="hidden" name="since" value=(self.since);
-                @if let Some(until) = self.until { input type="hidden" name="until" value=(until); }
+                (range.hidden_fields())
                 label {
                     "Plan for "
                     input name="growth" type="number" min="0.01" max="10000" step="any"
-                        value=(self.growth.times().to_string());
+                        value=(self.selection.growth.times().to_string());
                     " times the traffic"
                 }
                 button { "Plan" }
@@ -136,7 +164,6 @@ impl Page<'_> {
     }
 
     fn footer(&self) -> Markup {
-        let range = self.range_query();
         html! {
             footer {
                 form action="explain" {
@@ -144,27 +171,18 @@ impl Page<'_> {
                         "Explain a request "
                         input name="id" required size="26" placeholder="x-warmfront-request-id";
                     }
+                    (self.selection.hidden_fields())
                     button { "Explain" }
                 }
                 p {
                     "warmfront " (env!("CARGO_PKG_VERSION"))
                     " · this replica, as of " (words::time(timestamp(self.now))) " UTC"
-                    " · " a href={ "report.json?" (range) } { "report.json" }
-                    " · " a href={ "plan.json?" (range) } { "plan.json" }
+                    " · " a href=(self.selection.link("report.json")) { "report.json" }
+                    " · " a href=(self.selection.link("plan.json")) { "plan.json" }
                     " · " a href="metrics" { "metrics" }
                 }
             }
         }
-    }
-
-    /// The query string that asks for this page's time range.
-    fn range_query(&self) -> String {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query.append_pair("since", self.since);
-        if let Some(until) = self.until {
-            query.append_pair("until", until);
-        }
-        query.finish()
     }
 }
 

@@ -26,6 +26,7 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         rig = Rig(stack, folder, arguments.warmfront.resolve(), arguments.simulator.resolve())
+        page.check_empty(rig)
         monitoring.check_under_traffic(rig)
         page.check(rig, arguments.screenshots)
 

@@ -73,6 +73,9 @@ def check_panels(prometheus: "Prometheus") -> None:
         require(prometheus.values(filled(as_shipped, upstream, model, "support|trial")), f"filters empty {title!r}")
         if "$upstream" in query:
             require(not prometheus.values(filled(query, "absent", ".*", ".*")), f"{title!r} ignores the filters")
+        if "$agent" in query:
+            require(prometheus.values(filled(query, ".*", ".*", ".*", "helpdesk|planner")), f"no agent in {title!r}")
+            require(not prometheus.values(filled(query, ".*", ".*", ".*", "absent")), f"{title!r} ignores the agent")
     print(f"ok: all {len(queries)} of the panels' queries return data")
 
 
@@ -83,8 +86,8 @@ def panel_queries() -> Iterator[tuple[str, str]]:
                 yield panel["title"], target["expr"]
 
 
-def filled(query: str, upstream: str, model: str, tenant: str) -> str:
-    variables = {"upstream": upstream, "model": model, "tenant": tenant}
+def filled(query: str, upstream: str, model: str, tenant: str, agent: str = ".*") -> str:
+    variables = {"upstream": upstream, "model": model, "tenant": tenant, "agent": agent}
     variables |= {"__range_s": "600", "__range": "10m", "__rate_interval": "10m"}
     return re.sub(r"\$(\w+)", lambda found: variables[found[1]], query)
 

@@ -15,7 +15,9 @@ from typing import Any
 
 TOKEN = "a-token-for-this-check"
 SCRIPT = "<script>document.title='ran'</script>"
+REVOKED_KEY = "revoked"
 CLAUDE = "claude-sonnet-5-5"
+AGENT = "x-warmfront-agent"
 
 Json = dict[str, Any]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -63,9 +65,9 @@ class Rig:
 
     def send_traffic(self) -> None:
         """One conversation of each kind that some panel shows."""
-        self.converse("support", "Help the customer. " * 400)
-        self.converse("support", f"It is {time.time()}. " + "Plan the day. " * 400)
-        self.converse("trial", "Help the customer. " * 400, {"x-warmfront-mode": "observe"})
+        self.converse("support", "Help the customer. " * 400, {AGENT: "helpdesk"})
+        self.converse("support", f"It is {time.time()}. " + "Plan the day. " * 400, {AGENT: "planner"})
+        self.converse("trial", "Help the customer. " * 400, {AGENT: "helpdesk", "x-warmfront-mode": "observe"})
         question = [{"role": "user", "content": "Say hello. " * 600}]
         self.post("/v1/responses", "support", {"model": "gpt-5.5", "input": question})
         self.post("/v1/chat/completions", "support", {"model": "gpt-5.5", "messages": question})
@@ -98,9 +100,10 @@ class Lenient(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["content-length"]))
+        is_revoked = self.headers["authorization"] == f"Bearer {REVOKED_KEY}"
         choice = {"index": 0, "message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
         body = json.dumps({"id": "1", "choices": [choice], "usage": {"prompt_tokens": 2000, "completion_tokens": 2}})
-        self.send_response_only(200)
+        self.send_response_only(401 if is_revoked else 200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
         self.send_header("connection", "close")

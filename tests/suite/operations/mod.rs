@@ -4,9 +4,12 @@
 //! result through the admin port's routes, or with the real binary.
 
 mod admin;
+mod agent_labels;
 mod capacity;
 mod cautions;
 mod ledger;
+mod page;
+mod team_plans;
 mod traffic;
 
 use std::process::{Command, Output};

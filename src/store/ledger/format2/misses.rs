@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::StoredLines;
+use super::failures::StoredFailureLine;
 use super::summary::{StoredLoss, StoredSource, live_table, stored_table};
 use crate::base::time::Time;
 use crate::cache::miss::{Pattern, Reason};
@@ -57,6 +58,8 @@ pub(super) struct SummaryDetails<'a> {
     misses: Vec<(u64, PlaceDetails<'a>)>,
     #[serde(borrow)]
     pin_savings: Vec<(u64, StoredPinLine<'a>)>,
+    #[serde(borrow)]
+    failures: Vec<(u64, StoredFailureLine<'a>)>,
 }
 
 impl<'a> From<&'a Summary> for SummaryDetails<'a> {
@@ -64,6 +67,7 @@ impl<'a> From<&'a Summary> for SummaryDetails<'a> {
         Self {
             misses: stored_table(&summary.misses, |id| id.0),
             pin_savings: stored_table(&summary.pin_savings, |id| id.0),
+            failures: stored_table(&summary.failures, |id| id.0),
         }
     }
 }
@@ -78,6 +82,7 @@ impl SummaryDetails<'_> {
             }
         }
         summary.pin_savings = live_table(self.pin_savings, ShortId);
+        summary.failures = live_table(self.failures, ShortId);
     }
 }
 

@@ -12,6 +12,7 @@
 //! name from a newer version reads as the default.
 
 mod catalog;
+mod failures;
 mod load;
 mod misses;
 mod model_calls;

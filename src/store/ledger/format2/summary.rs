@@ -80,6 +80,7 @@ impl From<StoredSummary<'_>> for Summary {
             prefixes: live_table(stored.prefixes, ShortId),
             misses: live_table(stored.misses, ShortId),
             pin_savings: SumTable::default(),
+            failures: SumTable::default(),
             tools: live_table(stored.tools, ShortId),
         }
     }
