@@ -2,9 +2,11 @@
 
 mod agents;
 mod error;
+mod log_target;
 mod models;
 mod sections;
 mod source;
+pub mod traces;
 mod upstream;
 mod values;
 
@@ -17,6 +19,7 @@ use serde::Deserialize;
 
 pub use agents::AgentSection;
 pub use error::Error;
+pub use log_target::LogTarget;
 pub use sections::{
     CacheSection, GateMode, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Policy,
     ServerSection, Tls, ToolsSection,
@@ -34,6 +37,7 @@ pub struct Config {
     pub admin: std::net::SocketAddr,
     pub mode: Mode,
     pub state: PathBuf,
+    pub access_log: Option<LogTarget>,
     /// It may hold a password: never print it.
     pub redis: Option<String>,
     pub tenant_header: Option<http::HeaderName>,
@@ -88,6 +92,7 @@ impl Config {
             ("admin", self.admin != new.admin),
             ("state", self.state != new.state),
             ("redis", self.redis != new.redis),
+            ("access_log", self.access_log != new.access_log),
             ("gate.audit_log", self.gate.audit_log != new.gate.audit_log),
             ("journal", self.journal != new.journal),
             ("ledger", self.ledger != new.ledger),
@@ -116,6 +121,7 @@ impl fmt::Debug for Config {
             .field("admin", &self.admin)
             .field("mode", &self.mode)
             .field("state", &self.state)
+            .field("access_log", &self.access_log)
             .field("redis", &self.redis.is_some())
             .field("tenant_header", &self.tenant_header)
             .field("upstreams", &self.upstreams)

@@ -12,7 +12,7 @@ use super::models::ModelTable;
 use super::upstream::{self, UpstreamKeys};
 use super::{
     AgentSection, CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat,
-    Mode, Policy, ServerSection, ToolsSection, default_state, values,
+    LogTarget, Mode, Policy, ServerSection, ToolsSection, default_state, values,
 };
 
 /// Where the settings come from. It is kept so that SIGHUP can load them again.
@@ -42,6 +42,9 @@ pub struct Source {
     /// How logs are written to standard error [default: text]
     #[arg(long, value_name = "FORMAT")]
     pub log_format: Option<LogFormat>,
+    /// Appends one JSON line for each request to this file, or with `-` to standard output
+    #[arg(long, value_name = "FILE")]
+    pub access_log: Option<LogTarget>,
     /// It has no flag, as other users can read a process's arguments.
     #[arg(skip = std::env::var("WARMFRONT_ADMIN_TOKEN").ok())]
     pub admin_token: Option<String>,
@@ -53,6 +56,9 @@ impl Source {
         let mut file: SettingsFile = document.parse()?;
         let tls = file.server.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         for path in tls.chain(&mut file.state).chain(&mut file.models).chain(&mut file.gate.audit_log) {
+            *path = document.resolve(path);
+        }
+        if let Some(LogTarget::File(path)) = &mut file.access_log {
             *path = document.resolve(path);
         }
 
@@ -78,6 +84,7 @@ impl Source {
             admin: self.admin.or(file.admin).unwrap_or((Ipv4Addr::LOCALHOST, 8788).into()),
             mode: self.mode.unwrap_or(file.mode),
             state: self.state.clone().or(file.state).unwrap_or_else(default_state),
+            access_log: self.access_log.clone().or(file.access_log),
             redis,
             tenant_header: file.tenant_header,
             upstreams,
@@ -108,6 +115,7 @@ struct SettingsFile {
     admin: Option<SocketAddr>,
     mode: Mode,
     state: Option<PathBuf>,
+    access_log: Option<LogTarget>,
     #[serde(deserialize_with = "values::redis")]
     redis: Option<String>,
     models: Option<PathBuf>,

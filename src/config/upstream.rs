@@ -162,22 +162,33 @@ fn parse_flag(flag: &str) -> Result<(UpstreamKind, Uri), String> {
 }
 
 fn parse_url(text: &str) -> Result<Uri, &'static str> {
-    let url = text.trim_end_matches('/').parse::<Uri>().ok();
-    let url = url
-        .filter(|url| {
-            matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
-        })
-        .ok_or("expected a URL that starts with http:// or https://, such as \"http://127.0.0.1:8000\"")?;
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    if authority.contains('@') {
+    let url = parse_http_url(text.trim_end_matches('/'))?;
+    if has_user(&url) {
         Err("take the user and password out of the URL: clients send their own credentials")
-    } else if url.port().is_none() && url.host() != Some(authority) {
-        Err("expected a port from 0 to 65535 after the colon")
     } else if text.contains(['?', '#']) {
         Err("take the query out of the URL: clients send their own")
     } else {
         Ok(url)
     }
+}
+
+/// Reads a URL that we can connect to.
+pub(super) fn parse_http_url(text: &str) -> Result<Uri, &'static str> {
+    let url = text.parse::<Uri>().ok();
+    let url = url
+        .filter(|url| {
+            matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
+        })
+        .ok_or("expected a URL that starts with http:// or https://, such as \"http://127.0.0.1:8000\"")?;
+    let host_and_port = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+    if url.port().is_none() && url.host() != host_and_port {
+        return Err("expected a port from 0 to 65535 after the colon");
+    }
+    Ok(url)
+}
+
+pub(super) fn has_user(url: &Uri) -> bool {
+    url.authority().is_some_and(|authority| authority.as_str().contains('@'))
 }
 
 fn parse_prefix(text: &str) -> Result<String, &'static str> {

@@ -39,6 +39,10 @@ pub struct Row {
     pub turn: u32,
     /// How many of the tools' results that this request newly brings are errors.
     pub tool_errors: u32,
+    /// `None` for a request of our own.
+    pub request_line: Option<RequestLine>,
+    /// The provider's id for a request that is no model call, cut to 128 bytes. Otherwise empty.
+    pub passed_request_id: String,
     pub trace: Option<TraceContext>,
     /// The id by which the client knows the reply. Empty if there was none.
     pub reply_id: String,
@@ -98,6 +102,22 @@ pub struct Row {
     pub offer: Option<Arc<Offer>>,
     /// The calls that the model proposed, except those to our own tools.
     pub calls: Vec<Proposal>,
+}
+
+impl Row {
+    /// The ids that the provider gave to this request's calls, in order.
+    pub fn provider_request_ids(&self) -> impl Iterator<Item = &str> {
+        let of_calls = self.model_calls.iter().map(|call| call.transport.request_id.as_str());
+        of_calls.chain([self.passed_request_id.as_str()]).filter(|id| !id.is_empty())
+    }
+}
+
+/// What the client asked for in HTTP's terms.
+#[derive(Clone, Debug)]
+pub struct RequestLine {
+    pub method: http::Method,
+    /// Cut to 128 bytes, and without the query, which can hold a key.
+    pub path: Box<str>,
 }
 
 codes! {

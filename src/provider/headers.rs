@@ -40,7 +40,8 @@ pub(super) fn has_beta(headers: &HeaderMap, prefix: &str) -> bool {
     list(headers, BETA).any(|beta| beta.starts_with(prefix))
 }
 
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// How long a reply asks its caller to wait before another try.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let read = |name: &str, seconds_per_unit: f64| {
         let units: f64 = text(headers, name).parse().ok()?;
         Duration::try_from_secs_f64(units * seconds_per_unit).ok()

@@ -1,4 +1,4 @@
-//! Opens a socket to an upstream, directly or through `HTTPS_PROXY`, with one deadline for all of it.
+//! Opens a socket to an upstream or a collector, directly or through `HTTPS_PROXY`, with one deadline for all of it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,14 +20,22 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::body::BoxError;
-use crate::config::Upstream;
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(50);
 
-/// A connected socket, with TLS if the upstream's URL asks for it.
+/// A connected socket, with TLS if the peer's URL asks for it.
 pub type Socket = MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>;
 
-/// Opens sockets to one upstream.
+/// The server at the other end, and how it may be reached.
+#[derive(Clone, Copy)]
+pub struct Peer<'a> {
+    pub url: &'a Uri,
+    /// Root certificates that are trusted beside the system's.
+    pub ca_file: Option<&'a Path>,
+    pub http1_only: bool,
+}
+
+/// Opens sockets to one server.
 pub struct Connector {
     transport: Transport,
     connect_timeout: Duration,
@@ -40,15 +48,15 @@ enum Transport {
 }
 
 impl Connector {
-    pub fn new(upstream: &Upstream, connect_timeout: Duration) -> anyhow::Result<Self> {
+    pub fn new(peer: Peer, connect_timeout: Duration) -> anyhow::Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        let tls = tls_config(upstream)?;
-        let transport = match https_proxy(upstream) {
-            Some(proxy) => Transport::Tunnel(with_tls(tunnel(&proxy, tcp)?, tls, upstream)),
-            None => Transport::Direct(with_tls(tcp, tls, upstream)),
+        let tls = tls_config(peer)?;
+        let transport = match https_proxy(peer) {
+            Some(proxy) => Transport::Tunnel(with_tls(tunnel(&proxy, tcp)?, tls, peer)),
+            None => Transport::Direct(with_tls(tcp, tls, peer)),
         };
         Ok(Self { transport, connect_timeout })
     }
@@ -69,20 +77,20 @@ pub fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'stat
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn uses_tls(upstream: &Upstream) -> bool {
-    upstream.url.scheme_str() == Some("https")
+fn uses_tls(peer: Peer) -> bool {
+    peer.url.scheme_str() == Some("https")
 }
 
-/// Trusts the system's root certificates, and those in the upstream's `ca_file`.
-fn tls_config(upstream: &Upstream) -> anyhow::Result<ClientConfig> {
+/// Trusts the system's root certificates, and those in the peer's `ca_file`.
+fn tls_config(peer: Peer) -> anyhow::Result<ClientConfig> {
     let builder =
         ClientConfig::builder_with_provider(Arc::new(default_provider())).with_safe_default_protocol_versions()?;
-    if !uses_tls(upstream) {
+    if !uses_tls(peer) {
         // This config is never used, and a machine that has no root certificates must still reach a plain upstream.
         return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
     }
     let mut extra_roots = Vec::new();
-    if let Some(path) = &upstream.ca_file {
+    if let Some(path) = peer.ca_file {
         extra_roots = read_certificates(path)?;
         ensure!(!extra_roots.is_empty(), "{} holds no certificate in PEM form", path.display());
     }
@@ -92,9 +100,9 @@ fn tls_config(upstream: &Upstream) -> anyhow::Result<ClientConfig> {
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
-/// The proxy that the environment names for this upstream. A plain `http://` upstream is always reached directly.
-fn https_proxy(upstream: &Upstream) -> Option<Intercept> {
-    if uses_tls(upstream) { Matcher::from_env().intercept(&upstream.url) } else { None }
+/// The proxy that the environment names for this peer. A plain `http://` peer is always reached directly.
+fn https_proxy(peer: Peer) -> Option<Intercept> {
+    if uses_tls(peer) { Matcher::from_env().intercept(peer.url) } else { None }
 }
 
 fn tunnel(proxy: &Intercept, tcp: HttpConnector) -> anyhow::Result<Tunnel<HttpConnector>> {
@@ -106,12 +114,8 @@ fn tunnel(proxy: &Intercept, tcp: HttpConnector) -> anyhow::Result<Tunnel<HttpCo
     })
 }
 
-/// Adds TLS to a connector for `https://` URLs, and offers the versions of HTTP that the upstream's settings allow.
-fn with_tls<C>(connector: C, tls: ClientConfig, upstream: &Upstream) -> HttpsConnector<C> {
+/// Adds TLS to a connector for `https://` URLs, and offers the versions of HTTP that the peer's settings allow.
+fn with_tls<C>(connector: C, tls: ClientConfig, peer: Peer) -> HttpsConnector<C> {
     let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
-    if upstream.http1_only {
-        builder.wrap_connector(connector)
-    } else {
-        builder.enable_http2().wrap_connector(connector)
-    }
+    if peer.http1_only { builder.wrap_connector(connector) } else { builder.enable_http2().wrap_connector(connector) }
 }

@@ -93,6 +93,7 @@ async fn serve(
 }
 
 fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<Admitted, Failure> {
+    tracker.asks_for(&head);
     tracker.joins_trace(TraceContext::parse(headers::text(&head.headers, headers::TRACEPARENT)));
     let settings = tracker.proxy.settings.load();
     let route::Route { pool, target } = route::find(&settings.pools, &head)?;

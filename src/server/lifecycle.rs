@@ -10,9 +10,9 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::listener::{self, Workers};
-use super::{Proxy, Settings, offload, warm};
+use super::{Proxy, Settings, collector, offload, warm};
 use crate::admin::{AdminPort, ClientSetup};
-use crate::config::{Config, Source};
+use crate::config::{Config, LogTarget, Source};
 
 /// How often the main thread looks for background work.
 const TICK: Duration = Duration::from_millis(100);
@@ -38,6 +38,7 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
     let mut stop_signals = StopSignals::listen()?;
     let mut reload_signal = signal(SignalKind::hangup())?;
     let proxy = Proxy::open(config).await?;
+    collector::start_tracing(&proxy.telemetry);
     let config = proxy.settings.load().config.clone();
     let admin_listener = bind(config.admin, "--admin")?;
     let client_listener = bind(config.listen, "--listen")?;
@@ -48,8 +49,7 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
     let listen = client_listener.local_addr()?;
     let client_setup = ClientSetup::new(&config, listen);
     let banner = banner(&config, &client_setup, admin_listener.local_addr()?);
-    // The proxy must run even if nobody reads its standard output.
-    let _ = io::stdout().write_all(banner.as_bytes());
+    print_banner(&banner, &config);
     let admin_port = Arc::new(AdminPort::new(&config, proxy.telemetry.clone()));
     admin_port.set_client_setup(client_setup);
     tokio::spawn(listener::serve_admin(admin_listener, admin_port.clone(), proxy.clone()));
@@ -150,6 +150,14 @@ async fn do_background_work(proxy: Arc<Proxy>) {
         proxy.telemetry.set_evictions(proxy.store.pressure().evictions);
         warm::renew_due(&proxy);
     }
+}
+
+fn print_banner(banner: &str, config: &Config) {
+    // Whoever reads the access log expects nothing but JSON.
+    let is_stdout_taken = config.access_log == Some(LogTarget::StandardOutput);
+    let output: &mut dyn Write = if is_stdout_taken { &mut io::stderr() } else { &mut io::stdout() };
+    // The proxy must run even if nobody reads its output.
+    let _ = output.write_all(banner.as_bytes());
 }
 
 /// The text printed at start, with the lines that point each provider's SDK at the proxy.

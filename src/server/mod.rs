@@ -7,6 +7,7 @@ mod body;
 mod budget;
 mod caller;
 mod cold;
+mod collector;
 mod compression;
 mod connector;
 mod context;

@@ -51,6 +51,7 @@ pub async fn send(
 /// Gives the client the upstream's reply. The request keeps its place in the limits until the reply has ended.
 pub fn relay(mut tracker: Tracker, provider: &dyn Provider, response: Response<Download>) -> Response<Body> {
     tracker.got_head(provider, &response);
+    tracker.passed_request_answered(&response);
     let outcome = outcome_of(response.status());
     if response.body().is_end_stream() {
         tracker.finish(outcome);

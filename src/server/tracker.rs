@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::request::Parts;
 use http::{HeaderValue, Response};
 
 use super::Proxy;
@@ -13,7 +14,7 @@ use crate::base::label;
 use crate::base::time::Time;
 use crate::base::trace::TraceContext;
 use crate::config::Upstream;
-use crate::ledger::row::{Outcome, Row};
+use crate::ledger::row::{Outcome, RequestLine, Row};
 use crate::ledger::upstream_call::Transport;
 use crate::provider::{Provider, headers};
 use crate::telemetry::InFlight;
@@ -70,6 +71,16 @@ impl Tracker {
     pub fn take_slot(&mut self) -> Result<(), Failure> {
         self.slot = Some(self.proxy.requests.claim(1).ok_or_else(|| Failure::busy("limits.requests"))?);
         Ok(())
+    }
+
+    pub fn asks_for(&mut self, head: &Parts) {
+        let line = RequestLine { method: head.method.clone(), path: label(head.uri.path()).into() };
+        self.update(|row| row.request_line = Some(line));
+    }
+
+    /// Notes the head of the reply to a request that is no model call.
+    pub fn passed_request_answered<B>(&mut self, response: &Response<B>) {
+        self.update(|row| row.passed_request_id = label(headers::request_id(response.headers())).to_owned());
     }
 
     pub fn joins_trace(&mut self, trace: Option<TraceContext>) {
@@ -159,6 +170,7 @@ impl Tracker {
         Some(Row {
             id: ours.id,
             at: ours.at,
+            request_line: ours.request_line,
             trace: ours.trace,
             upstream: ours.upstream,
             limits_count_reads: ours.limits_count_reads,

@@ -3,12 +3,14 @@
 //! The journal is a map from hashes to bytes, in SQLite or Redis, behind the [`Store`] trait. `front` reads and writes
 //! live types in it, in the formats of `records`. The ledger is a database of its own, in `ledger`.
 
+pub mod access;
 pub mod audit;
 pub mod clock;
 mod database;
 mod folder;
 pub mod front;
 pub mod ledger;
+pub mod log_file;
 pub mod records;
 mod redis;
 mod sqlite;

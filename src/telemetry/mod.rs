@@ -1,11 +1,14 @@
-//! Records what the proxy does. Each request's row is counted in the metrics at once, and a thread of its own writes
-//! it to the ledger and the audit log a moment later.
+//! Records what the proxy does. Each request's row is counted in the metrics at once, and other threads write it to
+//! the ledger, the logs and traces a moment later.
 
-mod audit;
 mod cautions;
+mod feed;
+mod logs;
 mod metrics;
+mod outputs;
 mod queue;
 mod recent;
+mod traces;
 mod unpriced;
 mod upkeep;
 mod writer;
@@ -20,8 +23,10 @@ use self::cautions::CautionLog;
 pub use self::cautions::{Cautions, Scope, Sighting};
 pub use self::metrics::{Audience, CONTENT_TYPE as METRICS_CONTENT_TYPE, InFlight};
 use self::metrics::{Metrics, WriteResult};
+use self::outputs::Outputs;
 use self::queue::RowQueue;
 use self::recent::RecentIds;
+pub use self::traces::Collector;
 use self::unpriced::UnpricedLog;
 pub use self::unpriced::entry_to_add;
 use self::upkeep::Schedule;
@@ -29,6 +34,7 @@ use self::writer::RowWriter;
 use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::config::Config;
+use crate::config::traces::TraceSettings;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, HOUR};
 use crate::ledger::row::{Row, Treatment};
@@ -50,7 +56,7 @@ pub struct Telemetry {
     unpriced: UnpricedLog,
     /// Who owns which tools, as the latest config says.
     tool_owners: Mutex<Arc<Owners>>,
-    has_audit_log: bool,
+    outputs: Outputs,
 }
 
 /// What may be wrong with the running process.
@@ -66,16 +72,17 @@ impl Telemetry {
     ///
     /// A ledger that cannot be written is not an error here, because it is no reason to refuse traffic.
     pub fn open(config: &Config) -> anyhow::Result<Arc<Self>> {
+        let metrics = Metrics::new()?;
         let telemetry = Arc::new(Self {
-            metrics: Metrics::new()?,
+            outputs: Outputs::open(config, &metrics)?,
+            metrics,
             queue: RowQueue::default(),
-            writer: Mutex::new(RowWriter::new(config)?),
+            writer: Mutex::new(RowWriter::new(config)),
             dependent_conversations: RecentIds::new(),
             workloads_left_alone: RecentIds::new(),
             cautions: CautionLog::default(),
             unpriced: UnpricedLog::default(),
             tool_owners: Mutex::new(Arc::new([])),
-            has_audit_log: config.gate.audit_log.is_some(),
         });
         telemetry.apply_config(config);
         telemetry.set_store_up(true);
@@ -87,8 +94,14 @@ impl Telemetry {
         Ok(telemetry)
     }
 
+    /// From now on, sends the spans of sampled requests to the collector.
+    pub fn start_tracing(&self, settings: &TraceSettings, collector: Box<dyn Collector>) -> std::io::Result<()> {
+        self.outputs.start_tracing(settings, collector)
+    }
+
     /// Records a finished request. The metrics hold it when this returns, and the ledger a moment later.
-    pub fn record(&self, row: Row) {
+    pub fn record(&self, mut row: Row) {
+        self.outputs.record(&mut row);
         self.metrics.record(&row);
         self.cautions.record(&row);
         self.unpriced.record(&row);
@@ -96,10 +109,8 @@ impl Telemetry {
             let workload = ShortId::of(&row.tenant).and(ShortId::of(&row.model)).and(row.agent.into());
             self.workloads_left_alone.touch(workload, row.at);
         }
-        let audit_lines = if self.has_audit_log { row.calls.len() } else { 0 };
         if self.queue.push(row).is_err() {
             self.metrics.count_ledger_rows(WriteResult::Lost, 1);
-            self.metrics.count_audit_lines(WriteResult::Lost, audit_lines);
         }
     }
 
@@ -148,9 +159,11 @@ impl Telemetry {
         self.writer.lock().write_queued(self, Schedule::WhenDue);
     }
 
-    /// Like `write_queued_rows`, but also does all the ledger's upkeep, as a process must before it exits.
+    /// Like `write_queued_rows`, but also does all the ledger's upkeep and writes the logs and the spans, as a process
+    /// must before it exits.
     pub fn flush(&self) {
         self.writer.lock().write_queued(self, Schedule::Now);
+        self.outputs.flush();
     }
 
     pub fn is_ready(&self) -> bool {
@@ -185,6 +198,7 @@ impl Telemetry {
         for upstream in &config.upstreams {
             self.metrics.declare_upstream(&upstream.name);
         }
+        self.outputs.apply_config(config);
         *self.tool_owners.lock() = config.tools.owners.clone().into();
         self.metrics.config_ok.set(1);
     }

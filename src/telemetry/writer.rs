@@ -1,13 +1,12 @@
-//! Takes rows from the queue to the ledger and the audit log.
+//! Takes rows from the queue to the ledger.
 //!
-//! Trouble with either file never fails a request. The rows or lines that it costs are counted as lost.
+//! Trouble with it never fails a request. The rows that it costs are counted as lost.
 
 use std::path::PathBuf;
 
 use tracing::{info, warn};
 
 use super::Telemetry;
-use super::audit::AuditWriter;
 use super::metrics::WriteResult;
 use super::upkeep::{Schedule, Upkeep};
 use crate::base::time::Time;
@@ -23,7 +22,6 @@ pub struct RowWriter {
     /// A failure is logged when it begins and when it ends, and not for every batch.
     is_failing: bool,
     upkeep: Upkeep,
-    audit: Option<AuditWriter>,
 }
 
 /// The rows of one write.
@@ -34,18 +32,14 @@ struct RowBatch {
 }
 
 impl RowWriter {
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let audit = config.gate.audit_log.as_deref().map(AuditWriter::open).transpose()?;
-        Ok(Self { folder: config.state.clone(), ledger: None, is_failing: false, upkeep: Upkeep::new(config), audit })
+    pub fn new(config: &Config) -> Self {
+        Self { folder: config.state.clone(), ledger: None, is_failing: false, upkeep: Upkeep::new(config) }
     }
 
     /// Writes the rows that are waiting in `telemetry`, and then does the ledger's upkeep.
     pub fn write_queued(&mut self, telemetry: &Telemetry, schedule: Schedule) {
         let metrics = &telemetry.metrics;
         let mut batch = RowBatch { rows: telemetry.queue.take(), is_appended: false };
-        if let Some(audit) = &mut self.audit {
-            audit.write(&batch.rows, metrics);
-        }
         let outcome = self.write_or_start_anew(telemetry, &mut batch, schedule);
         let result = if batch.is_appended { WriteResult::Written } else { WriteResult::Lost };
         metrics.count_ledger_rows(result, batch.rows.len());

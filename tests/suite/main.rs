@@ -16,6 +16,7 @@ mod layers;
 mod lint;
 #[cfg(target_os = "linux")]
 mod load;
+mod logs_and_traces;
 mod operations;
 mod process;
 mod protocol;

@@ -160,7 +160,7 @@ impl<'a> From<&'a Proposal> for RecordedCall<'a> {
 
 /// The row's estimate of the direct price. Without one we claim no saving, and a keep-warm request is pure cost,
 /// because a client that goes direct never sends it.
-fn direct_dollars(row: &Row) -> Option<f64> {
+pub fn direct_dollars(row: &Row) -> Option<f64> {
     if row.direct_dollars.is_some() {
         return row.direct_dollars;
     }
@@ -168,7 +168,8 @@ fn direct_dollars(row: &Row) -> Option<f64> {
     if row.treatment == Treatment::KeepWarm { Some(0.0) } else { Some(dollars) }
 }
 
-pub(super) fn micros(span: Duration) -> u64 {
+/// A duration as the ledger and the logs give it.
+pub fn micros(span: Duration) -> u64 {
     span.as_micros() as u64
 }
 

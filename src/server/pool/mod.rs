@@ -29,7 +29,7 @@ pub use self::connection::UpstreamConnection;
 use self::keep_alive::KeepAlive;
 use self::local::{LocalConnections, PerThread};
 use super::body::{Body, BoxError};
-use super::connector::Connector;
+use super::connector::{Connector, Peer};
 use super::intake::Quota;
 use super::offload;
 use crate::config::{Limits, Upstream};
@@ -57,8 +57,9 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(upstream: Arc<Upstream>, limits: &Limits) -> anyhow::Result<Self> {
-        let connector = Connector::new(&upstream, limits.connect_timeout)
-            .with_context(|| format!("upstream `{}`", upstream.name))?;
+        let peer = Peer { url: &upstream.url, ca_file: upstream.ca_file.as_deref(), http1_only: upstream.http1_only };
+        let connector =
+            Connector::new(peer, limits.connect_timeout).with_context(|| format!("upstream `{}`", upstream.name))?;
         let host = upstream.url.authority().map_or("", |authority| authority.as_str());
         Ok(Self {
             idle_timeout: limits.idle_timeout,

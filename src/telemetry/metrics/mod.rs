@@ -46,7 +46,9 @@ pub struct Metrics {
     incompatible_versions: IntGauge,
     lint_findings: IntGaugeVec,
     ledger_rows: IntCounterVec,
-    audit_lines: IntCounterVec,
+    pub audit_lines: WriteCounter,
+    pub access_lines: WriteCounter,
+    pub spans: WriteCounter,
 }
 
 /// Who is reading the metrics.
@@ -61,12 +63,16 @@ pub enum Audience {
     Person,
 }
 
-/// What became of a row for the ledger or a line for the audit log.
+/// What became of a row for the ledger, a line for a log, or a span.
 #[derive(Clone, Copy)]
 pub enum WriteResult {
     Written,
     Lost,
 }
+
+/// Counts lines or spans by their [`WriteResult`].
+#[derive(Clone)]
+pub struct WriteCounter(IntCounterVec);
 
 /// Counts a request as open until it is dropped.
 pub struct InFlight(IntGauge);
@@ -108,7 +114,13 @@ impl Metrics {
                 "Tools whose newest version has a finding.",
             )?,
             ledger_rows: add.results("ledger_rows_total", write_results, "Rows for the ledger.")?,
-            audit_lines: add.results("audit_lines_total", write_results, "Lines for the audit log.")?,
+            audit_lines: WriteCounter(add.results("audit_lines_total", write_results, "Lines for the audit log.")?),
+            access_lines: WriteCounter(add.results(
+                "access_lines_total",
+                write_results,
+                "Lines for the access log.",
+            )?),
+            spans: WriteCounter(add.results("spans_total", write_results, "Spans for the collector.")?),
             registry,
         })
     }
@@ -131,10 +143,6 @@ impl Metrics {
 
     pub fn count_ledger_rows(&self, result: WriteResult, rows: usize) {
         self.ledger_rows.with_label_values(&[result.label()]).inc_by(rows as u64);
-    }
-
-    pub fn count_audit_lines(&self, result: WriteResult, lines: usize) {
-        self.audit_lines.with_label_values(&[result.label()]).inc_by(lines as u64);
     }
 
     pub fn lost_ledger_rows(&self) -> u64 {
@@ -204,6 +212,12 @@ impl WriteResult {
             Self::Written => "written",
             Self::Lost => "lost",
         }
+    }
+}
+
+impl WriteCounter {
+    pub fn add(&self, result: WriteResult, count: usize) {
+        self.0.with_label_values(&[result.label()]).inc_by(count as u64);
     }
 }
 
