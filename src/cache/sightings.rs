@@ -15,7 +15,7 @@ const MAX_SIGHTINGS: usize = 40_000;
 const MAX_SEGMENTS_SEARCHED: usize = 1024;
 
 /// The most blocks that a note is looked for in.
-pub const MAX_NOTE_BLOCKS: usize = 4;
+pub const MAX_NOTE_BLOCKS: usize = 8;
 
 /// Where a client may put a *note*: a few blocks that it sends for a while and never stores, such as the time of day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,8 @@ pub struct CallSpelling {
     /// The hash of the account and the call's id.
     pub key: Digest,
     pub as_written: Digest,
+    /// The hash of the arguments as the provider renders them.
+    pub as_read: Digest,
     /// The hash of the arguments in their steady spelling.
     pub steady: Digest,
 }

@@ -45,6 +45,8 @@ pub struct Caller {
     pub agent_name: Arc<str>,
     /// Whether the operator has named the tenant, so that it stays the same under a new key.
     pub is_named: bool,
+    /// The tenant that the caller's key is by itself, if that is not `tenant`. Older conversations are stored under it.
+    pub former_tenant: Option<Digest>,
     /// The request's token, if the tenant is the subject that the token claims.
     pub token: Option<Token>,
     /// The account at the provider. One tenant may use several, and each has a cache of its own.
@@ -104,6 +106,7 @@ impl Caller {
             tenant_name: "".into(),
             agent_name: "".into(),
             is_named: false,
+            former_tenant: None,
             token: None,
             account: Digest::default(),
             asks_to_observe: false,
@@ -123,11 +126,6 @@ impl Caller {
 
     pub fn keys(&self, api: Api) -> KeyMaker {
         KeyMaker::new(api, self)
-    }
-
-    /// The keys that the token has where it is a tenant of its own, as it always was in release 0.1.0.
-    pub fn keys_of_token(&self, api: Api) -> Option<KeyMaker> {
-        Some(Self { tenant: self.token?.hash, ..self.clone() }.keys(api))
     }
 
     /// Whether the request's token could be a forgery. Until the upstream accepts it, such a request must leave no

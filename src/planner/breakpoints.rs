@@ -55,6 +55,8 @@ pub struct Evidence<'a> {
     /// How many of them the conversation's last request had too.
     pub repeated: usize,
     pub habits: &'a Habits,
+    /// Whether those are the agent's own. If they may be another's, they justify only markers in free slots.
+    pub are_own_habits: bool,
 }
 
 /// Changes the chain's breakpoints, and the edits to the prompt to match.
@@ -72,7 +74,9 @@ pub fn place(
     let Some(end) = chain.last_markable() else { return };
     if wanted.may_add {
         let is_frozen = wanted.tail.is_some() && moving::is_frozen(chain, evidence.repeated, estimator);
-        if evidence.habits.always_ends_in_note() {
+        let has_shown_note = chain.ending.repeat.is_some_and(|repeat| repeat.note.is_some());
+        let may_move = evidence.are_own_habits || has_shown_note;
+        if may_move && evidence.habits.always_ends_in_note() {
             chain.ending.before_note = before_note(chain, evidence.habits, NotePlace::End);
         }
         match (wanted.tail, chain.ending.before_note) {
@@ -89,7 +93,13 @@ pub fn place(
             }
         }
         if wanted.tail.is_some() {
-            add_before_notes(chain, edits, evidence.habits, estimator);
+            for place in NotePlace::ALL {
+                let Some(at) = unmarked_before_note(chain, evidence.habits, place, estimator) else { continue };
+                if may_move {
+                    moving::make_room(chain, edits, estimator);
+                }
+                try_add(chain, at, estimator);
+            }
         }
         // One turn can add so many blocks that the provider's lookback no longer finds the previous request's entry.
         if let Some(last_live) = evidence.live.checked_sub(1).filter(|at| !chain.reaches(*at)) {
@@ -127,15 +137,15 @@ fn add_at_tail(chain: &mut PrefixChain, end: usize, lifetime: Lifetime, estimato
     }
 }
 
-/// Marks the last block before each note, since an entry that holds a note is of no use once the note is gone.
-fn add_before_notes(chain: &mut PrefixChain, edits: &mut Vec<MarkerEdit>, habits: &Habits, estimator: &TokenEstimator) {
-    for place in NotePlace::ALL {
-        let Some(at) = before_note(chain, habits, place) else { continue };
-        if estimator.is_cacheable(chain, at) && !chain.marks.iter().any(|mark| mark.at == at) {
-            moving::make_room(chain, edits, estimator);
-            try_add(chain, at, estimator);
-        }
-    }
+/// Where a marker is still needed before a note, since an entry that holds a note is of no use once the note is gone.
+fn unmarked_before_note(
+    chain: &PrefixChain,
+    habits: &Habits,
+    place: NotePlace,
+    estimator: &TokenEstimator,
+) -> Option<usize> {
+    let at = before_note(chain, habits, place)?;
+    (estimator.is_cacheable(chain, at) && !chain.marks.iter().any(|mark| mark.at == at)).then_some(at)
 }
 
 /// The last segment that can be marked before the note that the client may have put at this place.

@@ -61,6 +61,11 @@ impl Habits {
         notes >= MIN_CONSTANT_NOTES && notes >= self.compared * CONSTANT_NOTE_SHARE
     }
 
+    /// Whether an agent's own requests count for more than the hint that it began with.
+    pub fn outweigh_hint(&self) -> bool {
+        self.compared >= HINT_WEIGHT * 2.0
+    }
+
     /// Whether the client respells arguments, in a workload that has had this many requests.
     pub fn respells_arguments(&self, requests: f32) -> bool {
         self.respellings > requests * MIN_RESPELLING_SHARE

@@ -67,6 +67,7 @@ pub fn identify(
         tenant,
         is_named: named_tenant.is_some(),
         tenant_name: shown_name,
+        former_tenant: token.map(|token| token.hash),
         token,
         account: credentials.account.into_iter().fold(tenant, Digest::tagged),
         asks_to_observe: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),

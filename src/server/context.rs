@@ -147,15 +147,15 @@ pub fn opaque_request(proxy: &Proxy, caller: &Caller, target: Target) -> Result<
     Request::read(target, "{}".into(), caller.tenant, bounds, &proxy.parse_cache).map_err(|_| Failure::bug())
 }
 
-/// A conversation that began before tokens had subjects is stored under its token, and goes on for as long as that lasts.
+/// A conversation that began before its key was given a name, or before tokens had subjects, is stored under its key.
 async fn find_callers_conversation(proxy: &Proxy, caller: &Caller, request: &Request) -> Conversation {
     let conversation = find_conversation(proxy, caller.keys(request.api), request, caller.now).await;
     let history = &conversation.history;
     let has_unknown_past = history.latest.is_none() && (history.is_continuation || !history.replies.is_empty());
-    if has_unknown_past && let Some(keys) = caller.keys_of_token(request.api) {
-        let under_token = find_conversation(proxy, keys, request, caller.now).await;
-        if under_token.history.latest.is_some() {
-            return under_token;
+    if has_unknown_past && let Some(keys) = caller.keys(request.api).of_former_tenant() {
+        let under_key = find_conversation(proxy, keys, request, caller.now).await;
+        if under_key.history.latest.is_some() {
+            return under_key;
         }
     }
     conversation

@@ -12,11 +12,28 @@ use crate::base::splice::{Patch, apply};
 /// Anything that lies deeper in a call's arguments keeps its spelling.
 const MAX_LEVELS: u8 = 32;
 
+/// Whether an object's keys are sorted when it is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum KeyOrder {
+    Sorted,
+    AsWritten,
+}
+
 /// A call's arguments with their keys sorted and no white space. Returns `None` if they are not JSON.
 pub fn steady_spelling(api: Api, call: Json) -> Option<Vec<u8>> {
-    let text = arguments_text(arguments_of(api, call)?);
+    compact(arguments_of(api, call)?, KeyOrder::Sorted)
+}
+
+/// All of a call's arguments that reaches the model. A provider parses an object, but takes a string as it is.
+pub fn as_read(api: Api, call: Json) -> Option<Vec<u8>> {
+    let arguments = arguments_of(api, call)?;
+    if arguments.is_string() { Some(arguments_text(arguments).into()) } else { compact(arguments, KeyOrder::AsWritten) }
+}
+
+fn compact(arguments: Json, order: KeyOrder) -> Option<Vec<u8>> {
+    let text = arguments_text(arguments);
     let mut spelling = Vec::with_capacity(text.len());
-    write_value(Json::parse(&text).ok()?, MAX_LEVELS, &mut spelling);
+    write_value(Json::parse(&text).ok()?, order, MAX_LEVELS, &mut spelling);
     Some(spelling)
 }
 
@@ -46,18 +63,20 @@ fn arguments_of(api: Api, call: Json<'_>) -> Option<Json<'_>> {
     function_of(api, call).get(api.fields().arguments)
 }
 
-fn write_value(value: Json, levels: u8, out: &mut Vec<u8>) {
+fn write_value(value: Json, order: KeyOrder, levels: u8, out: &mut Vec<u8>) {
     if levels > 0 && value.is_object() {
         let mut members: Vec<Member> = value.members().collect();
-        members.sort_by_cached_key(|member| member.key.text());
+        if order == KeyOrder::Sorted {
+            members.sort_by_cached_key(|member| member.key.text());
+        }
         out.push(b'{');
         for (index, member) in members.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
             }
-            write_value(member.key, 0, out);
+            write_scalar(member.key, out);
             out.push(b':');
-            write_value(member.value, levels - 1, out);
+            write_value(member.value, order, levels - 1, out);
         }
         out.push(b'}');
     } else if levels > 0 && value.is_array() {
@@ -66,7 +85,7 @@ fn write_value(value: Json, levels: u8, out: &mut Vec<u8>) {
             if index > 0 {
                 out.push(b',');
             }
-            write_value(element, levels - 1, out);
+            write_value(element, order, levels - 1, out);
         }
         out.push(b']');
     } else {
@@ -74,13 +93,14 @@ fn write_value(value: Json, levels: u8, out: &mut Vec<u8>) {
     }
 }
 
-/// A number keeps its digits. A string keeps its escapes if it holds half of a surrogate pair, which has no other form.
+/// A number keeps its digits, but for the `.0` that some stores give to every integer.
+/// A string keeps its escapes if it holds half of a surrogate pair, which has no other form.
 fn write_scalar(value: Json, out: &mut Vec<u8>) {
     let has_escapes = value.is_string() && value.bytes().contains(&b'\\');
     if has_escapes && let Ok(text) = serde_json::from_slice::<String>(value.bytes()) {
         out.extend_from_slice(quote(&text).as_bytes());
     } else {
-        out.extend_from_slice(value.bytes());
+        out.extend_from_slice(value.bytes().strip_suffix(b".0").unwrap_or(value.bytes()));
     }
 }
 
@@ -95,7 +115,7 @@ mod tests {
 
     #[test]
     fn order_white_space_and_escapes_do_not_count() {
-        assert_eq!(spelling(r#"{ "b": [{"y":1, "x":"\u00e9"}], "a": null }"#), r#"{"a":null,"b":[{"x":"é","y":1}]}"#);
+        assert_eq!(spelling(r#"{ "b": [{"y":1, "x":"\u00e9"}], "a": 5.0 }"#), r#"{"a":5,"b":[{"x":"é","y":1}]}"#);
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub struct SystemFingerprint {
     pub client: u64,
     /// The hash of the system prompt as we sent it, as far as the provider caches it.
     pub sent: u64,
+    /// The hash of the client's system prompt without any time of day.
+    pub timeless: u32,
     /// Tells whether another prompt's lines were hashed under the same key as these.
     pub key_check: u16,
     /// The client's lines.
@@ -55,6 +57,7 @@ struct SystemLines {
     bytes: Vec<u32>,
     /// The index of each block's first line. A system prompt that is a message counts as one block.
     block_starts: Vec<usize>,
+    timeless: u32,
 }
 
 impl SystemFingerprint {
@@ -63,11 +66,22 @@ impl SystemFingerprint {
         let digest = client_digest(subject.request);
         let client = digest.low_bits();
         let key_check = subject.tenant.tagged("check").low_bits() as u16;
-        let lines = match earlier {
-            Some(earlier) if earlier.client == client && earlier.key_check == key_check => earlier.lines.clone(),
-            _ => Arc::new(Sketch::of(&cache.get(subject, digest).hashes, MAX_COLUMNS)),
+        let (lines, timeless) = match earlier {
+            Some(earlier) if earlier.client == client && earlier.key_check == key_check => {
+                (earlier.lines.clone(), earlier.timeless)
+            }
+            _ => {
+                let lines = cache.get(subject, digest);
+                (Arc::new(Sketch::of(&lines.hashes, MAX_COLUMNS)), lines.timeless)
+            }
         };
-        Self { client, sent: sent_digest(subject.sent, subject.instructions_trail).low_bits(), key_check, lines }
+        Self {
+            client,
+            sent: sent_digest(subject.sent, subject.instructions_trail).low_bits(),
+            timeless,
+            key_check,
+            lines,
+        }
     }
 
     /// Returns `None` if the client sent the same system prompt both times.
@@ -129,7 +143,7 @@ impl LineCache {
 
 impl SystemLines {
     fn of(request: &Request, seed: u64) -> Self {
-        let mut lines = Self::default();
+        let mut lines = Self { timeless: request.timeless_instructions().low_bits() as u32, ..Self::default() };
         if let Some(system) = &request.system {
             for part in system.parts() {
                 lines.add_block(system, std::slice::from_ref(part), seed);

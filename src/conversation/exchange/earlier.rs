@@ -40,6 +40,7 @@ pub fn compare(
         workload_keys: [scope.then(state.agent), scope.then(context.request.toolset.id)],
         is_second_request: state.turn == 1,
         could_pin: could_pin(context, state),
+        is_known_by_id: context.history.latest.is_some(),
     };
     Comparison::new(memory, &subject, sent, lineage)
 }

@@ -108,6 +108,11 @@ impl History {
         }
         finder.finish()?;
         history.keep_latest_conversation(request);
+        if let Some(stricter) = history.latest.as_ref().and_then(|latest| keys.stricter_for(latest))
+            && !history.has_latest_system()
+        {
+            return Self::find(request, stricter, lookup);
+        }
         if let Some(pin) = history.latest.as_ref().and_then(|latest| latest.state.system_pin)
             && history.latest_claim.has_same_content
         {
@@ -221,7 +226,8 @@ impl History {
     fn find_by_content(&mut self, request: &Request, finder: &mut Finder) {
         let keys = self.keys;
         let scope = self.newest().map_or(keys.scope(request), |entry| entry.state.scope);
-        let pinned_scopes = keys.scopes_for_pinned(request, scope, self.newest().map(|entry| entry.state.conversation));
+        let pinned_scopes =
+            keys.scopes_for_pinned(request, scope, self.newest().and_then(|entry| entry.state.system_pin));
         for reply in self.replies.iter_mut().filter(|reply| reply.entries.is_empty()) {
             let parts = reply.parts(request);
             let hash_before = reply.hash_before;
@@ -246,6 +252,13 @@ impl History {
                 reply.entries.extend(found);
             }
         }
+    }
+
+    /// Whether the request has the system prompt, and all else, that led to the latest reply.
+    fn has_latest_system(&self) -> bool {
+        let Some(reply) = self.replies.iter().rfind(|reply| !reply.entries.is_empty()) else { return true };
+        let origin = self.latest.as_ref().and_then(|latest| latest.origin);
+        origin.is_none_or(|origin| origin.content.whole == reply.hash_before.content.whole)
     }
 
     fn newest(&self) -> Option<&Arc<JournalEntry>> {

@@ -4,13 +4,11 @@
 //! thinking block. A reply that has no such id, or only one that could be guessed, is known by what led to it instead.
 //! The hashes here are part of the stored format.
 
-use std::sync::LazyLock;
+use std::time::Duration;
 
-use regex::bytes::Regex;
-
-use super::JournalEntry;
+use super::{JournalEntry, SystemPin};
 use crate::base::digest::Digest;
-use crate::base::json::Json;
+use crate::base::time::Time;
 use crate::conversation::context::Caller;
 use crate::conversation::history::entitlement::Claim;
 use crate::wire::Api;
@@ -19,9 +17,8 @@ use crate::wire::outline::{BlockKind, IssuedId, Message, Part, Role};
 use crate::wire::request::Request;
 use crate::wire::tools::Toolset;
 
-/// A date, or a time of day.
-static TIMES: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?-u)\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?").expect("the pattern is valid"));
+/// After a longer pause, a system prompt that has changed goes as it is.
+const MAX_PINNED_PAUSE: Duration = Duration::from_hours(1);
 
 /// What a client must hold in order to find an entry and to decrypt it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,11 +35,16 @@ pub struct KeyMaker {
     trusts_ids: bool,
     api: Digest,
     tenant: Digest,
+    former_tenant: Option<Digest>,
     account: Digest,
     /// Whether the entries of other tenants are as good as absent.
     finds_only_own: bool,
     /// Whether a conversation must be found again after its system prompt has changed.
     pins_system: bool,
+    /// Whether an entry is proven by the same content after another system prompt.
+    accepts_other_system: bool,
+    /// When the request arrived.
+    now: Time,
 }
 
 /// The hash of the content of a history.
@@ -90,6 +92,9 @@ impl KeyMaker {
             // A tenant that is known by its key becomes another when the key is rotated. One with a name does not.
             finds_only_own: caller.is_named,
             pins_system: caller.settings.pin_system,
+            accepts_other_system: caller.settings.pin_system,
+            now: caller.now,
+            former_tenant: caller.former_tenant,
         }
     }
 
@@ -98,22 +103,41 @@ impl KeyMaker {
         Self { finds_only_own: true, ..self }
     }
 
+    /// The keys for a conversation that began before its caller had the present tenant.
+    pub fn of_former_tenant(self) -> Option<Self> {
+        Some(Self { tenant: self.former_tenant?, former_tenant: Some(self.tenant), ..self })
+    }
+
+    /// Keys that take another system prompt for other content, if these do not and `latest` is too old for that.
+    ///
+    /// A reply that was pasted into many users' prompts as an example looks like the last reply of each, and must not
+    /// bring them its own system prompt. A pin gains nothing once the cache has expired, so age tells the two apart.
+    pub fn stricter_for(self, latest: &JournalEntry) -> Option<Self> {
+        let is_old = self.now.since(latest.state.footprint.at) > MAX_PINNED_PAUSE;
+        (self.accepts_other_system && is_old).then_some(Self { accepts_other_system: false, ..self })
+    }
+
     pub fn may_find(&self, entry: &JournalEntry, request: &Request) -> bool {
         !self.finds_only_own || self.is_own(entry, request)
     }
 
     /// What a request shows of its right to an entry, if the reply follows content with this hash.
     pub fn claim(&self, entry: &JournalEntry, request: &Request, content: ContentHash) -> Claim {
+        let has_same_tenant = self.is_own(entry, request);
+        let is_same = |origin: ContentHash| {
+            let is_same_after_system = origin.after_system.is_some() && origin.after_system == content.after_system;
+            origin.whole == content.whole || (is_same_after_system && self.accepts_other_system && has_same_tenant)
+        };
         Claim {
-            has_same_tenant: self.is_own(entry, request),
+            has_same_tenant,
             // An entry of format 1 cannot tell, and its conversation must go on.
-            has_same_content: entry.origin.is_none_or(|origin| origin.content.matches(content)),
+            has_same_content: entry.origin.is_none_or(|origin| is_same(origin.content)),
         }
     }
 
     fn is_own(&self, entry: &JournalEntry, request: &Request) -> bool {
         match entry.origin {
-            Some(origin) => origin.tenant == self.tenant,
+            Some(origin) => origin.tenant == self.tenant || Some(origin.tenant) == self.former_tenant,
             // Both of these are hashes of the tenant, among other things.
             None => entry.state.account == self.account || entry.state.scope == self.scope(request),
         }
@@ -141,16 +165,13 @@ impl KeyMaker {
     /// The scopes in which a reply is known by its text, although the system prompt has changed since.
     ///
     /// Two users may well say the same and get the same answer, and one must not get the other's system prompt. So the
-    /// request must know the `conversation` by another reply's id, or have the same system prompt but for the time.
-    pub fn scopes_for_pinned(&self, request: &Request, scope: Digest, conversation: Option<Digest>) -> Vec<Digest> {
+    /// request must know the `pin` by another reply's id, or have the same system prompt but for the time of day.
+    pub fn scopes_for_pinned(&self, request: &Request, scope: Digest, pin: Option<SystemPin>) -> Vec<Digest> {
         if !self.pins_system {
             return Vec::new();
         }
-        let mut timeless = scope.tagged("timeless");
-        for text in request.instructions().flat_map(Message::texts).filter_map(Json::escaped) {
-            timeless = timeless.named(TIMES.replace_all(text, b""));
-        }
-        conversation.into_iter().chain([timeless]).collect()
+        let timeless = scope.then(request.timeless_instructions());
+        pin.map(|pin| self.tenant.then(pin.id)).into_iter().chain([timeless]).collect()
     }
 
     /// The key for a reply's own id or for a token, which a client sends with no history.
@@ -163,12 +184,6 @@ impl KeyMaker {
 /// The id under which a client's tools are stored.
 pub fn toolset_id(toolset: &Toolset, api: Api) -> Digest {
     toolset.content().tagged(api.name())
-}
-
-impl ContentHash {
-    pub fn matches(self, other: Self) -> bool {
-        self.whole == other.whole || (self.after_system.is_some() && self.after_system == other.after_system)
-    }
 }
 
 impl HistoryHash {

@@ -323,7 +323,7 @@ impl Recorder {
         let Some(content) = self.content_before(context).after_system.filter(|_| state.system_pin.is_some()) else {
             return;
         };
-        for scope in keys.scopes_for_pinned(&context.request, state.scope, Some(state.conversation)) {
+        for scope in keys.scopes_for_pinned(&context.request, state.scope, state.system_pin) {
             self.add_key(keys.in_context(identifier, scope, content));
         }
     }

@@ -90,10 +90,12 @@ impl MarkerPlacer<'_> {
         let live = self.cache.cache.forecast(chain, estimator, context.caller.now).live;
         chain.ending = self.ending(prompt, chain);
         let repeated = self.previous.and_then(|previous| previous.extent_in(chain));
+        let Planner { statistics, agent, .. } = *self.planner;
         let evidence = Evidence {
             live,
             repeated: repeated.or(chain.ending.repeat.map(|repeat| repeat.segments)).unwrap_or(0),
-            habits: &self.planner.statistics.own_or_all(self.planner.agent).habits,
+            habits: &statistics.own_or_all(agent).habits,
+            are_own_habits: statistics.agent(agent).is_some_and(|own| own.habits.outweigh_hint()),
         };
         let mut wanted = self.wanted_lifetimes(chain);
         self.keep_within_stake(prompt, chain, &mut wanted, evidence);

@@ -3,7 +3,7 @@
 use crate::base::digest::Digest;
 use crate::cache::sightings::{CallSpelling, Sightings};
 use crate::conversation::context::Context;
-use crate::wire::arguments::steady_spelling;
+use crate::wire::arguments::{as_read, steady_spelling};
 use crate::wire::outline::{BlockKind, Message, Part};
 
 /// Only the calls in so many of the last messages are looked at. A store that respells any call respells the newest.
@@ -30,12 +30,11 @@ pub fn check(context: &Context, sightings: &Sightings) -> SpellingCheck {
             let key = context.caller.account.then(id.digest);
             match sightings.spelling_of(key) {
                 Some(seen) if seen.as_written != call.digest => {
-                    check.has_changed |= steady_digest(context, message, call) == Some(seen.steady);
+                    let now = spelling_of(context, message, call, key);
+                    check.has_changed |=
+                        now.is_some_and(|now| now.steady == seen.steady && now.as_read != seen.as_read);
                 }
-                None if is_newest => {
-                    let steady = steady_digest(context, message, call);
-                    check.newest = steady.map(|steady| CallSpelling { key, as_written: call.digest, steady });
-                }
+                None if is_newest => check.newest = spelling_of(context, message, call, key),
                 _ => {}
             }
             is_newest = false;
@@ -48,8 +47,13 @@ fn is_sampled(part: &Part) -> bool {
     part.kind == BlockKind::Call && part.weight <= MAX_SAMPLED_BYTES
 }
 
-/// The tool counts too, because some servers give every reply's first call the same id.
-fn steady_digest(context: &Context, message: &Message, call: &Part) -> Option<Digest> {
-    let arguments = steady_spelling(context.api(), message.span(&call.span))?;
-    Some(Digest::of(arguments).tagged(call.tool.as_deref()?))
+fn spelling_of(context: &Context, message: &Message, call: &Part, key: Digest) -> Option<CallSpelling> {
+    let (api, block) = (context.api(), message.span(&call.span));
+    Some(CallSpelling {
+        key,
+        as_written: call.digest,
+        as_read: Digest::of(as_read(api, block)?),
+        // The tool counts too, because some servers give every reply's first call the same id.
+        steady: Digest::of(steady_spelling(api, block)?).tagged(call.tool.as_deref()?),
+    })
 }

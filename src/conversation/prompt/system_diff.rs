@@ -10,6 +10,9 @@ use crate::cache::fingerprint::is_small_edit;
 /// Comparing takes time that grows with the square of the lines, so a longer prompt is not compared.
 const MAX_LINES: usize = 8000;
 
+const LONG_LINE_BYTES: usize = 200;
+const MAX_CHANGES: usize = 50;
+
 /// How a system prompt differs from the pinned one.
 #[derive(Debug, PartialEq, Eq)]
 pub enum SystemChange {
@@ -64,21 +67,38 @@ impl Changes {
                 return None;
             }
             let line_before = old_range.start.checked_sub(1).map(|before| old[before]);
+            // The model must be able to tell which line is meant, so one that occurs twice is named by the one before it.
+            let is_unique = |line: &str| old.iter().filter(|other| **other == line).count() == 1;
+            let is_clear = old[old_range.clone()].iter().any(|line| is_unique(line));
+            if !is_clear && !line_before.is_none_or(is_unique) {
+                return None;
+            }
             let (old_lines, new_lines) = (old[old_range].join("\n"), new[new_range].join("\n"));
             self.old_bytes += old_lines.len();
             self.new_bytes += new_lines.len();
             self.sentences.push(match tag {
                 DiffTag::Insert => wording::lines_added(line_before, &new_lines),
-                _ => wording::lines_replaced(&old_lines, &new_lines),
+                _ if is_clear => wording::lines_replaced(&old_lines, &new_lines),
+                _ => wording::lines_replaced_after(line_before, &old_lines, &new_lines),
             });
+            if self.sentences.len() > MAX_CHANGES {
+                return None;
+            }
         }
         Some(())
     }
 }
 
-/// A text's lines, without the blank ones, which tell the model nothing.
+/// A text's lines, without the blank ones, which tell the model nothing. Each sentence of a long line counts as one.
 fn lines_of(text: &str) -> Option<Vec<&str>> {
-    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES + 1).collect();
+    let mut lines = Vec::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        if line.len() > LONG_LINE_BYTES {
+            lines.extend(line.split_inclusive(". ").map(str::trim_end));
+        } else {
+            lines.push(line);
+        }
+    }
     (lines.len() <= MAX_LINES).then_some(lines)
 }
 
@@ -112,6 +132,20 @@ mod tests {
             panic!("no update");
         };
         assert!(update.contains("Never do these:") && update.contains("Refund."), "{update}");
+    }
+
+    #[test]
+    fn a_line_that_occurs_twice_is_named_by_its_place() {
+        let orders = |status| format!("Order 1\nStatus: open\nOrder 2\nStatus: {status}");
+        let SystemChange::Lines(update) = change(&orders("open"), &orders("refunded")) else { panic!("no update") };
+        assert!(update.contains("Order 2") && !update.contains("Order 1"), "{update}");
+    }
+
+    #[test]
+    fn only_the_changed_sentence_of_a_long_line_is_given() {
+        let prompt = |time| format!("{}It is {time}. Be brief.", "Be kind to all. ".repeat(300));
+        let SystemChange::Lines(update) = change(&prompt("9:00"), &prompt("9:05")) else { panic!("no update") };
+        assert!(update.contains("It is 9:05.") && !update.contains("Be "), "{update}");
     }
 
     #[test]

@@ -25,11 +25,21 @@ pub struct PinnedPrompt {
     update: Option<String>,
 }
 
+impl PinnedPrompt {
+    /// The message that the model needs, if `given` is the hash of the last update that it has had.
+    fn message_after(&self, context: &Context, given: Option<Digest>) -> Option<Bytes> {
+        let text = self.update.as_deref().or(given.map(|_| wording::SYSTEM_UPDATES_VOID))?;
+        let message = context.api().dialect().instruction(text);
+        (given != Some(Digest::of(&message))).then_some(message)
+    }
+}
+
 impl Drafter<'_> {
     /// Keeps the conversation's `earlier` pin if it can, and else pins this request's system prompt.
     pub(super) fn choose_system_pin(&mut self, earlier: Option<SystemPin>) -> Option<PinnedPrompt> {
         let context = self.context;
-        if !context.settings().pin_system || !takes_system_updates(context) {
+        let is_wanted = context.settings().pin_system && takes_system_updates(context);
+        if !is_wanted && !earlier.is_some_and(|pin| is_held_by_provider(context, pin)) {
             return None;
         }
         let current: Vec<Bytes> = pinnable_messages(context).flat_map(Message::texts).map(copy).collect();
@@ -83,13 +93,9 @@ impl Drafter<'_> {
 
     /// Adds an update, unless the last one in the history says the same.
     pub(super) fn write_system_update(&mut self, pinned: &PinnedPrompt) {
+        let can_update = self.entry.state.system_pin.is_some_and(|pin| self.can_update(pin));
         let writer = &mut self.draft.writer;
-        let void = writer.system_update.map(|_| wording::SYSTEM_UPDATES_VOID);
-        if let Some(text) = pinned.update.as_deref().or(void)
-            && !must_repeat_or_only_warms(self.context)
-            && let update = self.context.api().dialect().instruction(text)
-            && writer.system_update != Some(Digest::of(&update))
-        {
+        if let Some(update) = pinned.message_after(self.context, writer.system_update).filter(|_| can_update) {
             writer.write_system_update(&mut self.draft.prompt.messages, &update);
             if let Some(pin) = &mut self.entry.state.system_pin {
                 pin.update_bytes = pin.update_bytes.saturating_add(update.len() as u32);
@@ -102,12 +108,15 @@ impl Drafter<'_> {
     /// Returns `None` if the client's prompt must go as it is.
     fn keep_pin(&mut self, pin: SystemPin, current: &[Bytes]) -> Option<PinnedPrompt> {
         let context = self.context;
-        let texts = context.history.pinned_system.as_ref()?.pinned_texts.clone();
+        let texts = match &context.history.pinned_system {
+            Some(entry) => entry.pinned_texts.clone(),
+            None if is_held_by_provider(context, pin) => Vec::new(),
+            None => return None,
+        };
         let update = match system_diff::compare(&texts, current) {
             SystemChange::None => None,
             SystemChange::Lines(update) => Some(update),
-            // The provider holds the pinned prompt as a message, which we cannot take back.
-            SystemChange::TooMuch if pin.is_moved && context.is_continuation() => {
+            SystemChange::TooMuch if is_held_by_provider(context, pin) => {
                 let blocks: Vec<String> = current.iter().filter_map(|text| Json::known(text).string()).collect();
                 Some(wording::system_replaced(&blocks.join("\n")))
             }
@@ -117,12 +126,24 @@ impl Drafter<'_> {
             self.draft.decisions.outgrew_plan = true;
             return None;
         }
-        let can_update = self.may_add_messages() && tool_changes::takes_notice(&context.request.messages);
-        if update.is_some() && !can_update && !must_repeat_or_only_warms(context) {
+        let pinned = PinnedPrompt { texts, update };
+        let is_stale = !self.can_update(pin) && pinned.message_after(context, self.entry.state.system_update).is_some();
+        if is_stale && !must_repeat_or_only_warms(context) && !is_held_by_provider(context, pin) {
             return None;
         }
-        Some(PinnedPrompt { texts, update })
+        Some(pinned)
     }
+
+    /// Whether an update may follow the client's messages.
+    fn can_update(&self, pin: SystemPin) -> bool {
+        // The one API on which we move a prompt takes a developer message after anything.
+        self.may_add_messages() && (pin.is_moved || tool_changes::takes_notice(&self.context.request.messages))
+    }
+}
+
+/// Whether the provider holds the pinned prompt as a message, which we cannot take back.
+fn is_held_by_provider(context: &Context, pin: SystemPin) -> bool {
+    pin.is_moved && context.is_continuation()
 }
 
 /// Whether we see the system prompt, and the model is known to heed a system message in mid-conversation.

@@ -138,10 +138,18 @@ pub fn lines_replaced(old: &str, new: &str) -> String {
     format!("This:\n{old}\nis replaced by:\n{new}")
 }
 
+pub fn lines_replaced_after(line_before: Option<&str>, old: &str, new: &str) -> String {
+    format!("{}, this:\n{old}\nis replaced by:\n{new}", place_after(line_before))
+}
+
 pub fn lines_added(line_before: Option<&str>, new: &str) -> String {
+    format!("{}, this is added:\n{new}", place_after(line_before))
+}
+
+fn place_after(line_before: Option<&str>) -> String {
     match line_before {
-        Some(line) => format!("After the line that begins \"{}\", this is added:\n{new}", label(line)),
-        None => format!("At its start, this is added:\n{new}"),
+        Some(line) => format!("After the line that begins \"{}\"", label(line)),
+        None => "At its start".to_owned(),
     }
 }
 

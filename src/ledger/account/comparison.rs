@@ -38,6 +38,8 @@ pub struct Lineage {
     pub is_second_request: bool,
     /// Whether turning on `pin_system` would have any effect on it.
     pub could_pin: bool,
+    /// Whether a reply's id leads to the conversation. If not, a pin holds only while nothing but the time changes.
+    pub is_known_by_id: bool,
 }
 
 /// How a prompt stands to earlier ones.
@@ -75,7 +77,7 @@ pub(super) struct RepeatedInstructions {
 
 impl Comparison {
     pub fn new(memory: &PromptMemory, subject: &Subject, sent: &ModelledPrompt, lineage: Lineage) -> Self {
-        let Lineage { previous, has_gap, workload_keys, is_second_request, could_pin } = lineage;
+        let Lineage { previous, has_gap, workload_keys, is_second_request, could_pin, is_known_by_id } = lineage;
         let (earlier, relation) = match &previous {
             Some(previous) => (Some(previous.clone()), Relation::SameConversation),
             None if subject.provider_holds_history => (None, Relation::SameConversation),
@@ -95,7 +97,8 @@ impl Comparison {
             if has_gap && relation == Relation::SameConversation {
                 divergence.volatile = false;
             }
-            if could_pin && divergence.small_edit_bytes.is_some() {
+            let is_only_time = before.is_some_and(|before| before.system.timeless == fingerprint.system.timeless);
+            if could_pin && divergence.small_edit_bytes.is_some() && (is_known_by_id || is_only_time) {
                 divergence.pattern = Pattern::Pinnable;
             } else if relation == Relation::BothOpen && divergence.volatile && memory.is_steady(&workload_keys) {
                 divergence.pattern = Pattern::EachConversation;

@@ -39,7 +39,7 @@ fn edits(system: Value, blocks: Vec<Value>, wanted: WantedLifetimes, live: usize
         &mut chain,
         &mut edits,
         &wanted,
-        Evidence { live, repeated: 0, habits: &Default::default() },
+        Evidence { live, repeated: 0, habits: &Default::default(), are_own_habits: true },
         &Calibration::default().estimator(0),
     );
     edits

@@ -35,6 +35,7 @@ struct FingerprintRecord {
     /// The count, and then the sums of the names, the identities and their products.
     tool_sums: [u32; 4],
     client_system: u64,
+    timeless_system: u32,
     sent_system: u64,
     key_check: u16,
     lines: SketchRecord,
@@ -98,6 +99,7 @@ impl From<&PromptFingerprint> for FingerprintRecord {
             sent_tools: tools.sent,
             tool_sums: [tools.sums.count, tools.sums.names, tools.sums.identities, tools.sums.products],
             client_system: system.client,
+            timeless_system: system.timeless,
             sent_system: system.sent,
             key_check: system.key_check,
             lines: SketchRecord::from(&*system.lines),
@@ -127,6 +129,7 @@ impl From<FingerprintRecord> for PromptFingerprint {
             system: SystemFingerprint {
                 client: record.client_system,
                 sent: record.sent_system,
+                timeless: record.timeless_system,
                 key_check: record.key_check,
                 lines: Arc::new(record.lines.into()),
             },

@@ -25,7 +25,7 @@ pub struct StatisticsRecord {
 struct WorkloadRecord {
     exposures: Vec<ExposureRecord>,
     compared: f32,
-    notes: [[f32; 4]; 2],
+    notes: [[f32; 8]; 2],
     respellings: f32,
 }
 
@@ -110,7 +110,7 @@ mod tests {
             deferred: UseSample { offered: 50.0, used: 1.0 },
             is_underused: true,
         };
-        let habits = Habits { compared: used, notes: [[1.0, 2.0, 3.0, 4.0]; 2], respellings: 5.0 };
+        let habits = Habits { compared: used, notes: [[1.0; 8], [2.0; 8]], respellings: 5.0 };
         let mut workload = Workload { habits, ..Workload::default() };
         workload.tools.insert("one".into(), ToolUse { offered: 90.0, by_exposure, ..ToolUse::default() });
         workload

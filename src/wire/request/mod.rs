@@ -4,6 +4,7 @@ mod features;
 mod markers;
 mod options;
 mod read;
+mod timeless;
 
 use std::ops::Range;
 use std::sync::Arc;

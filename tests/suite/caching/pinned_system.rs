@@ -155,3 +155,46 @@ async fn instructions_that_are_never_cached_become_the_first_message() {
             .await;
     }
 }
+
+#[tokio::test]
+async fn an_example_in_many_users_prompts_does_not_bring_its_system_prompt() {
+    pinning_agent()
+        .streamed(false)
+        .with_machine()
+        .run(async |fixture| {
+            fixture.client.habits.strips_thinking = true;
+            fixture.client.system = system_with("The patient is Alice.");
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            let mut stranger = Client { key: "sk-stranger".into(), ..fixture.client.clone() };
+            stranger.system = system_with("The patient is Bob.");
+            stranger.run("Hello.").await;
+            assert!(!fixture.prompt().contains("Alice"));
+
+            fixture.advance_clocks(Duration::from_hours(2));
+            for (patient, other) in [("Carol", "Dave"), ("Dave", "Carol")] {
+                let mut client = fixture.client.clone();
+                for minute in 10..13 {
+                    client.system = system_with(&format!("The patient is {patient}. It is 9:{minute}."));
+                    client.run("Hello.").await;
+                    assert!(!fixture.prompt().contains("Alice") && !fixture.prompt().contains(other));
+                }
+            }
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn nothing_is_added_or_taken_back_after_a_paused_turn() {
+    let mut fixture = pinning_agent().start(Api::Messages, false).await;
+    fixture.offer_web_search();
+    for mode in ["plan", "edit"] {
+        fixture.client.system = system_with(&format!("Mode: {mode}"));
+        fixture.assert_can_call(RESIDENT_TOOL).await;
+    }
+    fixture.script([Reply::blocks([Block::Thinking, Block::ServerTool { answered: false }]).stop(Stop::PauseTurn)]);
+    fixture.client.say("Search.");
+    fixture.client.step().await;
+    fixture.client.step().await;
+    fixture.assert_prompts_only_grew();
+    fixture.assert_no_refusals();
+}

@@ -212,3 +212,17 @@ async fn arguments_that_come_back_in_another_order_keep_one_spelling() {
             .await;
     }
 }
+
+#[tokio::test]
+async fn one_agents_notes_cost_another_agent_nothing() {
+    let fixture = proxy_with(ALL_RESIDENT).start(Api::Messages, false).await;
+    converse(&fixture, &fixture.client, "Noting", ends_in_a_note).await;
+    let mut careful = Client { system: format!("Another agent. {}", fixture.client.system), ..fixture.client.clone() };
+    careful.habits.marks = true;
+    let direct = Client { address: fixture.provider.address(), key: "sk-direct".into(), ..careful.clone() };
+    for name in ["First", "Second"] {
+        let directly = converse(&fixture, &direct, name, |_, _, _| {}).await;
+        let through_us = converse(&fixture, &careful, name, |_, _, _| {}).await;
+        assert!(through_us <= directly * 1.001, "{through_us} against {directly}");
+    }
+}
