@@ -2,10 +2,12 @@
 
 mod agents;
 mod error;
+mod globs;
 mod log_target;
 mod models;
 mod sections;
 mod source;
+mod tenants;
 pub mod traces;
 mod upstream;
 mod values;
@@ -19,15 +21,17 @@ use serde::Deserialize;
 
 pub use agents::AgentSection;
 pub use error::Error;
+pub use globs::Globs;
 pub use log_target::LogTarget;
 pub use sections::{
     CacheSection, GateMode, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Policy,
     ServerSection, Tls, ToolsSection,
 };
 pub use source::Source;
+pub use tenants::{KEY_PREFIX, Tenants};
 pub use upstream::Upstream;
 
-use crate::conversation::settings::{DeferralSettings, Settings, ToolPolicy};
+use crate::conversation::settings::{DeferralSettings, PinnedTools, Settings, ToolPolicy};
 pub use crate::provider::UpstreamKind;
 
 /// All of the settings, from the flags, the environment and the file.
@@ -41,6 +45,7 @@ pub struct Config {
     /// It may hold a password: never print it.
     pub redis: Option<String>,
     pub tenant_header: Option<http::HeaderName>,
+    pub tenants: Tenants,
     /// There is at least one, and no request could be meant for two of them.
     pub upstreams: Vec<Arc<Upstream>>,
     pub tools: ToolsSection,
@@ -63,8 +68,11 @@ impl Config {
             holdout: self.cache.holdout,
             has_replicas: self.redis.is_some(),
             deferral: DeferralSettings {
-                resident: self.tools.resident.clone(),
-                deferred: self.tools.deferred.clone(),
+                is_wanted: None,
+                pinned: vec![PinnedTools {
+                    resident: self.tools.resident.set.clone(),
+                    deferred: self.tools.deferred.set.clone(),
+                }],
                 always_on: self.tools.always_on.clone(),
                 wait_price: self.tools.wait_price,
                 preload: self.tools.preload,
@@ -72,6 +80,7 @@ impl Config {
             add_breakpoints: self.cache.breakpoints,
             choose_lifetimes: self.cache.lifetimes,
             pin_system: false,
+            reports_total_input: false,
             repairs: (self.gate.mode == GateMode::Repair).then_some(self.gate.repairs),
             max_hidden_calls: self.tools.max_hidden_calls,
             max_event: self.limits.event,
@@ -79,9 +88,10 @@ impl Config {
         }
     }
 
-    /// The first policy that names this tenant.
-    pub fn policy_for(&self, tenant: &str) -> Option<Arc<ToolPolicy>> {
-        let policy = self.policies.iter().find(|policy| policy.tenants.is_match(tenant))?;
+    /// The first policy that has any of a tenant's names.
+    pub fn policy_for(&self, tenant_names: &[&str]) -> Option<Arc<ToolPolicy>> {
+        let policy =
+            self.policies.iter().find(|policy| tenant_names.iter().any(|name| policy.tenants.is_match(name)))?;
         Some(policy.tools.clone())
     }
 
@@ -135,7 +145,7 @@ impl fmt::Debug for Config {
             .field("ledger", &self.ledger)
             .field("limits", &self.limits)
             .field("server", &self.server)
-            .finish()
+            .finish_non_exhaustive()
     }
 }
 

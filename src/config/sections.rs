@@ -9,17 +9,15 @@ use clap::ValueEnum;
 use globset::{GlobMatcher, GlobSet};
 use serde::Deserialize;
 
-use super::values;
+use super::{Globs, values};
 use crate::conversation::settings::ToolPolicy;
 
 /// The `[tools]` section: which tools are deferred.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ToolsSection {
-    #[serde(deserialize_with = "values::globs")]
-    pub resident: GlobSet,
-    #[serde(deserialize_with = "values::globs")]
-    pub deferred: GlobSet,
+    pub resident: Globs,
+    pub deferred: Globs,
     #[serde(deserialize_with = "values::amount")]
     pub wait_price: f64,
     #[serde(deserialize_with = "values::count")]
@@ -41,8 +39,8 @@ impl Default for ToolsSection {
         let harnesses: std::collections::BTreeMap<String, Vec<String>> =
             toml::from_str(include_str!("../../config/harnesses.toml")).expect("the built-in harnesses are valid");
         Self {
-            resident: GlobSet::empty(),
-            deferred: GlobSet::empty(),
+            resident: Globs::default(),
+            deferred: Globs::default(),
             wait_price: 0.001,
             max_hidden_calls: 8,
             preload: true,

@@ -12,7 +12,7 @@ use super::models::ModelTable;
 use super::upstream::{self, UpstreamKeys};
 use super::{
     AgentSection, CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat,
-    LogTarget, Mode, Policy, ServerSection, ToolsSection, default_state, values,
+    LogTarget, Mode, Policy, ServerSection, Tenants, ToolsSection, default_state, values,
 };
 
 /// Where the settings come from. It is kept so that SIGHUP can load them again.
@@ -87,6 +87,7 @@ impl Source {
             access_log: self.access_log.clone().or(file.access_log),
             redis,
             tenant_header: file.tenant_header,
+            tenants: file.tenants,
             upstreams,
             tools: file.tools,
             cache: file.cache,
@@ -121,6 +122,7 @@ struct SettingsFile {
     models: Option<PathBuf>,
     #[serde(deserialize_with = "values::header")]
     tenant_header: Option<http::HeaderName>,
+    tenants: Tenants,
     #[serde(deserialize_with = "values::in_order")]
     upstreams: Vec<(String, Spanned<UpstreamKeys>)>,
     tools: ToolsSection,

@@ -2,6 +2,7 @@ use std::fs;
 use std::time::Duration;
 
 use super::*;
+use crate::conversation::settings::UpstreamFacts;
 use crate::model::tokens::{Lifetime, TokenKind};
 use crate::model::{CacheStyle, Features};
 
@@ -48,7 +49,7 @@ fn the_examples_in_the_commented_file_load() {
     let config = load_with(&files, Source::default()).unwrap();
 
     let (local, policy) = (&config.upstreams[0], &config.policies[0]);
-    assert_eq!((&*local.name, local.prefix.as_deref(), local.defer), ("local", Some("/local"), true));
+    assert_eq!((&*local.name, local.prefix.as_deref(), local.allows_deferral(None)), ("local", Some("/local"), true));
     assert!(
         policy.tenants.is_match("support-1")
             && policy.tools.deny.is_match("crm__delete")
@@ -124,7 +125,7 @@ fn flags_win_over_the_file() {
     let config = load_with(&[("w.toml", file)], flags).unwrap();
     assert_eq!((config.mode, config.admin.port(), config.redis), (Mode::Optimize, 9, None));
     let [only] = &config.upstreams[..] else { panic!() };
-    assert_eq!((only.url.to_string(), only.defer), ("http://flag/base".into(), false));
+    assert_eq!((only.url.to_string(), only.allows_deferral(None)), ("http://flag/base".into(), false));
 }
 
 #[test]
@@ -283,4 +284,22 @@ fn an_override_keeps_what_it_leaves_out() {
 #[test]
 fn a_path_may_start_at_the_users_home() {
     assert_eq!(load("state = '~/warmfront'").unwrap().state, std::env::home_dir().unwrap().join("warmfront"));
+}
+
+#[test]
+fn a_bad_list_of_keys_is_refused_and_never_repeated() {
+    let hash = format!("'sha256:{}'", "aB".repeat(32));
+    assert!(load(&format!("[tenants]\na = [{hash}, {hash}]")).is_ok());
+    let empty_key = "'sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855'";
+    for (entries, cause) in [
+        ("a = ['sk-hunter2']".to_owned(), "sha256sum"),
+        ("a = 'sk-hunter2'".to_owned(), "a list"),
+        ("a = ['sha256:abcd']".to_owned(), "64 digits"),
+        (format!("a = [{empty_key}]"), "empty key"),
+        (format!("a = [{hash}]\nb = [{hash}]"), "`a` and `b` list the same key"),
+        (format!("other = [{hash}]"), "the name `other`"),
+    ] {
+        let error = load(&format!("[tenants]\n{entries}")).unwrap_err();
+        assert!(error.starts_with("w.toml:") && error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
 }

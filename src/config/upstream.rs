@@ -23,7 +23,8 @@ pub struct Upstream {
     pub url: Uri,
     /// It starts with a slash, and has none at its end.
     pub prefix: Option<String>,
-    pub defer: bool,
+    /// `None` leaves it to the agent's settings, and then to the upstream's kind.
+    defer: Option<bool>,
     pub ca_file: Option<PathBuf>,
     pub http1_only: bool,
     models: Models,
@@ -38,9 +39,18 @@ impl Upstream {
     }
 
     fn new(name: &str, kind: UpstreamKind, url: Uri, models: Models, harmless: &GlobSet) -> Self {
-        let defer = kind.provider().traits().is_vendor;
         let harmless = harmless.clone();
-        Self { name: name.into(), kind, url, prefix: None, defer, ca_file: None, http1_only: false, models, harmless }
+        Self {
+            name: name.into(),
+            kind,
+            url,
+            prefix: None,
+            defer: None,
+            ca_file: None,
+            http1_only: false,
+            models,
+            harmless,
+        }
     }
 
     /// Whether some request could be meant for either of the two.
@@ -63,8 +73,12 @@ impl UpstreamFacts for Upstream {
         Self::model(self, name)
     }
 
-    fn allows_deferral(&self) -> bool {
-        self.defer
+    fn allows_deferral(&self, is_wanted: Option<bool>) -> bool {
+        match (self.defer, is_wanted) {
+            (Some(false), _) | (_, Some(false)) => false,
+            (Some(true), _) | (_, Some(true)) => true,
+            (None, None) => self.is_vendor(),
+        }
     }
 
     fn is_vendor(&self) -> bool {
@@ -109,7 +123,7 @@ pub(super) fn from_file(
         let usual = Upstream::new(&name, keys.kind, url, models.finish(keys.kind), harmless);
         let upstream = Upstream {
             prefix: prefix.transpose()?,
-            defer: keys.defer.unwrap_or(usual.defer),
+            defer: keys.defer,
             ca_file: keys.ca_file.map(|path| document.resolve(&path)),
             http1_only: keys.http1_only,
             ..usual

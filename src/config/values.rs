@@ -55,6 +55,10 @@ pub fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     })
 }
 
+pub fn optional_share<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    share(input).map(Some)
+}
+
 pub fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {
     checked(input, ADDRESS, |value| parse_address(value.as_str()?).ok()).map(Some)
 }
@@ -109,7 +113,7 @@ pub fn tenant_globs<'de, D: Deserializer<'de>>(input: D) -> Result<GlobSet, D::E
     glob_set(&patterns).map_err(D::Error::custom)
 }
 
-fn patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+pub fn patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     checked(input, "a list of globs, such as [\"github__*\"]", |value| value.clone().try_into().ok())
 }
 
@@ -134,7 +138,7 @@ pub fn in_order<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 /// The error never repeats the value, which may be a secret.
-fn checked<'de, D: Deserializer<'de>, T>(
+pub fn checked<'de, D: Deserializer<'de>, T>(
     input: D,
     expected: &str,
     read: impl FnOnce(&Value) -> Option<T>,

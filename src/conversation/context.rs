@@ -45,6 +45,8 @@ pub struct Caller {
     pub agent_name: Arc<str>,
     /// Whether the operator has named the tenant, so that it stays the same under a new key.
     pub is_named: bool,
+    /// Whether the settings list the tenant's key, so that its name is not one that a client made up.
+    pub is_listed: bool,
     /// The tenant that the caller's key is by itself, if that is not `tenant`. Older conversations are stored under it.
     pub former_tenant: Option<Digest>,
     /// The request's token, if the tenant is the subject that the token claims.
@@ -106,6 +108,7 @@ impl Caller {
             tenant_name: "".into(),
             agent_name: "".into(),
             is_named: false,
+            is_listed: false,
             former_tenant: None,
             token: None,
             account: Digest::default(),

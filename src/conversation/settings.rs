@@ -18,6 +18,8 @@ pub struct Settings {
     pub choose_lifetimes: bool,
     /// Whether a conversation keeps its first system prompt, and gets the lines that change at its end.
     pub pin_system: bool,
+    /// Whether a reply's usage counts the input of all its model calls, and not only of the last.
+    pub reports_total_input: bool,
     /// How often a call with invalid arguments is sent back to the model. `None` passes such calls to the client.
     pub repairs: Option<usize>,
     pub max_hidden_calls: usize,
@@ -32,13 +34,32 @@ pub struct Settings {
 /// The operator's say in which tools are deferred.
 #[derive(Clone, Debug)]
 pub struct DeferralSettings {
-    pub resident: GlobSet,
-    pub deferred: GlobSet,
+    /// Whether the agent's own settings turn deferral on or off.
+    pub is_wanted: Option<bool>,
+    /// The agent's own come first, and then those for all agents.
+    pub pinned: Vec<PinnedTools>,
     /// For each known harness, the tools that its prompt takes for granted.
     pub always_on: Vec<Vec<String>>,
     /// What it is worth, in dollars, to spare the user the wait for one more model call.
     pub wait_price: f64,
     pub preload: bool,
+}
+
+/// The tools whose place is not the planner's to choose.
+#[derive(Clone, Debug)]
+pub struct PinnedTools {
+    /// It wins over `deferred`.
+    pub resident: GlobSet,
+    pub deferred: GlobSet,
+}
+
+impl DeferralSettings {
+    /// Whether the operator has pinned this tool as resident. Returns `None` if it is not pinned either way.
+    pub fn is_pinned_resident(&self, tool: &str) -> Option<bool> {
+        let pinned =
+            self.pinned.iter().find(|pinned| pinned.resident.is_match(tool) || pinned.deferred.is_match(tool))?;
+        Some(pinned.resident.is_match(tool))
+    }
 }
 
 /// Which tools a tenant's conversations may use, and how often.
@@ -62,8 +83,8 @@ pub trait UpstreamFacts: Send + Sync {
     /// The model of this name. One that is not known has no price and no features.
     fn model(&self, name: &str) -> Arc<Model>;
 
-    /// Whether the operator lets us defer tools here.
-    fn allows_deferral(&self) -> bool;
+    /// Whether the operator lets us defer tools here, given what the agent's own settings say.
+    fn allows_deferral(&self, is_wanted: Option<bool>) -> bool;
 
     /// Whether this is the maker's own API, and not a server that imitates it.
     fn is_vendor(&self) -> bool;

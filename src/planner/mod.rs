@@ -38,6 +38,7 @@ pub mod layout;
 pub mod likely;
 pub mod observation;
 pub mod placement;
+pub mod prompt_tree;
 pub mod rates;
 pub mod reuse;
 pub mod statistics;

@@ -43,6 +43,8 @@ pub struct Opening {
     pub catalog: Arc<Catalog>,
     /// The hash of the system prompt.
     pub system: Digest,
+    /// The hashes of ever longer beginnings of that prompt. There are none for an agent that has a name.
+    pub prompt_beginnings: Vec<Digest>,
     /// The planner's choice, if it was asked for one.
     pub layout: Option<Arc<Layout>>,
     /// How each tool of the catalog is presented. It is `None` where a call would not be the model's own choice.

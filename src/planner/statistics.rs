@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::likely::Odds;
 use super::observation::Observation;
+use super::prompt_tree::PromptTree;
 use super::workload::{PrefixUse, Recurrence, Workload, keep_best};
 use crate::base::digest::Digest;
 use crate::base::time::Time;
@@ -40,6 +41,7 @@ pub struct Statistics {
     pub sightings: HashMap<Digest, Time>,
     /// The servers whose tools were offered, by [`Group::id`].
     pub servers: HashMap<Digest, ServerUse>,
+    pub prompts: PromptTree,
     pub odds: Odds,
     pub calibration: Calibration,
 }
@@ -93,9 +95,10 @@ impl Statistics {
     pub fn size(&self) -> usize {
         const BYTES_PER_TOOL: usize = 100;
         const FIXED_BYTES: usize = 3000;
-        // Everything is counted in tools: an agent takes as much as eight, and a sighting or a server a third of one.
+        // Everything is counted in tools: an agent takes as much as eight, and any other entry a third of one.
         let agents: usize = self.agents.iter().map(|own| own.workload.tools.len() + 8).sum();
-        let tools = agents + self.all.tools.len() + self.sightings.len() / 3 + self.servers.len() / 3;
+        let tools =
+            agents + self.all.tools.len() + (self.sightings.len() + self.servers.len() + self.prompts.0.len()) / 3;
         tools * BYTES_PER_TOOL + FIXED_BYTES
     }
 
@@ -124,6 +127,7 @@ impl Statistics {
         self.odds.apply(seen);
         if let Some(opening) = &seen.opening {
             self.count_servers(&opening.catalog);
+            self.prompts.add(&opening.prompt_beginnings, seen.at);
         }
 
         // The odds and the servers are counted over all agents, so they fade when those counts do.

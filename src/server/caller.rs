@@ -7,12 +7,12 @@ use http::{HeaderMap, StatusCode};
 
 use super::failure::Failure;
 use super::headers::{self, text};
-use super::{Proxy, Settings};
+use super::{Proxy, Settings, agent_name};
 use crate::base::digest::Digest;
 use crate::base::label;
 use crate::base::lru::{Lru, lru};
 use crate::base::time::Time;
-use crate::config::{Config, Upstream};
+use crate::config::{Config, KEY_PREFIX, Upstream};
 use crate::conversation::context::{Caller, Token};
 use crate::conversation::settings::UpstreamFacts;
 use crate::provider::credentials::is_only_credential;
@@ -25,11 +25,13 @@ pub struct ProvenTokens(Lru<Digest, ()>);
 /// Whose state a request uses, and under which names.
 struct Identity {
     tenant: Digest,
-    /// The name that policies match.
+    /// The name that the operator gave the tenant, or else the name of its key. Policies match it.
     policy_name: Arc<str>,
     /// The name that reports and metrics show.
     shown_name: Arc<str>,
     token: Option<Token>,
+    /// The keyed hash of a key that `[tenants]` lists. It was a tenant of its own until it was listed.
+    listed_key: Option<Digest>,
 }
 
 pub fn identify(
@@ -43,11 +45,14 @@ pub fn identify(
     let headers = &request.headers;
     let credentials = upstream.kind.provider().credentials(headers);
     let named_tenant = tenant_from_header(config, headers);
-    let Identity { tenant, policy_name, shown_name, token } = match named_tenant {
+    let Identity { tenant, policy_name, shown_name, token, listed_key } = match named_tenant {
         Some(name) => Identity::named(proxy, name, credentials.key),
-        None => Identity::of_key(proxy, &upstream, request, credentials.key),
+        None => Identity::of_key(proxy, config, &upstream, request, credentials.key),
     };
-    let policy = config.policy_for(&policy_name);
+    // A key does not escape the policy that names it by being given to a team.
+    let key_name = listed_key.map(|key| hashed_name(KEY_PREFIX, key));
+    let tenant_names = [&*policy_name, key_name.as_deref().unwrap_or(&policy_name)];
+    let policy = config.policy_for(&tenant_names);
     if named_tenant.is_none() && !config.policies.is_empty() {
         // A policy that names a tenant by its key must not be escaped by sending a second key.
         if credentials.has_second_key {
@@ -58,19 +63,24 @@ pub fn identify(
             return Err(Failure::store_is_down());
         }
     }
-    let agent_name = label(text(headers, headers::AGENT));
+    let mut agent_name = agent_name::of(request);
+    if holds_credential(&agent_name, credentials.key) {
+        agent_name = hashed_name(KEY_PREFIX, proxy.secret.hash(agent_name.as_bytes()));
+    }
     Ok(Caller {
         upstream,
-        settings: settings.for_agent(agent_name, &policy_name),
-        agent_name: agent_name.into(),
+        settings: settings.for_agent(&agent_name, &tenant_names),
+        agent_name,
         policy,
         tenant,
-        is_named: named_tenant.is_some(),
+        is_named: named_tenant.is_some() || listed_key.is_some(),
+        is_listed: listed_key.is_some(),
         tenant_name: shown_name,
-        former_tenant: token.map(|token| token.hash),
+        former_tenant: listed_key.or(token.map(|token| token.hash)),
         token,
-        account: credentials.account.into_iter().fold(tenant, Digest::tagged),
-        asks_to_observe: text(headers, headers::MODE).eq_ignore_ascii_case("observe"),
+        // A team's keys may belong to different workspaces.
+        account: credentials.account.into_iter().fold(listed_key.unwrap_or(tenant), Digest::tagged),
+        asks_to_observe: asks_to_observe(headers)?,
         allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
         is_subscription: credentials.is_subscription,
         body_is_fixed: credentials.signs_body,
@@ -80,27 +90,56 @@ pub fn identify(
     })
 }
 
+/// A misspelled value is refused, because its sender would otherwise believe that we leave its requests alone.
+fn asks_to_observe(headers: &HeaderMap) -> Result<bool, Failure> {
+    let mut observes = false;
+    for value in headers.get_all(headers::MODE) {
+        match value.as_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+            b"observe" => observes = true,
+            b"optimize" | b"" => {}
+            _ => return Err(Failure::refused(StatusCode::BAD_REQUEST, UNKNOWN_MODE)),
+        }
+    }
+    Ok(observes)
+}
+
 impl Identity {
     fn named(proxy: &Proxy, name: &[u8], key: &str) -> Self {
-        let tenant = proxy.secret.hash(name).tagged("header");
+        let tenant = tenant_of_name(proxy, name);
         let name = String::from_utf8_lossy(name);
         let policy_name: Arc<str> = label(&name).into();
         // The settings refuse the credential headers that we know, but a gateway can put a key in any header.
         let shown_name =
             if holds_credential(&name, key) { hashed_name(KEY_PREFIX, tenant) } else { policy_name.clone() };
-        Self { tenant, policy_name, shown_name, token: None }
+        Self { tenant, policy_name, shown_name, token: None, listed_key: None }
     }
 
-    fn of_key(proxy: &Proxy, upstream: &Upstream, request: &Parts, key: &str) -> Self {
+    fn of_key(proxy: &Proxy, config: &Config, upstream: &Upstream, request: &Parts, key: &str) -> Self {
         let hash = proxy.secret.hash(key.as_bytes());
+        if let Some(name) = config.tenants.name_of(key) {
+            let tenant = tenant_of_name(proxy, name.as_bytes());
+            return Self {
+                tenant,
+                policy_name: name.clone(),
+                shown_name: name.clone(),
+                token: None,
+                listed_key: Some(hash),
+            };
+        }
         let policy_name = hashed_name(KEY_PREFIX, hash);
         let Some(subject) = checked_subject(upstream, request, key) else {
-            return Self { tenant: hash, shown_name: policy_name.clone(), policy_name, token: None };
+            return Self { tenant: hash, shown_name: policy_name.clone(), policy_name, token: None, listed_key: None };
         };
         let tenant = proxy.secret.hash(&subject.digest().0).tagged("subject");
         let token = Token { hash, is_proven: proxy.proven_tokens.contains(hash, upstream) };
-        Self { tenant, policy_name, shown_name: hashed_name(subject::NAME_PREFIX, tenant), token: Some(token) }
+        let shown_name = hashed_name(subject::NAME_PREFIX, tenant);
+        Self { tenant, policy_name, shown_name, token: Some(token), listed_key: None }
     }
+}
+
+/// A name means the same tenant, whether a header or `[tenants]` gives it.
+fn tenant_of_name(proxy: &Proxy, name: &[u8]) -> Digest {
+    proxy.secret.hash(name).tagged("header")
 }
 
 impl ProvenTokens {
@@ -135,7 +174,7 @@ fn hashed_name(prefix: &str, tenant: Digest) -> Arc<str> {
     format!("{prefix}{}", Digest::of(tenant.0).short()).into()
 }
 
-/// Whether a tenant's name has the request's own key in it, or looks like a key or a token.
+/// Whether a name has the request's own key in it, or looks like a key or a token.
 fn holds_credential(name: &str, key: &str) -> bool {
     let is_key =
         |word: &str| word.len() >= MIN_KEY_BYTES && (Vendor::of_key(word).is_some() || Subject::of(word).is_some());
@@ -148,7 +187,7 @@ fn tenant_from_header<'a>(config: &Config, headers: &'a HeaderMap) -> Option<&'a
     (!name.is_empty()).then_some(name)
 }
 
-const KEY_PREFIX: &str = "key-";
 /// Anything shorter is a stand-in for a server that needs no key, and may well be the team's name.
 const MIN_KEY_BYTES: usize = 16;
 const TWO_KEYS: &str = "the request has two different keys, so its tool policy is not known";
+const UNKNOWN_MODE: &str = "the header `x-warmfront-mode` must be `observe` or `optimize`";

@@ -17,7 +17,7 @@ use super::failure::{ErrorFormat, Failure};
 use super::host::{Origin, SocketHost};
 use super::tracker::Tracker;
 use super::upstream::Outbound;
-use super::{Proxy, caller, context, headers, intake, offload, pass, route, stored};
+use super::{Proxy, agent_name, caller, context, headers, intake, offload, pass, route, stored};
 use crate::base::trace::TraceContext;
 use crate::config::Config;
 use crate::conversation::context::{Caller, Context, Purpose};
@@ -50,7 +50,8 @@ struct ReceivedPrompt {
 pub async fn respond(proxy: Arc<Proxy>, request: Request<Incoming>, within_limit: bool) -> Response<Body> {
     let tracker = Tracker::new(proxy);
     let id = tracker.id();
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    agent_name::take_from_path(&tracker.proxy, &mut head);
     let errors = ErrorFormat::of(&head);
     let served = AssertUnwindSafe(serve(tracker, errors, head, body, within_limit)).catch_unwind().await;
     let mut response = served.unwrap_or_else(|_| errors.response(&Failure::bug()));
@@ -196,12 +197,15 @@ fn stream_body(driver: Box<Driver<SocketHost>>) -> Body {
     if offload::is_on_helper() { Body::live(offload::stream(batches).flatten()) } else { Body::live(batches.flatten()) }
 }
 
-/// Our headers that say what the cache will do, and whether reasoning was lost.
+/// Our headers that say how the request is treated, what the cache will do, and whether reasoning was lost.
 fn labels(exchange: &Exchange) -> HeaderMap {
     let mut labels = HeaderMap::new();
     if exchange.context().purpose == Purpose::Generate {
         let miss = exchange.predicted_miss().map_or("none", |reason| reason.code());
         labels.insert(headers::MISS, HeaderValue::from_static(miss));
+        let state = exchange.conversation_state();
+        labels.insert(headers::TREATMENT, HeaderValue::from_static(state.treatment.code()));
+        labels.extend(state.conversation.short().try_into().ok().map(|id| (headers::CONVERSATION, id)));
     }
     if let Some(reasoning_repair) = exchange.reasoning_repair() {
         labels.insert(headers::RECOVERED, HeaderValue::from_static(reasoning_repair.code()));

@@ -7,6 +7,8 @@ pub use crate::provider::headers::{list, text};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-warmfront-request-id");
 pub const MISS: HeaderName = HeaderName::from_static("x-warmfront-miss");
+pub const TREATMENT: HeaderName = HeaderName::from_static("x-warmfront-treatment");
+pub const CONVERSATION: HeaderName = HeaderName::from_static("x-warmfront-conversation");
 pub const RECOVERED: HeaderName = HeaderName::from_static("x-warmfront-recovered");
 pub const MODE: HeaderName = HeaderName::from_static("x-warmfront-mode");
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");

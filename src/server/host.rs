@@ -155,6 +155,9 @@ impl SocketHost {
         if let Some(observation) = aftermath.observation {
             proxy.learning.observe(&sources.statistics, observation);
         }
+        if row.opens {
+            super::unmatched_globs::note_conversation(proxy, &self.context);
+        }
         if aftermath.depends_on_us {
             proxy.telemetry.note_dependent_conversation(row.conversation, row.at);
         }

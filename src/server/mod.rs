@@ -3,6 +3,7 @@
 //! Start at `flow.rs`, which takes a request from its first byte to its response. A prompt's decisions are all made by
 //! [`crate::conversation`], and `host.rs` carries them out.
 
+mod agent_name;
 mod body;
 mod budget;
 mod caller;
@@ -29,6 +30,7 @@ mod stored;
 mod stored_pages;
 mod stored_stream;
 mod tracker;
+mod unmatched_globs;
 mod upstream;
 mod warm;
 
@@ -41,6 +43,7 @@ use self::cold::ColdStarts;
 use self::intake::Quota;
 pub use self::lifecycle::serve;
 use self::pool::Pool;
+use self::unmatched_globs::UnmatchedGlobs;
 use self::warm::Warmer;
 use crate::config::Config;
 use crate::conversation::{self, Caches};
@@ -80,6 +83,7 @@ struct Settings {
     conversation: Arc<conversation::settings::Settings>,
     /// The same for each of the config's `[[agents]]` entries.
     agents: Vec<Arc<conversation::settings::Settings>>,
+    unmatched_globs: UnmatchedGlobs,
     /// One for each of the config's upstreams.
     pools: Vec<Arc<Pool>>,
     tls: Option<tokio_rustls::TlsAcceptor>,
@@ -123,12 +127,13 @@ impl Settings {
         let tls = config.server.tls.as_ref().map(listener::acceptor).transpose()?;
         let conversation = Arc::new(config.for_conversations());
         let agents = config.agents.iter().map(|agent| Arc::new(agent.over(&conversation))).collect();
-        Ok(Self { pools, tls, conversation, agents, config: Arc::new(config) })
+        let unmatched_globs = UnmatchedGlobs::new(&config);
+        Ok(Self { pools, tls, conversation, agents, unmatched_globs, config: Arc::new(config) })
     }
 
     /// The settings for the conversations of one agent, which has an empty name if the client gave none.
-    fn for_agent(&self, agent: &str, tenant: &str) -> Arc<conversation::settings::Settings> {
-        let index = self.config.agents.iter().position(|entry| entry.matches(agent, tenant));
+    fn for_agent(&self, agent: &str, tenant_names: &[&str]) -> Arc<conversation::settings::Settings> {
+        let index = self.config.agents.iter().position(|entry| entry.matches(agent, tenant_names));
         index.map_or(&self.conversation, |index| &self.agents[index]).clone()
     }
 }

@@ -24,10 +24,8 @@ pub struct Route {
 pub fn find(pools: &[Arc<Pool>], request: &Parts) -> Result<Route, Failure> {
     let target = request.uri.path_and_query().map_or("", |target| target.as_str());
     refuse_unservable(request, target)?;
-    for pool in pools {
-        if let Some(target) = pool.upstream.prefix.as_deref().and_then(|prefix| without_prefix(target, prefix)) {
-            return Ok(Route { pool: pool.clone(), target });
-        }
+    if let Some(route) = by_prefix(pools, target) {
+        return Ok(route);
     }
     let unprefixed = pools.iter().filter(|pool| pool.upstream.prefix.is_none());
     let rated = unprefixed.map(|pool| (affinity(&pool.upstream, request), pool));
@@ -35,6 +33,14 @@ pub fn find(pools: &[Arc<Pool>], request: &Parts) -> Result<Route, Failure> {
         Some((Affinity::Foreign, _)) | None => Err(no_upstream(request)),
         Some((_, pool)) => Ok(Route { pool: pool.clone(), target: target.to_owned() }),
     }
+}
+
+/// The upstream whose prefix the target begins with.
+pub fn by_prefix(pools: &[Arc<Pool>], target: &str) -> Option<Route> {
+    pools.iter().find_map(|pool| {
+        let target = without_prefix(target, pool.upstream.prefix.as_deref()?)?;
+        Some(Route { pool: pool.clone(), target })
+    })
 }
 
 /// An upstream's kind says which API it speaks. Where we also know who runs its host, that tells us more.
@@ -91,7 +97,7 @@ fn without_prefix(target: &str, prefix: &str) -> Option<String> {
 }
 
 /// Such a segment could climb out of the upstream's base path.
-fn is_dot_segment(segment: &str) -> bool {
+pub fn is_dot_segment(segment: &str) -> bool {
     segment.starts_with(['.', '%']) && matches!(segment.to_ascii_lowercase().replace("%2e", ".").as_str(), "." | "..")
 }
 

@@ -81,7 +81,8 @@ pub async fn serve(
         }
     }
     let last = bodies.last().cloned().unwrap_or_default();
-    let hidden = hidden(&state, &toolset);
+    let reports_total_input = request.caller.settings.reports_total_input;
+    let hidden = Hidden { reports_total_input, ..hidden(&state, &toolset) };
     let filtered = match action {
         StoredAction::ListInput if head.status().is_success() => Some(hidden.filter(&last)),
         StoredAction::Fetch if head.status().is_success() => {
@@ -107,6 +108,7 @@ pub fn hidden<'a>(state: &'a ServerState, toolset: &'a Toolset) -> Hidden<'a> {
         ours: &state.hidden_items,
         our_tools: &[plan::LOAD, plan::SEARCH, plan::CALL],
         toolset,
+        reports_total_input: false,
         dispatcher: state.dispatcher.as_deref(),
         marked: state.has_client_markers,
     }

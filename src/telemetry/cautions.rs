@@ -49,6 +49,8 @@ pub struct Cautions {
     pub dropped_reasoning: Vec<Sighting<()>>,
     /// New models with no price, each with the known model that it is treated like.
     pub new_models: Vec<Sighting<Arc<str>>>,
+    /// A sentence about each glob in the settings that has matched nothing.
+    pub unmatched_globs: Vec<Arc<str>>,
 }
 
 /// Collects cautions from rows. A row that has none takes no lock.
@@ -60,6 +62,7 @@ pub struct CautionLog {
     underused_tools: Sightings<Arc<str>>,
     dropped_reasoning: Sightings<()>,
     new_models: Sightings<Arc<str>>,
+    pub unmatched_globs: Mutex<Vec<Arc<str>>>,
 }
 
 /// The latest sightings of one kind.
@@ -101,6 +104,7 @@ impl CautionLog {
             underused_tools: self.underused_tools.list(is_recent),
             dropped_reasoning: self.dropped_reasoning.list(is_recent),
             new_models: self.new_models.list(is_recent),
+            unmatched_globs: self.unmatched_globs.lock().clone(),
         }
     }
 }

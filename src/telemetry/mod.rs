@@ -145,6 +145,7 @@ impl Telemetry {
         match config {
             Some(config) => {
                 self.apply_config(config);
+                self.set_unmatched_globs(Vec::new());
                 self.metrics.reloads.with_label_values(&["applied"]).inc();
             }
             None => {
@@ -176,6 +177,11 @@ impl Telemetry {
             ledger_lost_rows: self.metrics.lost_ledger_rows() > 0,
             reload_was_refused: self.metrics.config_ok.get() == 0,
         }
+    }
+
+    /// Replaces the page's warnings about globs in the settings that match nothing.
+    pub fn set_unmatched_globs(&self, warnings: Vec<Arc<str>>) {
+        *self.cautions.unmatched_globs.lock() = warnings;
     }
 
     /// Where this process has lately held back, and why.

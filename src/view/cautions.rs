@@ -15,6 +15,7 @@ pub fn findings(cautions: &Cautions) -> Vec<Item> {
         suspensions(&cautions.suspensions),
         unknown_features(&cautions.unknown_features),
         new_models(&cautions.new_models),
+        unmatched_globs(&cautions.unmatched_globs),
         dropped_reasoning(&cautions.dropped_reasoning),
         fallbacks(&cautions.fallbacks),
         underused_tools(&cautions.underused_tools),
@@ -49,6 +50,13 @@ fn new_models(sightings: &[Sighting<Arc<str>>]) -> Option<Item> {
     })
 }
 
+fn unmatched_globs(warnings: &[Arc<str>]) -> Option<Item> {
+    let advice = "Check their spelling and their case. Of the `[[agents]]` entries, only the first that matches applies. \
+                  A glob leaves this list as soon as a new conversation matches it.";
+    let item = Item::new(Tone::Warning, "Globs in the settings match nothing", advice);
+    with_cases(item, warnings, ToString::to_string)
+}
+
 fn dropped_reasoning(sightings: &[Sighting<()>]) -> Option<Item> {
     let advice = "It does so when the prompt before that reasoning has changed. Look under the misses for a client that \
                   changes its tools, system prompt or history, and check that every replica shares one Redis.";
@@ -71,7 +79,7 @@ fn underused_tools(sightings: &[Sighting<Arc<str>>]) -> Option<Item> {
 }
 
 /// Returns `None` if there is no case.
-fn with_cases<T>(mut item: Item, sightings: &[Sighting<T>], describe: impl Fn(&Sighting<T>) -> String) -> Option<Item> {
+fn with_cases<T>(mut item: Item, sightings: &[T], describe: impl Fn(&T) -> String) -> Option<Item> {
     if sightings.is_empty() {
         return None;
     }

@@ -157,6 +157,8 @@ pub struct JoinedReply<'a> {
     pub thinking_apart: u64,
     /// The other figures of all the calls together.
     pub amounts: Amounts,
+    /// Whether the usage counts the input of all the calls. Otherwise it counts that of the last.
+    pub reports_total_input: bool,
 }
 
 impl JoinedReply<'_> {

@@ -168,6 +168,6 @@ static CACHES: LazyLock<Arc<Caches>> = LazyLock::new(Arc::default);
 /// The core has no sockets, so the upstreams here are only names.
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
     let mut config = Config::default();
-    config.tools.deferred = globset::GlobSet::new([globset::Glob::new("crm__*").expect("a glob")]).expect("a set");
+    config.tools.deferred = warmfront::config::Globs::new(vec!["crm__*".into()]).expect("a glob");
     Arc::new(config)
 });

@@ -5,6 +5,7 @@ mod support;
 
 mod harness;
 
+mod agents;
 mod billing;
 mod caching;
 mod cli;

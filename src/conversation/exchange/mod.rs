@@ -37,6 +37,7 @@ pub use self::settlement::{Aftermath, Renewal, Settlement};
 use super::Caches;
 use super::context::{Context, Purpose};
 use super::failure::{Failure, outcome_of};
+use super::journal::ConversationState;
 use super::journal::{JournalBatch, JournalEntry, ReasoningRepair};
 use super::prompt::{Attempt, Draft};
 use super::reply::joiner::StreamJoiner;
@@ -129,6 +130,10 @@ impl Exchange {
     /// What the cache should do with the first call. The owner updates it if it waits for a cold prefix before sending.
     pub fn account_mut(&mut self) -> &mut Account {
         &mut self.account
+    }
+
+    pub fn conversation_state(&self) -> &ConversationState {
+        self.reply.state()
     }
 
     pub fn is_optimized(&self) -> bool {
@@ -340,6 +345,7 @@ impl Exchange {
             total: self.bill.total_tokens(),
             thinking_apart: self.bill.known().map(|charge| charge.usage.thinking_apart).sum(),
             amounts: self.bill.total_amounts(),
+            reports_total_input: self.context.settings().reports_total_input,
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Exchange;
 use crate::base::digest::Digest;
 use crate::cache::chain::PrefixChain;
+use crate::conversation::prompt::agent_guess::prompt_beginnings;
 use crate::conversation::prompt::markers::shared_prefix_keys;
 use crate::ledger::row::Row;
 use crate::planner::exposure::Exposure;
@@ -21,6 +22,7 @@ pub fn observe(exchange: &Exchange, row: &Row) -> Observation {
     let opening = row.opens.then(|| Opening {
         catalog: context.catalog.clone(),
         system: context.request.instructions().map(Message::digest).fold(Digest::default(), Digest::then),
+        prompt_beginnings: if context.caller.agent_name.is_empty() { prompt_beginnings(context) } else { Vec::new() },
         layout: decisions.layout.clone(),
         exposures: opening_exposures(exchange),
     });

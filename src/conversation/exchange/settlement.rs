@@ -107,6 +107,8 @@ fn describe(exchange: &Exchange, outcome: Outcome) -> Row {
         row.model = label(model).into();
         row.tenant = context.caller.tenant_name.clone();
         row.agent_name = context.caller.agent_name.clone();
+    } else if context.caller.is_listed {
+        row.tenant = context.caller.tenant_name.clone();
     }
     row
 }

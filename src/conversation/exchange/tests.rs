@@ -7,7 +7,7 @@ use super::scripted::{Step, run};
 use super::*;
 use crate::base::digest::Digest;
 use crate::conversation::context::Caller;
-use crate::conversation::settings::{DeferralSettings, Settings, UpstreamFacts};
+use crate::conversation::settings::{DeferralSettings, PinnedTools, Settings, UpstreamFacts};
 use crate::model::tokens::{Lifetime, TokenKind};
 use crate::model::{CacheStyle, Caching, Model};
 use crate::wire::Api;
@@ -38,7 +38,7 @@ impl UpstreamFacts for Vendor {
         })
     }
 
-    fn allows_deferral(&self) -> bool {
+    fn allows_deferral(&self, _is_wanted: Option<bool>) -> bool {
         true
     }
 
@@ -50,8 +50,11 @@ impl UpstreamFacts for Vendor {
 /// An exchange for a new conversation on Messages, whose one tool is deferred.
 fn exchange() -> Exchange {
     let deferral = DeferralSettings {
-        resident: GlobSet::empty(),
-        deferred: GlobSet::new([Glob::new("*").unwrap()]).unwrap(),
+        is_wanted: None,
+        pinned: vec![PinnedTools {
+            resident: GlobSet::empty(),
+            deferred: GlobSet::new([Glob::new("*").unwrap()]).unwrap(),
+        }],
         always_on: Vec::new(),
         wait_price: 0.0,
         preload: false,
@@ -64,6 +67,7 @@ fn exchange() -> Exchange {
         add_breakpoints: true,
         choose_lifetimes: true,
         pin_system: false,
+        reports_total_input: false,
         repairs: None,
         max_hidden_calls: MAX_HIDDEN_CALLS,
         max_event: 1 << 20,

@@ -1,6 +1,7 @@
 //! Turns a client's request into the prompt that we send: a plan for its tools, its history with our turns restored,
 //! and whatever the model must be told now.
 
+pub mod agent_guess;
 mod draft;
 mod lifetimes;
 mod limits;

@@ -1,15 +1,13 @@
 //! Works out a conversation's state at the start of a request, and how a new conversation is treated.
 
 use super::Attempt;
+use super::agent_guess::prompt_beginnings;
 use crate::base::digest::Digest;
 use crate::conversation::context::Context;
 use crate::conversation::journal::ConversationState;
 use crate::ledger::row::Treatment;
 use crate::planner::statistics::Statistics;
 use crate::wire::dialect::Loading;
-
-/// How many bytes of a system prompt or of a user's message are read for their words.
-pub const OPENING_BYTES: usize = 2000;
 
 pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: Attempt) -> ConversationState {
     // Only a policy's budget needs the count to be right for a history that we do not know.
@@ -26,7 +24,10 @@ pub fn conversation_state(context: &Context, statistics: &Statistics, attempt: A
             ..latest.state.clone()
         };
     }
-    let agent = context.caller.named_agent().unwrap_or_else(|| guess_agent(context));
+    let agent = context
+        .caller
+        .named_agent()
+        .unwrap_or_else(|| statistics.prompts.agent(&prompt_beginnings(context), context.caller.now));
     let workload = statistics.own_or_all(agent);
     ConversationState {
         steadies_arguments: workload.habits.respells_arguments(workload.requests),
@@ -81,15 +82,6 @@ fn choose_treatment(context: &Context, statistics: &Statistics, agent: Digest, a
         return Treatment::LeftAlone;
     }
     Treatment::Optimized
-}
-
-/// An agent is known by the start of its system prompt. Words with digits or slashes are left out, because they are
-/// usually dates, ids and paths that differ from one conversation to the next.
-fn guess_agent(context: &Context) -> Digest {
-    let text: String = context.request.instructions().take(2).map(|message| message.opening(OPENING_BYTES)).collect();
-    let is_steady = |word: &&str| !word.bytes().any(|byte| byte.is_ascii_digit() || byte == b'/');
-    let steady: String = text.split_whitespace().filter(is_steady).collect();
-    context.caller.tenant.then(Digest::of(steady))
 }
 
 fn calls_in_history(context: &Context) -> u32 {

@@ -24,7 +24,7 @@ pub fn load_method(context: &Context) -> LoadMethod {
 /// Why a new plan for this request may defer no tool, if it may not.
 pub fn obstacle_to_deferral(context: &Context, state: &ConversationState) -> Option<PlacementReason> {
     let upstream = &context.caller.upstream;
-    if !upstream.allows_deferral() {
+    if !upstream.allows_deferral(context.settings().deferral.is_wanted) {
         return Some(PlacementReason::DeferralOff);
     }
     if !context.can_hide() {
@@ -109,10 +109,9 @@ fn pins(context: &Context) -> Vec<Option<Pin>> {
         } else if tool.strict && uses_dispatcher {
             // The provider cannot enforce a strict tool's schema on a call that goes through the dispatcher.
             Some(Pin::resident(PlacementReason::Strict))
-        } else if settings.resident.is_match(&*tool.name) {
-            Some(Pin::resident(PlacementReason::Pinned))
-        } else if settings.deferred.is_match(&*tool.name) {
-            Some(Pin::deferred(PlacementReason::Pinned))
+        } else if let Some(is_resident) = settings.is_pinned_resident(&tool.name) {
+            let pin = if is_resident { Pin::resident } else { Pin::deferred };
+            Some(pin(PlacementReason::Pinned))
         } else if always_on.contains(&&*tool.name) {
             Some(Pin::resident(PlacementReason::Harness))
         } else {

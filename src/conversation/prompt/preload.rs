@@ -1,7 +1,6 @@
 //! Loads tools before the model asks for them, with a hidden turn that we write ourselves.
 
 use super::is_vendors_own_model;
-use super::opening::OPENING_BYTES;
 use super::plan::Plan;
 use crate::conversation::context::Context;
 use crate::conversation::journal::knowledge::ToolKnowledge;
@@ -11,6 +10,9 @@ use crate::planner::Planner;
 use crate::planner::likely::Guess;
 use crate::wire::call::Call;
 use crate::wire::outline::{BlockKind, Message, Role};
+
+/// How many bytes of a user's message are read for their words.
+const OPENING_BYTES: usize = 2000;
 
 /// What is loaded ahead of a request.
 #[derive(Default)]

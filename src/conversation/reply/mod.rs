@@ -280,6 +280,7 @@ impl ReplyBuilder {
         }
         // A compacted history is a list of items, and ours are among them.
         let hidden = stored::Hidden {
+            reports_total_input: false,
             toolset: &request.toolset,
             ours: &writes::hidden_items(self),
             our_tools: &USUAL_NAMES,

@@ -98,6 +98,7 @@ impl Traffic {
             agent: AGENT,
             at: self.now,
             opening: Some(Opening {
+                prompt_beginnings: Vec::new(),
                 catalog: self.catalog.clone(),
                 system: Digest::of("system"),
                 layout,

@@ -148,6 +148,7 @@ impl From<StatisticsRecord> for Statistics {
             .map(|server| (Digest(server.id), ServerUse { offered: server.offered, common: server.common }));
         Self {
             all: record.all.into(),
+            prompts: Default::default(),
             agents: agents.collect(),
             sightings: sightings.collect(),
             servers: servers.collect(),

@@ -7,8 +7,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::statistics_v1;
+use crate::base::digest::Digest;
+use crate::base::time::Time;
 use crate::planner::exposure::{UseByExposure, UseSample};
 use crate::planner::habits::Habits;
+use crate::planner::prompt_tree::Branch;
 use crate::planner::statistics::Statistics;
 use crate::planner::workload::Workload;
 
@@ -19,6 +22,15 @@ pub struct StatisticsRecord {
     all: WorkloadRecord,
     /// One for each agent of `counts`, in the same order.
     agents: Vec<WorkloadRecord>,
+    prompts: Vec<BranchRecord>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct BranchRecord {
+    beginning: Digest,
+    parent: Digest,
+    has_come_back: bool,
+    last_seen_ms: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,7 +58,13 @@ struct SampleRecord {
 impl From<&Statistics> for StatisticsRecord {
     fn from(live: &Statistics) -> Self {
         let agents = live.agents.iter().map(|own| WorkloadRecord::of(&own.workload)).collect();
-        Self { counts: live.into(), all: WorkloadRecord::of(&live.all), agents }
+        let prompts = live.prompts.0.iter().map(|(beginning, branch)| BranchRecord {
+            beginning: *beginning,
+            parent: branch.parent,
+            has_come_back: branch.has_come_back,
+            last_seen_ms: branch.last_seen.0,
+        });
+        Self { counts: live.into(), all: WorkloadRecord::of(&live.all), agents, prompts: prompts.collect() }
     }
 }
 
@@ -56,6 +74,9 @@ impl From<StatisticsRecord> for Statistics {
         record.all.restore(&mut live.all);
         for (own, rest) in live.agents.iter_mut().zip(record.agents) {
             rest.restore(&mut own.workload);
+        }
+        for BranchRecord { beginning, parent, has_come_back, last_seen_ms } in record.prompts {
+            live.prompts.0.insert(beginning, Branch { parent, has_come_back, last_seen: Time(last_seen_ms) });
         }
         live
     }
@@ -100,7 +121,6 @@ fn restore_exposures(workload: &mut Workload, records: Vec<ExposureRecord>) {
 mod tests {
     use super::super::{Versioned, write};
     use super::*;
-    use crate::base::digest::Digest;
     use crate::planner::statistics::AgentWorkload;
     use crate::planner::workload::ToolUse;
 
@@ -118,7 +138,9 @@ mod tests {
 
     fn statistics() -> Statistics {
         let agents = vec![AgentWorkload { agent: Digest::of("agent"), workload: workload(30.0) }];
-        Statistics { all: workload(20.0), agents, ..Statistics::default() }
+        let mut statistics = Statistics { all: workload(20.0), agents, ..Statistics::default() };
+        statistics.prompts.add(&[Digest::of("preamble"), Digest::of("whole")], Time(7));
+        statistics
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The usage of OpenAI's two APIs, in the many forms that other makers and gateways give it.
 
 use crate::base::json::{Json, Maybe, Member, pick};
-use crate::base::splice::{Patch, edit, set};
+use crate::base::splice::{Change, Patch, copy, edit, edited, set};
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 use crate::model::usage::Usage;
 use crate::wire::dialect::amounts;
@@ -55,24 +55,73 @@ impl UsageFields {
         Some(usage)
     }
 
-    /// The patches that make the last call's `usage` that of the whole reply. The input count stays the last call's,
-    /// because clients take it for the size of the context.
+    /// The patches that make the last call's `usage` that of the whole reply. By default the input count stays the last
+    /// call's, because clients take it for the size of the context.
     pub fn join(&self, reported: Option<Json>, joined: &JoinedReply) -> Vec<Patch> {
         let Some(reported) = reported else { return Vec::new() };
         if joined.calls <= 1 {
             return Vec::new();
         }
         let output = joined.total[TokenKind::Output];
-        let total = reported.get(self.input).count().unwrap_or(0).saturating_add(output);
+        let input = if joined.reports_total_input {
+            joined.total.prompt()
+        } else {
+            reported.get(self.input).count().unwrap_or(0)
+        };
         let mut changes = vec![
             // A client that knows its upstream to count thinking apart would otherwise count it twice.
             set(self.output, output.saturating_sub(joined.thinking_apart).to_string()),
-            set(TOTAL, total.to_string()),
+            set(TOTAL, input.saturating_add(output).to_string()),
             set("warmfront", joined.totals()),
         ];
         changes.extend(amounts::changes(reported, &joined.amounts));
+        if joined.reports_total_input {
+            changes.extend(self.total_input_counts(reported, &joined.total));
+        }
         edit(reported, changes)
     }
+
+    /// The input of all calls, under each name that the upstream has for a part of it.
+    fn total_input_counts(&self, reported: Json, total: &Tokens) -> Vec<Change<'static>> {
+        let mut changes = vec![set(self.input, total.prompt().to_string())];
+        changes.extend(cache_totals(reported, total));
+        if let Some(details) = reported.get(self.input_details).filter(|details| details.is_object()) {
+            changes.push(set(self.input_details, edited(&copy(details), cache_totals(details, total))));
+        }
+        changes
+    }
+}
+
+/// The changes to the cache counts that a usage has, or that its details have.
+fn cache_totals(counts: Json, total: &Tokens) -> Vec<Change<'static>> {
+    let read = total[TokenKind::Read];
+    let by_half_day = format!(
+        r#"{{"ttl_30m_tokens":{},"ttl_12h_tokens":{}}}"#,
+        total[TokenKind::Write(Lifetime::HalfHour)],
+        total[TokenKind::Write(Lifetime::HalfDay)]
+    );
+    let totals: [(&[&str], String); 5] = [
+        (
+            &["cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"],
+            read.to_string(),
+        ),
+        (&["prompt_cache_miss_tokens"], (total.prompt() - read).to_string()),
+        (&["cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"], total.written().to_string()),
+        (&["cache_creation", "cache_creation_token_details"], writes_by_lifetime(total)),
+        (&["cache_write_tokens_details"], by_half_day),
+    ];
+    let mut changes = Vec::new();
+    for (names, value) in totals {
+        let present = names.iter().filter(|name| counts.get(name).is_some());
+        changes.extend(present.map(|name| set(name, value.clone())));
+    }
+    changes
+}
+
+/// Claude's cache writes, as the object that splits them by lifetime.
+pub fn writes_by_lifetime(tokens: &Tokens) -> String {
+    let long = tokens[TokenKind::Write(Lifetime::Hour)];
+    format!(r#"{{"ephemeral_5m_input_tokens":{},"ephemeral_1h_input_tokens":{long}}}"#, tokens.written() - long)
 }
 
 /// What a usage says about the cache.

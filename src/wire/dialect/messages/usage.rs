@@ -5,6 +5,7 @@ use crate::base::splice::{Change, Patch, edit, set};
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 use crate::model::usage::{Iteration, Usage};
 use crate::wire::dialect::amounts;
+use crate::wire::dialect::usage::writes_by_lifetime;
 use crate::wire::reply::JoinedReply;
 
 const INPUT: &str = "input_tokens";
@@ -58,10 +59,11 @@ pub fn update(usage: &mut Usage, reported: Json) {
     }
 }
 
-/// The patches that make the last call's usage that of the whole reply, with any changes to its input counts.
+/// The patches that make the last call's usage that of the whole reply, with any changes to its input counts
+/// that apply while those are the last call's.
 pub fn join(reported: Json, input_counts: Vec<Change>, joined: &JoinedReply) -> Vec<Patch> {
     let mut changes = vec![set(OUTPUT, joined.total[TokenKind::Output].to_string())];
-    changes.extend(input_counts);
+    changes.extend(if joined.reports_total_input { total_input_counts(&joined.total) } else { input_counts });
     changes.extend(amounts::changes(reported, &joined.amounts));
     changes.push(set("warmfront", joined.totals()));
     edit(reported, changes)
@@ -85,6 +87,15 @@ pub fn closing_input_counts(opening: &Tokens, last: &Tokens) -> Vec<Change<'stat
         }
     }
     [INPUT, WRITTEN, READ].into_iter().zip(counts).map(|(key, count)| set(key, count.to_string())).collect()
+}
+
+fn total_input_counts(total: &Tokens) -> Vec<Change<'static>> {
+    vec![
+        set(INPUT, total[TokenKind::Input].to_string()),
+        set(WRITTEN, total.written().to_string()),
+        set(READ, total[TokenKind::Read].to_string()),
+        set("cache_creation", writes_by_lifetime(total)),
+    ]
 }
 
 fn input_counts(tokens: &Tokens) -> [u64; 3] {

@@ -28,6 +28,8 @@ pub struct Hidden<'a> {
     pub dispatcher: Option<&'a str>,
     /// Whether the client has set any breakpoint. If not, all are ours.
     pub marked: bool,
+    /// Whether a joined response's usage counts the input of all its model calls.
+    pub reports_total_input: bool,
 }
 
 /// A hash by which an item is recognised, in whatever form the server gives it back. It covers the id of the item's
@@ -54,7 +56,7 @@ impl Hidden<'_> {
     /// are what the client expects there: the id, the previous response's id, and the cache mode that it asked for.
     pub fn join(&self, bodies: &[Bytes], id: &str, previous: Option<String>, explicit_only: bool) -> Option<Rope> {
         let mut blocks = Vec::new();
-        let mut joined = JoinedReply::default();
+        let mut joined = JoinedReply { reports_total_input: self.reports_total_input, ..JoinedReply::default() };
         for body in bodies {
             let (summary, items) = Responses.read_reply(body, self.toolset)?;
             joined.add_call(&summary);
