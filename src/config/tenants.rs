@@ -44,7 +44,7 @@ impl KeyHash {
     fn parse(text: &str) -> Option<Self> {
         let digits = text.trim().strip_prefix("sha256:")?;
         let mut hash = [0; 32];
-        hex::decode_to_slice(digits, &mut hash).ok()?;
+        const_hex::decode_to_slice(digits, &mut hash).ok()?;
         Some(Self(hash))
     }
 }
