@@ -2,6 +2,8 @@
 #
 # The proxy is on 127.0.0.1:8787, its status page on :8788, Prometheus on :9090 and Grafana on :3000.
 # Every port is published on loopback only. Grafana shows the boards to anyone there, and has no admin account.
+# PostgreSQL holds the ledger, and publishes no port. To choose its password, set POSTGRES_PASSWORD to letters and digits
+# before the first start.
 name: warmfront
 
 services:
@@ -9,11 +11,29 @@ services:
     build: .
     restart: unless-stopped
     stop_grace_period: 630s # open streams get ten minutes to finish
+    environment:
+      WARMFRONT_LEDGER: postgres://warmfront:${POSTGRES_PASSWORD:-warmfront}@postgres:5432/warmfront
+    depends_on:
+      postgres:
+        condition: service_healthy
     ports:
       - 127.0.0.1:8787:8787
       - 127.0.0.1:8788:8788
     volumes:
       - state:/var/lib/warmfront
+
+  postgres:
+    image: postgres:15-bookworm
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: warmfront
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-warmfront}
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, warmfront]
+      interval: 2s
+      retries: 30
+    volumes:
+      - ledger:/var/lib/postgresql/data
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -40,4 +60,5 @@ services:
 
 volumes:
   state:
+  ledger:
   metrics:

@@ -291,9 +291,9 @@ def capacity() -> list[Panel]:
         ),
         figure(
             "Dependent conversations",
-            "Active in the last hour, and in need of the proxy. Each replica counts those that it served.",
+            "Active in the last hour, and in need of the proxy. Replicas share this count through Redis or PostgreSQL.",
             COUNT,
-            'sum(warmfront_dependent_conversations{window="1h"})',
+            'max(warmfront_dependent_conversations{window="1h"})',
         ),
         graph(
             "Use of each limit",

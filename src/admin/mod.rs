@@ -5,7 +5,6 @@ mod reports;
 mod response;
 mod setup;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -28,8 +27,6 @@ pub struct AdminPort {
     telemetry: Arc<Telemetry>,
     access: Access,
     client_setup: Mutex<ClientSetup>,
-    /// The folder that holds the ledger.
-    state_folder: PathBuf,
     /// Held while a report is made. Making one at a time bounds the memory and CPU that reports take.
     report_turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -40,7 +37,6 @@ impl AdminPort {
             telemetry,
             access: Access::new(config.server.admin_token.as_deref(), config.admin.ip()),
             client_setup: Mutex::new(ClientSetup::new(config, config.listen)),
-            state_folder: config.state.clone(),
             report_turn: Arc::default(),
         }
     }
@@ -91,11 +87,10 @@ impl AdminPort {
         let setup_commands = self.client_setup.lock().commands(addressed_to(&request).as_ref());
         let turn = self.report_turn.clone().lock_owned().await;
         let telemetry = self.telemetry.clone();
-        let state_folder = self.state_folder.clone();
         on_blocking_thread(move || {
             // The thread holds the turn, because it runs on even if the client leaves.
             let _turn = turn;
-            reports::respond(route, request.uri().query().unwrap_or_default(), &telemetry, setup_commands, state_folder)
+            reports::respond(route, request.uri().query().unwrap_or_default(), &telemetry, setup_commands)
         })
         .await
     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -11,7 +10,6 @@ use super::response::{HTML, JSON, ok, text, with_status};
 use crate::base::time::Time;
 use crate::ledger::capacity::Growth;
 use crate::ledger::report::period::{Minute, parse_range};
-use crate::store::ledger::Ledgers;
 use crate::telemetry::{Health, Telemetry};
 use crate::view::{Page, Selection};
 
@@ -81,13 +79,12 @@ impl ReportQuery {
     }
 }
 
-/// Answers from the ledger in `state_folder`. It blocks on the disk.
+/// Answers from the ledger. It blocks on the disk or on PostgreSQL.
 pub fn respond(
     route: ReportRoute,
     query: &str,
     telemetry: &Telemetry,
     setup_commands: Vec<String>,
-    state_folder: PathBuf,
 ) -> anyhow::Result<Response<Bytes>> {
     let now = Time::now();
     let ReportQuery { selection, range, request_id } = ReportQuery::parse(query, route, now);
@@ -102,9 +99,7 @@ pub fn respond(
         Err(message) => return Ok(text(StatusCode::BAD_REQUEST, &message)),
     };
 
-    // Someone who has just had a reply expects to find that request.
-    telemetry.write_queued_rows();
-    let ledgers = Ledgers::open(&[state_folder])?;
+    let ledgers = telemetry.read_ledger()?;
     page.troubles = troubles(&telemetry.health());
     let response = match route {
         ReportRoute::StatusPage => {
@@ -113,7 +108,8 @@ pub fn respond(
         }
         ReportRoute::ReportJson => ok(JSON, serde_json::to_vec(&ledgers.report(range)?)?),
         ReportRoute::PlanJson => ok(JSON, serde_json::to_vec(&ledgers.plan(range, growth)?)?),
-        ReportRoute::Explain => match ledgers.explain(&request_id, |explanation| page.explanation(&explanation))? {
+        ReportRoute::Explain => match ledgers.explain(&request_id, |explanation| page.explanation(&explanation))?.pop()
+        {
             Some(html) => ok(HTML, html),
             None => with_status(StatusCode::NOT_FOUND, ok(HTML, page.error("No such request", UNKNOWN_ID))),
         },

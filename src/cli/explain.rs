@@ -20,12 +20,12 @@ pub fn run(ExplainArguments { request_id, ledgers }: &ExplainArguments) -> anyho
     let found = ledgers
         .open()?
         .explain(request_id.trim(), |explanation| ledgers.print(&explanation, view::explanation_text))?;
-    let Some(printed) = found else {
+    if found.is_empty() {
         bail!(
             "no ledger holds the request {request_id:?}. Its id is in the reply's x-warmfront-request-id header. It may \
              still be open, be past the retention time, or have gone to another replica, whose folder --state can add"
         );
-    };
-    printed?;
+    }
+    found.into_iter().collect::<anyhow::Result<()>>()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::base::time::Time;
-use crate::config::default_state;
+use crate::config::{LEDGER_VARIABLE, PostgresUrl, default_state};
 use crate::ledger::report::period::{Minute, parse_range};
 use crate::store::ledger::{FILE_NAME, Ledgers};
-use crate::telemetry::LEDGER_DELAY;
+use crate::telemetry::{LEDGER_DELAY, POSTGRES_DELAY};
 
 /// Which ledgers to read, and how to print the answer.
 #[derive(clap::Args)]
@@ -17,6 +17,9 @@ pub struct LedgerArguments {
     /// A proxy's state folder, or a copy of its ledger.db; repeat it for a fleet [default: your user's data folder]
     #[arg(long, value_name = "DIR")]
     state: Vec<PathBuf>,
+    /// A fleet's PostgreSQL database, to read instead [default: the variable WARMFRONT_LEDGER, unless --state is given]
+    #[arg(long, value_name = "URL")]
+    ledger: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,13 +37,27 @@ pub struct RangeArguments {
 }
 
 impl LedgerArguments {
+    /// A running proxy writes in batches, and a script that asks right after a reply expects to find that request. So
+    /// this may first wait a moment.
     pub fn open(&self) -> anyhow::Result<Ledgers> {
+        if let Some(url) = self.url()? {
+            std::thread::sleep(POSTGRES_DELAY * 3 / 2);
+            return Ledgers::connect(&url);
+        }
         let folders = if self.state.is_empty() { vec![default_state()] } else { self.state.clone() };
-        // A running proxy writes in batches, and a script that asks right after a reply expects to find that request.
         if folders.iter().any(|folder| is_in_use(folder)) {
             std::thread::sleep(LEDGER_DELAY * 3 / 2);
         }
         Ledgers::open(&folders)
+    }
+
+    /// Either flag wins over the variable.
+    fn url(&self) -> anyhow::Result<Option<PostgresUrl>> {
+        let mut url = self.ledger.clone();
+        if url.is_none() && self.state.is_empty() {
+            url = std::env::var(LEDGER_VARIABLE).ok();
+        }
+        Ok(PostgresUrl::from_flag(url.as_deref())?)
     }
 
     /// Prints the answer as JSON if that was asked for, and otherwise as `to_text` writes it.

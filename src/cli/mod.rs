@@ -2,6 +2,7 @@
 
 mod diff;
 mod explain;
+mod import;
 mod ledgers;
 mod lint;
 mod plan;
@@ -30,6 +31,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Report(arguments) => report::run(&arguments),
         Command::Plan(arguments) => plan::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
+        Command::Import(arguments) => import::run(&arguments),
         Command::Lint(options) => lint::run(&options),
         Command::Diff(options) => diff::run(&options),
         Command::Completions { shell } => print_completions(shell),
@@ -63,6 +65,8 @@ enum Command {
     Plan(plan::PlanArguments),
     /// Say why one request missed the cache, and what to change
     Explain(explain::ExplainArguments),
+    /// Copy SQLite ledgers into a fleet's PostgreSQL; no request counts twice
+    Import(import::ImportArguments),
     /// Check tool definitions, and show what each costs; exits with 1 on errors
     Lint(lint::Lint),
     /// Say which changes to tools break saved calls or lose the cache; exits with 1 on breaking ones

@@ -5,6 +5,7 @@ mod error;
 mod globs;
 mod log_target;
 mod models;
+mod postgres;
 mod sections;
 mod source;
 mod tenants;
@@ -23,6 +24,7 @@ pub use agents::AgentSection;
 pub use error::Error;
 pub use globs::Globs;
 pub use log_target::LogTarget;
+pub use postgres::{CertificateCheck, LEDGER_VARIABLE, PostgresTls, PostgresUrl};
 pub use sections::{
     CacheSection, GateMode, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat, Policy,
     ServerSection, Tls, ToolsSection,

@@ -162,6 +162,8 @@ impl Default for JournalSection {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LedgerSection {
+    /// Without it, the ledger is a file in the state folder.
+    pub url: Option<super::PostgresUrl>,
     #[serde(deserialize_with = "values::positive_duration")]
     pub retention: Duration,
     #[serde(deserialize_with = "values::size")]
@@ -170,7 +172,7 @@ pub struct LedgerSection {
 
 impl Default for LedgerSection {
     fn default() -> Self {
-        Self { retention: MONTH, max_size: 10 * 1024 * MB }
+        Self { url: None, retention: MONTH, max_size: 10 * 1024 * MB }
     }
 }
 
@@ -254,8 +256,8 @@ impl fmt::Debug for ServerSection {
     }
 }
 
-/// The files with which the proxy serves HTTPS, both in PEM form.
-#[derive(Clone, Debug)]
+/// A certificate and its key, both in PEM form.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     pub cert: PathBuf,
     pub key: PathBuf,

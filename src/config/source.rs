@@ -9,6 +9,7 @@ use toml::Spanned;
 
 use super::error::{Document, Error};
 use super::models::ModelTable;
+use super::postgres::{LEDGER_VARIABLE, PostgresUrl};
 use super::upstream::{self, UpstreamKeys};
 use super::{
     AgentSection, CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat,
@@ -36,6 +37,9 @@ pub struct Source {
     /// A Redis or Valkey server that replicas share
     #[arg(long, value_name = "URL", env = "WARMFRONT_REDIS", hide_env_values = true)]
     pub redis: Option<String>,
+    /// A PostgreSQL database for the ledger, which replicas share [default: a file in the state folder]
+    #[arg(long, value_name = "URL", env = LEDGER_VARIABLE, hide_env_values = true)]
+    pub ledger: Option<String>,
     /// Whether to rewrite requests [default: optimize]
     #[arg(long)]
     pub mode: Option<Mode>,
@@ -96,7 +100,10 @@ impl Source {
             agents: file.agents,
             policies: file.policies,
             journal: file.journal,
-            ledger: file.ledger,
+            ledger: LedgerSection {
+                url: PostgresUrl::from_flag(self.ledger.as_deref())?.or(file.ledger.url),
+                ..file.ledger
+            },
             limits: file.limits,
             server: ServerSection {
                 admin_token: given(&self.admin_token).or(file.server.admin_token),

@@ -54,6 +54,10 @@ async fn run(source: Source, config: Config) -> anyhow::Result<()> {
     admin_port.set_client_setup(client_setup);
     tokio::spawn(listener::serve_admin(admin_listener, admin_port.clone(), proxy.clone()));
     tokio::spawn(do_background_work(proxy.clone()));
+    if proxy.store.is_shared() {
+        let proxy = proxy.clone();
+        tokio::spawn(async move { proxy.telemetry.share_dependents(&*proxy.store).await });
+    }
 
     loop {
         tokio::select! {
@@ -107,7 +111,7 @@ async fn shut_down(proxy: &Proxy, mut workers: Workers, stop_signals: &mut StopS
     workers.stop().await;
     proxy.learning.flush().await;
     proxy.store.flush().await;
-    proxy.telemetry.flush();
+    proxy.telemetry.close();
 }
 
 /// Replaces the settings, or keeps the old ones if the new ones are not valid.

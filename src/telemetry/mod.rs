@@ -8,6 +8,7 @@ mod metrics;
 mod outputs;
 mod queue;
 mod recent;
+mod spool;
 mod traces;
 mod unpriced;
 mod upkeep;
@@ -38,17 +39,22 @@ use crate::config::traces::TraceSettings;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, HOUR};
 use crate::ledger::row::{Row, Treatment};
-use crate::store::Evictions;
-use crate::store::ledger::Owners;
+use crate::store::ledger::{Ledgers, Location, Owners};
+use crate::store::{Evictions, Store};
 
 /// How long a row may wait to be written. Waking the writer for each row would cost more than writing it.
 pub const LEDGER_DELAY: Duration = Duration::from_millis(100);
+/// The same for PostgreSQL, where each batch takes round trips, and a lock that the whole fleet shares.
+pub const POSTGRES_DELAY: Duration = Duration::from_millis(250);
+/// How long a process that is told to stop waits for PostgreSQL to come back.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The metrics of one process, and the writer of its rows.
 pub struct Telemetry {
     metrics: Metrics,
     queue: RowQueue,
     writer: Mutex<RowWriter>,
+    ledger: Location,
     /// The conversations that would break if the proxy were removed.
     dependent_conversations: RecentIds,
     workloads_left_alone: RecentIds,
@@ -80,6 +86,7 @@ impl Telemetry {
             writer: Mutex::new(RowWriter::new(config)),
             dependent_conversations: RecentIds::new(),
             workloads_left_alone: RecentIds::new(),
+            ledger: Location::of(config),
             cautions: CautionLog::default(),
             unpriced: UnpricedLog::default(),
             tool_owners: Mutex::new(Arc::new([])),
@@ -89,8 +96,9 @@ impl Telemetry {
         telemetry.set_evictions(Evictions::default());
         telemetry.write_queued_rows();
 
+        let delay = if config.ledger.url.is_some() { POSTGRES_DELAY } else { LEDGER_DELAY };
         let weak = Arc::downgrade(&telemetry);
-        thread::Builder::new().name("ledger".to_owned()).spawn(move || write_until_dropped(&weak))?;
+        thread::Builder::new().name("ledger".to_owned()).spawn(move || write_until_dropped(&weak, delay))?;
         Ok(telemetry)
     }
 
@@ -122,6 +130,19 @@ impl Telemetry {
     /// Notes that a conversation would break if the proxy were removed.
     pub fn note_dependent_conversation(&self, conversation: Digest, at: Time) {
         self.dependent_conversations.touch(conversation.into(), at);
+    }
+
+    /// Merges the dependent conversations with those of the replicas that share `store`, so that each counts the whole
+    /// fleet's. It runs until it is dropped.
+    pub async fn share_dependents(&self, store: &dyn Store) {
+        let key = Digest::of("dependent conversations");
+        loop {
+            let mut size = 0;
+            if store.is_up() {
+                size = self.dependent_conversations.share(store, key).await.unwrap_or_default();
+            }
+            tokio::time::sleep(recent::sharing_interval(size)).await;
+        }
     }
 
     pub fn set_store_up(&self, up: bool) {
@@ -167,6 +188,18 @@ impl Telemetry {
         self.outputs.flush();
     }
 
+    /// Flushes, and waits a while for any rows that an outage has kept from PostgreSQL.
+    pub fn close(&self) {
+        self.flush();
+        self.writer.lock().empty_spool(self, SHUTDOWN_PATIENCE);
+    }
+
+    /// Opens the ledger to read it. The queue is written first, as someone who has just had a reply expects to find it.
+    pub fn read_ledger(&self) -> anyhow::Result<Ledgers> {
+        self.write_queued_rows();
+        self.ledger.open_to_read()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.metrics.ready.get() == 1
     }
@@ -200,6 +233,10 @@ impl Telemetry {
         Ok(self.metrics.render(audience)?)
     }
 
+    fn tool_owners(&self) -> Arc<Owners> {
+        self.tool_owners.lock().clone()
+    }
+
     fn apply_config(&self, config: &Config) {
         for upstream in &config.upstreams {
             self.metrics.declare_upstream(&upstream.name);
@@ -211,12 +248,12 @@ impl Telemetry {
 }
 
 /// The writer's thread. It holds no strong reference while it sleeps, so it does not keep the ledger open.
-fn write_until_dropped(telemetry: &Weak<Telemetry>) {
+fn write_until_dropped(telemetry: &Weak<Telemetry>, delay: Duration) {
     loop {
         match telemetry.upgrade() {
             Some(telemetry) => telemetry.write_queued_rows(),
             None => return,
         }
-        thread::sleep(LEDGER_DELAY);
+        thread::sleep(delay);
     }
 }

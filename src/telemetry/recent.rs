@@ -1,13 +1,16 @@
 //! Counts the distinct conversations or workloads that were active lately, in bounded space.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use crate::base::digest::Digest;
 use crate::base::time::Time;
 use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::period::{DAY, Minute, minute_of};
+use crate::store::Store;
 use crate::store::ledger::{Dependent, decode_dependents, encode_dependents};
 
 /// A count never goes above this. Operators watch these counts fall to zero, and small counts are exact.
@@ -51,6 +54,28 @@ impl RecentIds {
         }
         Ok(())
     }
+
+    /// Merges in the ids that `store` has under `key`, and stores the union. Returns its size in bytes. If another replica
+    /// writes first, our ids are stored the next time.
+    pub async fn share(&self, store: &dyn Store, key: Digest) -> anyhow::Result<usize> {
+        let stored = store.get_one(key).await?.map(|stored| stored.value);
+        if let Some(stored) = &stored {
+            self.merge(stored)?;
+        }
+        let now = Time::now();
+        let union = self.save(now)?;
+        let size = union.len();
+        if self.count(DAY, now) > 0 && stored.as_deref() != Some(&union) {
+            store.swap(key, stored, union.into()).await?;
+        }
+        Ok(size)
+    }
+}
+
+/// How long to wait after sharing this many bytes of ids: from 2 seconds for a few, to about 15 for the most. Operators
+/// watch the small counts, and the large ones cost the most to send.
+pub fn sharing_interval(size: usize) -> Duration {
+    Duration::from_secs(2 + size as u64 / 20_000)
 }
 
 fn sightings(ids: &LruCache<ShortId, Minute>) -> impl Iterator<Item = Dependent> {

@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::metrics::Metrics;
-use super::recent::RecentIds;
+use super::recent::{RecentIds, sharing_interval};
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::store::clock::{Present, RetentionClock};
 use crate::store::ledger::{Error, Ledger, Owners};
 
 const ROLL_UP_INTERVAL: Duration = Duration::from_secs(60);
-const SHARING_INTERVAL: Duration = Duration::from_secs(2);
 /// The name under which the ledger keeps the dependent conversations.
 const DEPENDENTS_NOTE: &str = "dependents";
 
@@ -71,7 +70,7 @@ impl Upkeep {
         }
         self.has_resumed_clock = true;
         let now = self.clock.now();
-        ledger.expire(self.retention_cutoff(now), now.latest)?;
+        ledger.expire(self.retention_cutoff(now), now)?;
         Ok(())
     }
 
@@ -112,23 +111,20 @@ impl Upkeep {
     }
 
     fn expire(&mut self, ledger: &mut Ledger, now: Present) -> Result<(), Error> {
-        let more_remain = ledger.expire(self.retention_cutoff(now), now.latest)?;
-        let size_cutoff = ledger.surplus(self.max_size)?;
-        if let Some(size_cutoff) = size_cutoff {
-            ledger.trim(size_cutoff)?;
-            if !self.has_warned_of_size {
-                self.has_warned_of_size = true;
-                warn!("the ledger has reached ledger.max_size, so its oldest rows go before their time");
-            }
+        let more_remain = ledger.expire(self.retention_cutoff(now), now)?;
+        let was_trimmed = ledger.is_larger_than(self.max_size)? && ledger.trim()?;
+        if was_trimmed && !self.has_warned_of_size {
+            self.has_warned_of_size = true;
+            warn!("the ledger has reached ledger.max_size, so its oldest rows go before their time");
         }
-        self.is_expiring = more_remain || size_cutoff.is_some();
+        self.is_expiring = more_remain || was_trimmed;
         Ok(())
     }
 
     /// Stores the dependent conversations in the ledger. Otherwise their gauge would fall to zero at a restart, which
     /// would say that it is safe to remove the proxy.
     ///
-    /// In a rolling restart two processes store them, so each first merges in what the other has stored.
+    /// In a fleet or a rolling restart several processes store them, so each first merges in what the others have stored.
     pub fn share_dependents(
         &mut self,
         ledger: &Ledger,
@@ -138,7 +134,7 @@ impl Upkeep {
         if schedule == Schedule::WhenDue && Instant::now() < self.next_sharing {
             return Ok(());
         }
-        self.next_sharing = Instant::now() + SHARING_INTERVAL;
+        self.next_sharing = Instant::now() + sharing_interval(self.stored_dependents.len());
         let in_ledger = ledger.note(DEPENDENTS_NOTE)?.unwrap_or_default();
         if !in_ledger.is_empty() && in_ledger != self.stored_dependents {
             dependents.merge(&in_ledger)?;

@@ -17,6 +17,7 @@ pub mod http;
 pub mod json;
 pub mod machine;
 pub mod metrics;
+pub mod postgres;
 pub mod provider;
 pub mod proxy;
 pub mod redis;

@@ -41,7 +41,7 @@ impl<K: Hash + Ord, V: SumLine> SumTable<K, V> {
         }
     }
 
-    pub(super) fn add(&mut self, key: K, line: V) {
+    pub fn add(&mut self, key: K, line: V) {
         match self.0.entry(key) {
             hash_map::Entry::Occupied(mut known) => known.get_mut().merge(line),
             hash_map::Entry::Vacant(free) => {

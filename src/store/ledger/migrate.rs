@@ -5,7 +5,7 @@
 //! 1. Rename the module `format2`, which the parent module knows as `format`, and change its schema and its records.
 //!    Keep of the old records what the step needs.
 //! 2. Append a step to [`FORMATS`] that alters the tables and rewrites the records that can no longer be read. If
-//!    it changes anything, raise `oldest_readable`.
+//!    it changes anything, raise `oldest_readable`. PostgreSQL, which began at format 2, needs such a step too.
 //! 3. Add a state folder that the new version wrote to `tests/suite/released`.
 //!
 //! A writer looks at the format only when it opens the file. So a release that adds a format must tell operators to stop
@@ -18,10 +18,10 @@ use super::{Error, format};
 /// The formats that have been released.
 pub const FORMATS: Formats = Formats { schema: format::SCHEMA, steps: &[from_1_to_2], oldest_readable: 1 };
 
-/// Format 2 has the tables of format 1 and reads its records, so only the number changes. That keeps an older version
-/// away, which would drop the new fields from each summary that it added to.
-fn from_1_to_2(_: &Connection) -> Result<(), Error> {
-    Ok(())
+/// Format 2 adds a table, and reads the records of format 1 as they are. The new number keeps an older version away,
+/// which would drop the new fields from each summary that it added to.
+fn from_1_to_2(connection: &Connection) -> Result<(), Error> {
+    Ok(connection.execute_batch(format::REQUEST_IDS_SCHEMA)?)
 }
 
 /// Turns a ledger of one format into one of the next. It runs inside a transaction, which it must not end.
@@ -83,7 +83,7 @@ impl Formats {
         Ok(())
     }
 
-    fn newest(&self) -> i64 {
+    pub fn newest(&self) -> i64 {
         1 + self.steps.len() as i64
     }
 
@@ -131,8 +131,9 @@ mod tests {
     fn first_format(folder: &TempDir) -> PathBuf {
         let mut ledger = Ledger::open(folder.path()).unwrap();
         ledger.append(&[Row { status: 429, ..Row::default() }]).unwrap();
-        ledger.connection.pragma_update(None, "user_version", 1).unwrap();
-        folder.path().join(FILE_NAME)
+        let path = folder.path().join(FILE_NAME);
+        Connection::open(&path).unwrap().pragma_update(None, "user_version", 1).unwrap();
+        path
     }
 
     fn status(connection: &Connection) -> u16 {

@@ -38,6 +38,7 @@ pub struct Metrics {
     pub store_up: IntGauge,
     pub journal_evictions: IntCounterVec,
     pub ledger_up: IntGauge,
+    pub ledger_spooled_rows: IntGauge,
     pub config_ok: IntGauge,
     pub workloads_left_alone: IntGauge,
     pub dependent_conversations: IntGaugeVec,
@@ -96,6 +97,8 @@ impl Metrics {
                 &["state"],
             )?)?,
             ledger_up: add.gauge("ledger_up", "1 while the ledger can be written.")?,
+            ledger_spooled_rows: add
+                .gauge("ledger_spooled_rows", "Rows that wait in the state folder for PostgreSQL.")?,
             config_ok: add.gauge("config_last_reload_successful", "0 while the last reload was refused.")?,
             workloads_left_alone: add
                 .gauge("workloads_left_alone", "Workloads left alone in the last hour, as we made them dearer.")?,

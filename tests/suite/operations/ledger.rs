@@ -190,7 +190,7 @@ fn rows_past_the_retention_time_go_and_later_ones_still_count() {
     let old = Row { offer: Some(offer(&[("lookup", "{}")])), ..row(days_ago(4), [1, 0, 0, 1]) };
     let id = old.id.clone();
     replica.store([old]).store([any_row()]);
-    let report = replica.json(&["report"]);
+    let report = replica.json(&["report", "--since", "3d"]);
     assert_eq!([&report["totals"]["requests"], &report["catalog"]["tool_count"]], [1, 0]);
     assert!(!replica.run(&["explain", &id]).status.success());
 }

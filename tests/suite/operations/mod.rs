@@ -5,6 +5,7 @@
 
 mod admin;
 mod agent_labels;
+mod back_ends;
 mod capacity;
 mod cautions;
 mod ledger;

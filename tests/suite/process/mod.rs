@@ -2,4 +2,5 @@
 
 mod quick_turns;
 mod replicas;
+mod shared_ledger;
 mod signals_and_crashes;

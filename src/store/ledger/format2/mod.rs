@@ -34,7 +34,11 @@ use crate::ledger::report::entry::TokenCounts;
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 
 /// Creates the tables of an empty ledger.
-pub const SCHEMA: &str = include_str!("schema.sql");
+pub const SCHEMA: &str = concat!(include_str!("schema.sql"), include_str!("request_ids.sql"));
+/// Creates the one table that format 1 lacks.
+pub const REQUEST_IDS_SCHEMA: &str = include_str!("request_ids.sql");
+/// Creates the tables of an empty ledger in PostgreSQL.
+pub const POSTGRES_SCHEMA: &str = include_str!("postgres.sql");
 
 /// Uncached input, cache reads, cache writes for 5 minutes, 30 minutes, an hour and 12 hours, and output.
 type StoredTokens = [u64; 7];

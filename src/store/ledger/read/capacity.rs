@@ -8,9 +8,11 @@ use crate::base::time::Time;
 use crate::ledger::capacity::load::LoadCollector;
 use crate::ledger::capacity::{CapacityPlan, Growth, PlanRange, Sweep};
 use crate::ledger::report::period::{Minute, minute_of};
+use crate::store::ledger::database::{Database, values};
 use crate::store::ledger::{Error, format};
 
-const LOADS: &str = "SELECT minute, loads FROM loads WHERE minute >= ? AND minute < ? ORDER BY minute";
+/// About how many rows of the `loads` table are asked for at once.
+const LOADS_PER_PAGE: u32 = 128;
 
 impl Ledgers {
     /// Plans for `growth` times the traffic in `range`.
@@ -22,12 +24,8 @@ impl Ledgers {
             now: minute_of(Time::now()),
         };
         let range = &plan_range.traffic;
-        let mut selects = self.each(|connection| Ok(connection.prepare(LOADS)?))?;
         let mut cursors = vec![LoadCursor::new(self.waiting_loads(range)?)?];
-        for select in &mut selects {
-            let rows = select.query([range.start, range.end])?;
-            cursors.push(LoadCursor::new(rows.and_then(EncodedLoads::from_row))?);
-        }
+        cursors.extend(self.each(|database| LoadCursor::new(StoredLoads::new(database, range.clone())))?);
 
         // Replicas share a provider's limits, so their minutes must be added up before any peak is taken. The ledgers
         // are read side by side, because a month of loads may not fit in memory.
@@ -46,8 +44,8 @@ impl Ledgers {
         range: &Range<Minute>,
     ) -> anyhow::Result<impl Iterator<Item = Result<EncodedLoads, Error>> + use<>> {
         let mut minutes = BTreeMap::<Minute, LoadCollector>::new();
-        self.each(|connection| {
-            each_waiting_in(connection, range, |request| minutes.entry(minute_of(request.at)).or_default().add(request))
+        self.each(|database| {
+            each_waiting_in(database, range, |request| minutes.entry(minute_of(request.at)).or_default().add(request))
         })?;
         Ok(minutes.into_iter().map(|(minute, collector)| {
             let bytes = format::encode_loads(&collector.finish())?;
@@ -62,9 +60,45 @@ struct EncodedLoads {
     bytes: Vec<u8>,
 }
 
-impl EncodedLoads {
-    fn from_row(row: &rusqlite::Row) -> Result<Self, Error> {
-        Ok(Self { minute: row.get(0)?, bytes: row.get(1)? })
+/// One ledger's loads in the order of their minutes, which are read a page at a time.
+struct StoredLoads<'a> {
+    database: &'a Database,
+    page: std::vec::IntoIter<EncodedLoads>,
+    unread: Range<Minute>,
+}
+
+impl<'a> StoredLoads<'a> {
+    fn new(database: &'a Database, range: Range<Minute>) -> Self {
+        Self { database, page: Vec::new().into_iter(), unread: range }
+    }
+
+    /// A page ends with a whole minute, since the rows of one minute have no order.
+    fn read_page(&mut self) -> Result<(), Error> {
+        let select = "
+            SELECT minute, loads FROM loads WHERE minute >= ?1 AND minute <= coalesce(
+                (SELECT minute FROM loads WHERE minute >= ?1 AND minute < ?2 ORDER BY minute LIMIT 1 OFFSET ?3), ?2 - 1
+            )
+            ORDER BY minute";
+        let parameters = values![self.unread.start, self.unread.end, LOADS_PER_PAGE];
+        let page = self
+            .database
+            .all(select, &parameters, |row| Ok(EncodedLoads { minute: row.minute(0)?, bytes: row.get(1)? }))?;
+        self.unread.start = page.last().map_or(self.unread.end, |last| last.minute + 1);
+        self.page = page.into_iter();
+        Ok(())
+    }
+}
+
+impl Iterator for StoredLoads<'_> {
+    type Item = Result<EncodedLoads, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.page.as_slice().is_empty()
+            && let Err(error) = self.read_page()
+        {
+            return Some(Err(error));
+        }
+        self.page.next().map(Ok)
     }
 }
 

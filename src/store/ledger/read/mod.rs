@@ -4,18 +4,21 @@ mod capacity;
 mod report;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
+use super::database::{Database, Postgres, Sqlite, values};
+use super::retention::horizon;
 use super::rollup::each_waiting;
-use super::{BUSY_TIMEOUT, Error, FILE_NAME, FORMATS, format};
+use super::{Error, FILE_NAME, format, other_ids};
+use crate::config::PostgresUrl;
 use crate::ledger::report::Explanation;
 use crate::ledger::report::entry::RequestRecord;
 use crate::ledger::report::misses::{Began, Place};
-use crate::ledger::report::period::{Minute, minute_of};
+use crate::ledger::report::period::{DAY, Minute, minute_of};
 use crate::ledger::report::sum_table::SumTable;
 
 /// The ledgers of one or more replicas, which are read as one. Each is read as it stood when it was opened.
@@ -23,113 +26,163 @@ pub struct Ledgers(Vec<LedgerSnapshot>);
 
 /// A ledger inside a read transaction.
 struct LedgerSnapshot {
-    path: PathBuf,
-    connection: Connection,
+    /// Its path or its address, for errors.
+    name: String,
+    database: Database,
 }
 
 impl Ledgers {
     /// Opens the ledgers in state folders, or ledger files themselves. One that is named twice counts once.
     pub fn open(folders: &[PathBuf]) -> anyhow::Result<Self> {
-        let mut paths = BTreeSet::new();
-        for folder in folders {
-            let path = if folder.is_file() { folder.clone() } else { folder.join(FILE_NAME) };
-            if !path.try_exists().with_context(|| unreadable(&path))? {
-                bail!("there is no ledger at {}; pass the proxy's state folder with --state", path.display());
-            }
-            paths.insert(path.canonicalize().with_context(|| unreadable(&path))?);
-        }
+        let paths: BTreeSet<_> = folders.iter().map(|folder| find_file(folder)).collect::<Result<_, _>>()?;
         let mut snapshots = Vec::new();
         for path in paths {
-            let connection = begin_reading(&path).with_context(|| unreadable(&path))?;
-            snapshots.push(LedgerSnapshot { path, connection });
+            let name = path.display().to_string();
+            let sqlite = Sqlite::open_to_read(&path).with_context(|| unreadable(&name))?;
+            snapshots.push(LedgerSnapshot { name, database: Database::Sqlite(sqlite) });
         }
         let ledgers = Self(snapshots);
         ledgers.refuse_copies()?;
         Ok(ledgers)
     }
 
-    /// Hands `show` the request with this id, if a ledger holds it.
-    pub fn explain<T>(&self, id: &str, show: impl FnOnce(Explanation) -> T) -> anyhow::Result<Option<T>> {
-        // An id begins with its request's time, and the table is indexed by that.
-        let at = id.get(..12).and_then(|digits| i64::from_str_radix(digits, 16).ok());
-        let found: Option<Vec<u8>> = self.find(|connection| {
-            let query = "SELECT entry FROM requests WHERE at = ? AND id = ?";
-            Ok(connection.query_row(query, params![at, id], |row| row.get(0)).optional()?)
-        })?;
-        let Some(bytes) = found else { return Ok(None) };
-        let request = format::decode_request(&bytes).map_err(Error::from)?;
-        let mut began = Began(None);
-        if let Some(miss) = &request.miss {
-            let key = Place::key(&request, miss);
-            let mut misses = SumTable::default();
-            misses.0.insert(key, Place::of(&request, miss));
-            self.backdate(&mut misses, minute_of(request.at) + 1)?;
-            began = misses.0[&key].began;
+    /// Opens a fleet's ledger.
+    pub fn connect(url: &PostgresUrl) -> anyhow::Result<Self> {
+        let postgres = Postgres::open_to_read(url).with_context(|| unreadable(url))?;
+        Ok(Self(vec![LedgerSnapshot { name: url.to_string(), database: Database::Postgres(postgres) }]))
+    }
+
+    /// Hands `show` each request that has this id, oldest first. The id is ours, or one of a request's
+    /// [`RequestRecord::other_ids`].
+    pub fn explain<T>(&self, id: &str, mut show: impl FnMut(Explanation) -> T) -> anyhow::Result<Vec<T>> {
+        let mut found = self.each(|database| find_by_our_id(database, id))?.concat();
+        if found.is_empty() {
+            found = self.each(|database| other_ids::find(database, id))?.concat();
         }
-        Ok(Some(show(Explanation::of(request, began))))
+        let mut requests = Vec::new();
+        let mut misses = SumTable::default();
+        for bytes in &found {
+            let request = format::decode_request(bytes).map_err(Error::from)?;
+            if let Some(miss) = &request.miss {
+                misses.add(Place::key(&request, miss), Place::of(&request, miss));
+            }
+            requests.push(request);
+        }
+        requests.sort_by_key(|request| (request.at, request.id));
+        if let Some(last) = requests.last() {
+            self.backdate(&mut misses, minute_of(last.at) + 1)?;
+        }
+        let mut shown = Vec::new();
+        for request in requests {
+            let began = match &request.miss {
+                Some(miss) => misses.0[&Place::key(&request, miss)].began,
+                None => Began(None),
+            };
+            shown.push(show(Explanation::of(request, began)));
+        }
+        Ok(shown)
     }
 
     /// Two copies of a ledger are known by the later one holding the earlier one's last row.
     fn refuse_copies(&self) -> anyhow::Result<()> {
         for one in &self.0 {
-            let Some(last) = last_row(&one.connection).with_context(|| unreadable(&one.path))? else { continue };
+            let Some(last) = last_row(&one.database).with_context(|| unreadable(&one.name))? else { continue };
             for other in &self.0 {
-                if other.path != one.path && holds_row(&other.connection, &last)? {
-                    bail!(
-                        "{} is a copy of {}, and would count twice; name only one",
-                        one.path.display(),
-                        other.path.display()
-                    );
+                if other.name != one.name && holds_row(&other.database, &last)? {
+                    bail!("{} is a copy of {}, and would count twice; name only one", one.name, other.name);
                 }
             }
         }
         Ok(())
     }
 
-    /// The part of `range` from its first request to its last.
+    /// The part of `range` from its first request to its last, of those whose rows are still kept.
     fn extent(&self, range: Range<Minute>) -> anyhow::Result<Range<Minute>> {
-        const FIRST_AND_LAST_MINUTE: &str = "
-            SELECT (SELECT min(start) FROM summaries WHERE span = 1 AND start >= ?1 AND start < ?2),
-                   (SELECT max(start) FROM summaries WHERE span = 1 AND start >= ?1 AND start < ?2)";
-
         let mut minutes = BTreeSet::<Minute>::new();
-        self.each(|connection| {
-            let ends: [Option<Minute>; 2] =
-                connection
-                    .query_row(FIRST_AND_LAST_MINUTE, [range.start, range.end], |row| Ok([row.get(0)?, row.get(1)?]))?;
-            minutes.extend(ends.into_iter().flatten());
-            each_waiting_in(connection, &range, |request| {
+        self.each(|database| {
+            minutes.extend(first_and_last_minute(database, 1, &range)?);
+            each_waiting_in(database, &range, |request| {
                 minutes.insert(minute_of(request.at));
             })
         })?;
-        match (minutes.first(), minutes.last()) {
-            (Some(&first), Some(&last)) => Ok(first..last + 1),
-            _ => Ok(0..0),
+        Ok(spanning(&minutes))
+    }
+
+    /// Like [`Self::extent`], but with the days whose rows have expired. A range that reaches into one gets all of it.
+    fn extent_with_old_days(&self, mut range: Range<Minute>) -> anyhow::Result<Range<Minute>> {
+        let horizon = self.horizon()?;
+        if range.start >= horizon {
+            return self.extent(range);
         }
+        range.start -= range.start % DAY;
+        if range.end < horizon.next_multiple_of(DAY) {
+            range.end = range.end.next_multiple_of(DAY);
+        }
+        let old_days = range.start..range.end.min(horizon);
+        let mut minutes =
+            BTreeSet::from_iter(self.each(|database| first_and_last_minute(database, DAY, &old_days))?.concat());
+        let recent = self.extent(range)?;
+        if !recent.is_empty() {
+            minutes.extend([recent.start, recent.end - 1]);
+        }
+        Ok(spanning(&minutes))
+    }
+
+    /// Before this minute, some ledger knows only whole days.
+    fn horizon(&self) -> anyhow::Result<Minute> {
+        Ok(self.each(horizon)?.into_iter().max().unwrap_or_default())
     }
 
     /// Runs `read` on each ledger, and names the ledger in any error.
-    fn each<'a, T>(&'a self, mut read: impl FnMut(&'a Connection) -> Result<T, Error>) -> anyhow::Result<Vec<T>> {
+    fn each<'a, T>(&'a self, mut read: impl FnMut(&'a Database) -> Result<T, Error>) -> anyhow::Result<Vec<T>> {
         let mut results = Vec::new();
         for ledger in &self.0 {
-            results.push(read(&ledger.connection).with_context(|| unreadable(&ledger.path))?);
+            results.push(read(&ledger.database).with_context(|| unreadable(&ledger.name))?);
         }
         Ok(results)
     }
 
     /// The first thing that `look_up` finds in any ledger.
-    fn find<T>(&self, look_up: impl FnMut(&Connection) -> Result<Option<T>, Error>) -> anyhow::Result<Option<T>> {
+    fn find<T>(&self, look_up: impl FnMut(&Database) -> Result<Option<T>, Error>) -> anyhow::Result<Option<T>> {
         Ok(self.each(look_up)?.into_iter().flatten().next())
     }
 }
 
-/// Opens a ledger, and begins the transaction that keeps what we see of it from changing.
-fn begin_reading(path: &Path) -> Result<Connection, Error> {
-    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.execute_batch("PRAGMA cache_size = -512; BEGIN")?;
-    FORMATS.require_readable(&connection)?;
-    Ok(connection)
+/// The real path of the ledger in a state folder, or of a ledger file itself.
+pub(super) fn find_file(folder: &Path) -> anyhow::Result<PathBuf> {
+    let path = if folder.is_file() { folder.to_owned() } else { folder.join(FILE_NAME) };
+    if !path.try_exists().with_context(|| unreadable(path.display()))? {
+        bail!(
+            "there is no ledger at {}; pass the proxy's state folder with --state, or its PostgreSQL with --ledger",
+            path.display()
+        );
+    }
+    path.canonicalize().with_context(|| unreadable(path.display()))
+}
+
+/// The `entry` column of the row with this id. The id begins with its request's time, and the table is indexed by that.
+fn find_by_our_id(database: &Database, id: &str) -> Result<Vec<Vec<u8>>, Error> {
+    let at = id.get(..12).and_then(|digits| i64::from_str_radix(digits, 16).ok());
+    database.all("SELECT entry FROM requests WHERE at = ?1 AND id = ?2", &values![at, id], |row| row.get(0))
+}
+
+/// Where the stored periods of `span` minutes that start in `range` begin and end. It is empty if there is none.
+fn first_and_last_minute(database: &Database, span: Minute, range: &Range<Minute>) -> Result<Vec<Minute>, Error> {
+    let mut minutes = Vec::new();
+    for end in ["min(start)", "max(start) + ?1 - 1"] {
+        let select = format!("SELECT {end} FROM summaries WHERE span = ?1 AND start >= ?2 AND start < ?3");
+        let minute = database.integer(&select, &values![span, range.start, range.end])?;
+        minutes.extend(minute.map(|minute| minute as Minute));
+    }
+    Ok(minutes)
+}
+
+/// The shortest range that holds these minutes.
+fn spanning(minutes: &BTreeSet<Minute>) -> Range<Minute> {
+    match (minutes.first(), minutes.last()) {
+        (Some(&first), Some(&last)) => first..last + 1,
+        _ => 0..0,
+    }
 }
 
 /// What identifies a row across copies of a ledger.
@@ -138,30 +191,29 @@ struct RowIdentity {
     id: String,
 }
 
-fn last_row(connection: &Connection) -> rusqlite::Result<Option<RowIdentity>> {
-    let query = "SELECT sequence, id FROM requests ORDER BY sequence DESC LIMIT 1";
-    connection.query_row(query, [], |row| Ok(RowIdentity { sequence: row.get(0)?, id: row.get(1)? })).optional()
+fn last_row(database: &Database) -> Result<Option<RowIdentity>, Error> {
+    let select = "SELECT sequence, id FROM requests ORDER BY sequence DESC LIMIT 1";
+    Ok(database.all(select, &[], |row| Ok(RowIdentity { sequence: row.get(0)?, id: row.get(1)? }))?.pop())
 }
 
-fn holds_row(connection: &Connection, row: &RowIdentity) -> rusqlite::Result<bool> {
-    let mut select = connection.prepare_cached("SELECT 1 FROM requests WHERE sequence = ? AND id = ?")?;
-    select.exists(params![row.sequence, row.id])
+fn holds_row(database: &Database, row: &RowIdentity) -> Result<bool, Error> {
+    let select = "SELECT sequence FROM requests WHERE sequence = ?1 AND id = ?2";
+    Ok(database.integer(select, &values![row.sequence, &row.id])?.is_some())
 }
 
 /// Visits the rows in `range` that have not been rolled up.
 fn each_waiting_in(
-    connection: &Connection,
+    database: &Database,
     range: &Range<Minute>,
     mut visit: impl FnMut(&RequestRecord),
 ) -> Result<(), Error> {
-    each_waiting(connection, i64::MAX, |request| {
+    each_waiting(database, |request| {
         if range.contains(&minute_of(request.at)) {
             visit(request);
         }
-    })?;
-    Ok(())
+    })
 }
 
-fn unreadable(path: &Path) -> String {
-    format!("cannot read the ledger {}", path.display())
+pub(super) fn unreadable(name: impl Display) -> String {
+    format!("cannot read the ledger {name}")
 }
