@@ -6,6 +6,7 @@ mod chart;
 mod http;
 mod load;
 mod proxies;
+mod recording;
 mod traffic;
 
 use std::path::PathBuf;
@@ -46,6 +47,9 @@ struct Options {
     /// A `headroom` program to measure in the same way
     #[arg(long)]
     headroom: Option<PathBuf>,
+    /// A PostgreSQL database that the `recording` table may fill with rows
+    #[arg(long, value_name = "URL")]
+    ledger: Option<String>,
     /// Where to draw the `cpu` table, as SVG
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -59,6 +63,8 @@ enum Table {
     Cpu,
     /// The same with TLS, Redis and the gate, and for first requests and hidden turns
     Variants,
+    /// CPU that the access log, `--ledger` and traces add. Exits 1 if the first two add more than a fifth
+    Recording,
     /// Time added to the first token, alone and beside large requests
     Latency,
     /// The check of one call's arguments, with its schema compiled. Exits 1 past 50 µs
@@ -75,6 +81,7 @@ fn main() -> Result<ExitCode> {
         match table {
             Table::Cpu => holds &= cpu(&rig, &options)?,
             Table::Variants => variants(&rig, &options)?,
+            Table::Recording => holds &= recording::table(&rig, &options)?,
             Table::Latency => latency(&rig, &options)?,
             Table::Gate => holds &= gate(),
             Table::Scaling => scaling(&rig, &options)?,
@@ -109,7 +116,7 @@ fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
         println!(
             "| {} | {:.0} |{}",
             scenario.name,
-            costs[0].nginx,
+            costs[0].baseline,
             costs.iter().chain(&others).map(|cost| format!(" {cost} |")).collect::<String>()
         );
         holds &= costs.iter().all(|cost| check(scenario.name, cost.ratio, most * options.margin));
@@ -207,7 +214,8 @@ fn gate() -> bool {
 }
 
 struct Cost {
-    nginx: f64,
+    /// The microseconds of the proxy that this one is compared with, which is usually nginx.
+    baseline: f64,
     micros: f64,
     ratio: f64,
 }
@@ -218,22 +226,28 @@ impl std::fmt::Display for Cost {
     }
 }
 
-fn compare(nginx: &Running, other: &Running, scenario: &Scenario, seconds: f64, rounds: usize) -> Result<Cost> {
+fn compare(baseline: &Running, other: &Running, scenario: &Scenario, seconds: f64, rounds: usize) -> Result<Cost> {
     let span = Duration::from_secs_f64(seconds);
-    Load::new(span / 4).run(other, &Scenario { turns: scenario.turns.min(20), ..*scenario })?;
+    warm_up(other, scenario, seconds)?;
     let round = |_| {
-        let (nginx, micros) =
-            (Load::new(span).run(nginx, scenario)?.micros(), Load::new(span).run(other, scenario)?.micros());
-        Ok(Cost { nginx, micros, ratio: micros / nginx })
+        let (baseline, micros) =
+            (Load::new(span).run(baseline, scenario)?.micros(), Load::new(span).run(other, scenario)?.micros());
+        Ok(Cost { baseline, micros, ratio: micros / baseline })
     };
     let mut costs: Vec<Cost> = (0..rounds.max(1)).map(round).collect::<Result<_>>()?;
     costs.sort_by(|one, other| one.ratio.total_cmp(&other.ratio));
     Ok(costs.swap_remove(costs.len() / 2))
 }
 
+fn warm_up(proxy: &Running, scenario: &Scenario, seconds: f64) -> Result<()> {
+    let short = Scenario { turns: scenario.turns.min(20), ..*scenario };
+    Load::new(Duration::from_secs_f64(seconds / 4.0)).run(proxy, &short)?;
+    Ok(())
+}
+
 fn check(what: &str, figure: f64, most: f64) -> bool {
     if figure > most {
-        eprintln!("{what}: {figure:.1} is above {most}");
+        eprintln!("{what}: {figure:.2} is above {most}");
     }
     figure <= most
 }

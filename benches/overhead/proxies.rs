@@ -1,5 +1,6 @@
 //! Starts each proxy in front of the benchmark's own upstream.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
@@ -23,13 +24,23 @@ pub struct Rig {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Variant {
+pub enum Variant<'a> {
     Plain,
     Tls,
     Redis,
     Gate,
     Observe,
     Workers(usize),
+    Recording(Recording<'a>),
+}
+
+/// Where the proxy records its requests, beyond its defaults.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Recording<'a> {
+    pub access_log: bool,
+    /// The URL of a PostgreSQL database.
+    pub ledger: Option<&'a str>,
+    pub traces: bool,
 }
 
 pub struct Running {
@@ -80,7 +91,7 @@ impl Rig {
                server {{ listen 127.0.0.1:{port} {ssl};
                  location / {{ proxy_pass {scheme}://provider; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_buffering off; proxy_request_buffering off; }} }} }}"
         );
-        let mut command = Command::new("nginx");
+        let mut command = isolated("nginx");
         command.args(["-e", "stderr", "-c"]).arg(self.write(port, &config)?);
         self.run("nginx", command, port, tls)
     }
@@ -88,6 +99,7 @@ impl Rig {
     pub fn warmfront(&self, variant: Variant) -> Result<Running> {
         let (port, tls) = (free_port()?, variant == Variant::Tls);
         let mut config = format!("listen = '127.0.0.1:{port}'\nadmin = '127.0.0.1:0'\nstate = 'state-{port}'\n");
+        let mut command = isolated(&self.binary);
         let mut redis = None;
         match variant {
             Variant::Plain => {}
@@ -95,8 +107,20 @@ impl Rig {
             Variant::Gate => config += "gate.mode = 'repair'\npolicies = [{ deny = ['server9__*'] }]\n",
             Variant::Observe => config += "mode = 'observe'\n",
             Variant::Workers(workers) => config += &format!("server.workers = {workers}\n"),
+            Variant::Recording(recording) => {
+                if recording.access_log {
+                    command.args(["--access-log", &format!("{port}.jsonl")]);
+                }
+                if let Some(url) = recording.ledger {
+                    command.args(["--ledger", url]);
+                }
+                if recording.traces {
+                    let collector = http::serve(None, |connection| connection.write(EMPTY_REPLY))?;
+                    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{collector}"));
+                }
+            }
             Variant::Redis => {
-                let (port, mut command) = (free_port()?, Command::new("redis-server"));
+                let (port, mut command) = (free_port()?, isolated("redis-server"));
                 command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
                 redis = Some(self.run("Redis", command, port, false)?);
                 config += &format!("redis = 'redis://127.0.0.1:{port}'\n");
@@ -110,7 +134,6 @@ impl Rig {
         config.extend(
             ["anthropic", "openai"].map(|kind| format!("upstreams.{kind} = {{ kind = '{kind}', url = {url} }}\n")),
         );
-        let mut command = Command::new(&self.binary);
         command.arg("--config").arg(self.write(port, &config)?);
         let mut running = self.run("warmfront", command, port, tls)?;
         running.processes.extend(redis.iter_mut().flat_map(|redis| redis.processes.drain(..)));
@@ -128,7 +151,7 @@ impl Rig {
              general_settings: {{master_key: {}}}\n",
             traffic::KEY
         );
-        let mut command = Command::new(program);
+        let mut command = isolated(program);
         command
             .args(["--host", "127.0.0.1", "--port", &port.to_string(), "--telemetry", "False", "--config"])
             .arg(self.write(port, &config)?);
@@ -137,7 +160,7 @@ impl Rig {
 
     pub fn headroom(&self, program: &Path) -> Result<Running> {
         let (port, upstream, mut command) =
-            (free_port()?, format!("http://127.0.0.1:{}", self.plain), Command::new(program));
+            (free_port()?, format!("http://127.0.0.1:{}", self.plain), isolated(program));
         command.args([
             "proxy",
             "--host",
@@ -152,6 +175,17 @@ impl Rig {
         self.run("Headroom", command, port, false)
     }
 
+    /// A proxy that has lost its rows or its spans has not paid for them, so its figure would be too low.
+    pub fn ensure_no_warnings(&self, proxy: &Running) -> Result<()> {
+        let log = fs::read_to_string(self.log_of(proxy.port))?;
+        ensure!(!log.contains("WARN") && !log.contains("ERROR"), "{} had trouble: {log}", proxy.name);
+        Ok(())
+    }
+
+    fn log_of(&self, port: u16) -> PathBuf {
+        self.folder.path().join(format!("{port}.log"))
+    }
+
     fn write(&self, port: u16, config: &str) -> Result<PathBuf> {
         let path = self.folder.path().join(format!("{port}.yaml"));
         fs::write(&path, config)?;
@@ -159,12 +193,8 @@ impl Rig {
     }
 
     fn run(&self, name: &'static str, mut command: Command, port: u16, tls: bool) -> Result<Running> {
-        let log = self.folder.path().join(format!("{port}.log"));
-        command
-            .env_clear()
-            .env("PATH", std::env::var("PATH")? + ":/usr/sbin")
-            .env("HOME", self.folder.path())
-            .envs(OFFLINE);
+        let log = self.log_of(port);
+        command.env("PATH", std::env::var("PATH")? + ":/usr/sbin").env("HOME", self.folder.path()).envs(OFFLINE);
         let child =
             command.current_dir(self.folder.path()).stdout(Stdio::null()).stderr(fs::File::create(&log)?).spawn();
         let child = child.with_context(|| format!("cannot start {name}"))?;
@@ -207,9 +237,18 @@ impl Drop for Running {
     }
 }
 
+/// A command that inherits none of our environment.
+fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear();
+    command
+}
+
 fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
+
+const EMPTY_REPLY: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
 
 /// Keeps the other proxies from reporting home or downloading anything.
 const OFFLINE: [(&str, &str); 6] = [

@@ -127,10 +127,11 @@ groups:
         expr: >
           increase(warmfront_ledger_rows_total{result="lost"}[10m]) > 0
           or increase(warmfront_audit_lines_total{result="lost"}[10m]) > 0
+          or increase(warmfront_access_lines_total{result="lost"}[10m]) > 0
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} is losing ledger rows or audit lines"
+          summary: "{{ $labels.instance }} is losing ledger rows or log lines"
           description: "Free its disk. Requests and metrics are unharmed."
 
       - alert: WarmfrontReloadRefused

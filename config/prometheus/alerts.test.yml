@@ -253,7 +253,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: "1", result: lost }
             exp_annotations:
-              summary: 1 is losing ledger rows or audit lines
+              summary: 1 is losing ledger rows or log lines
               description: Free its disk. Requests and metrics are unharmed.
       - eval_time: 10m
         alertname: WarmfrontReloadRefused

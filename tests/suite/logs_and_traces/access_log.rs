@@ -177,11 +177,12 @@ async fn a_pipe_that_nobody_reads_holds_up_no_request_no_row_and_no_exit() {
     stop(&mut proxy).await;
 }
 
-#[test]
-fn a_path_that_cannot_be_opened_stops_the_start() {
-    let folder = tempfile::tempdir().unwrap();
+#[tokio::test]
+async fn a_path_that_cannot_be_opened_stops_the_start() {
+    let (folder, provider) = (tempfile::tempdir().unwrap(), Provider::start().await);
     let mut command = Command::new(env!("CARGO_BIN_EXE_warmfront"));
     command.current_dir(&folder).args(["--state", "state", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
+    command.arg(format!("--upstream=openai={}", provider.url()));
     let output = command.args(["--access-log", "missing/access.jsonl"]).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && message.contains("access log missing/access.jsonl"), "{message}");

@@ -106,7 +106,7 @@ async fn a_failure_is_an_error_on_the_span_whose_fault_it_is() {
 }
 
 #[tokio::test]
-async fn a_trace_that_we_begin_is_in_the_access_log() {
+async fn a_trace_that_we_begin_is_in_the_access_log_and_the_ledger() {
     let (collector, log) = (Collector::start().await, NamedTempFile::new().unwrap());
     let matrix = traced(proxy_with(&format!("access_log = {:?}", log.path())), &collector.url, &[]);
     let fixture = matrix.start(Api::Chat, false).await;
@@ -117,6 +117,7 @@ async fn a_trace_that_we_begin_is_in_the_access_log() {
         let request = &collector.next_spans().await[0];
         assert_eq!(request["parentSpanId"], "");
         assert_eq!(line_of(log.path(), &response).await["trace_id"], request["traceId"]);
+        assert!(fixture.explain(&response).await.to_string().contains(request["traceId"].text()));
         let sent = fixture.provider.last_call();
         assert_eq!(sent.headers.get("traceparent").map(|value| value.to_str().unwrap()), invalid);
     }
@@ -201,4 +202,27 @@ async fn grpc_is_named_as_the_reason_that_traces_are_off() {
     stop(&mut fixture.proxy).await;
     let expected = "traces are off: OTEL_EXPORTER_OTLP_PROTOCOL: `grpc` is not supported; use `http/protobuf`";
     assert!(fixture.proxy.logs().contains(expected) && collector.take_spans().is_empty());
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_renewal_has_a_line_and_a_trace_of_its_own() {
+    let (collector, log) = (Collector::start().await, NamedTempFile::new().unwrap());
+    let config = format!("access_log = {:?}\ncache.lifetimes = false\nkeep_warm.enabled = true", log.path());
+    let mut fixture = traced(proxy_with(&config), &collector.url, &[]).with_machine().start(Api::Messages, false).await;
+    // A conversation that keeps returning just after its prefix has expired is worth renewing.
+    let mut client = fixture.client_asking(&prose(2_000)).with_header("traceparent", &traceparent(false));
+    client.step().await;
+    for _ in 0..10 {
+        fixture.advance_clocks(Duration::from_secs(450));
+        client.run("Go on.").await;
+    }
+    fixture.advance_clocks(Duration::from_secs(273));
+
+    let spans = collector.next_spans().await;
+    assert!(spans[0]["name"] == "keep_warm" && spans[0]["traceId"] != TRACE_ID, "{spans:?}");
+    let is_renewal = |line: &Value| line["request_id"] == spans[0]["warmfront.request_id"];
+    let line = eventually("its line", async || lines_in(log.path()).into_iter().find(is_renewal)).await;
+    assert!(line["path"].is_null() && line["direct_dollars"] == 0.0, "{line}");
+    assert_close(spans[1]["warmfront.call.dollars"].as_f64().unwrap(), line["dollars"].as_f64().unwrap(), 1e-9);
 }
