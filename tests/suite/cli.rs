@@ -61,18 +61,20 @@ fn completions_complete() {
 
 #[test]
 fn the_examples_in_the_manual_and_for_kubernetes_load() {
-    let (manual, manifest) = (project_file("docs/configuration.md"), project_file("config/kubernetes.yaml"));
-    let mut examples = manual.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let (upstreams, models) = (examples.next().unwrap(), examples.next().unwrap());
+    let first_example =
+        |page: &str| project_file(page).split("```toml").nth(1).unwrap().split("```").next().unwrap().to_owned();
+    let (upstreams, models) = (first_example("docs/configuration.md"), first_example("docs/models.md"));
+    let manifest = project_file("config/kubernetes.yaml");
     let in_cluster = manifest.split("warmfront.toml: |").nth(1).unwrap().split("---").next().unwrap();
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("my-models.toml"), models).unwrap();
-    let load = |text| {
+    let load = |text: &str| {
         let path = folder.path().join("warmfront.toml");
         fs::write(&path, text).unwrap();
         Source { config: Some(path), ..Source::default() }.load().unwrap()
     };
-    assert!(load(upstreams).upstreams[0].model("support-bot").pricing.is_some());
+    assert!(load(&upstreams).upstreams[0].model("support-bot").pricing.is_some());
+    assert_eq!(load(&(first_example("docs/tenants.md") + &first_example("docs/agents.md"))).agents.len(), 2);
     assert!(load(in_cluster).listen.ip().is_unspecified());
 }
 

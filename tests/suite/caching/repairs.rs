@@ -1,5 +1,7 @@
 //! A client's costly habits are repaired, so that its bill is near that of a careful client.
 
+#![expect(clippy::ptr_arg, reason = "all habits have one signature, and some of them add messages")]
+
 use crate::harness::*;
 use crate::support::provider::Lifetime;
 
