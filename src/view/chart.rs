@@ -14,6 +14,8 @@ pub struct Chart {
     pub layers: [Layer; 3],
     pub step_seconds: u64,
     pub bars: Vec<Bar>,
+    /// What is written out for each bar. It differs from what is stacked where one layer is a part of another.
+    pub figures: Vec<Bar>,
     start: Time,
     format: fn(f64) -> String,
 }
@@ -31,7 +33,7 @@ pub type Bar = [f64; 3];
 const COST_LAYERS: [Layer; 3] = [
     Layer { name: "billed", colour: "main" },
     Layer { name: "saved", colour: "good" },
-    Layer { name: "billed above direct", colour: "bad" },
+    Layer { name: "of the bill, above direct", colour: "bad" },
 ];
 const TOKEN_LAYERS: [Layer; 3] = [
     Layer { name: "read", colour: "good" },
@@ -47,7 +49,7 @@ const REQUEST_LAYERS: [Layer; 3] = [
 /// The charts that have anything to show.
 pub fn charts(timeline: &Timeline) -> Vec<Chart> {
     let mut charts = vec![
-        Chart::new("Cost", COST_LAYERS, timeline, cost_bar, words::dollars),
+        cost_chart(timeline),
         Chart::new("Prompt tokens", TOKEN_LAYERS, timeline, token_bar, words::compact),
         Chart::new("Requests", REQUEST_LAYERS, timeline, request_bar, words::compact),
     ];
@@ -55,9 +57,18 @@ pub fn charts(timeline: &Timeline) -> Vec<Chart> {
     charts
 }
 
+/// What was billed above direct is drawn as the top of the bill, and not on top of it.
+fn cost_chart(timeline: &Timeline) -> Chart {
+    let mut chart = Chart::new("Cost", COST_LAYERS, timeline, cost_bar, words::dollars);
+    for [billed, _, above_direct] in &mut chart.bars {
+        *billed -= *above_direct;
+    }
+    chart
+}
+
 fn cost_bar(totals: &Totals) -> Bar {
     let saved = totals.saved_dollars();
-    [totals.dollars.min(totals.direct_dollars), saved.max(0.0), (-saved).max(0.0)]
+    [totals.dollars, saved.max(0.0), (-saved).max(0.0)]
 }
 
 fn token_bar(totals: &Totals) -> Bar {
@@ -80,8 +91,16 @@ impl Chart {
         bar_of: fn(&Totals) -> Bar,
         format: fn(f64) -> String,
     ) -> Self {
-        let bars = timeline.steps.iter().map(|step| bar_of(step)).collect();
-        Self { title, layers, step_seconds: timeline.step_seconds, bars, start: timeline.start, format }
+        let bars: Vec<_> = timeline.steps.iter().map(|step| bar_of(step)).collect();
+        Self {
+            title,
+            layers,
+            step_seconds: timeline.step_seconds,
+            figures: bars.clone(),
+            bars,
+            start: timeline.start,
+            format,
+        }
     }
 
     /// An amount, written in this chart's unit.

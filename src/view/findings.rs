@@ -1,5 +1,6 @@
 //! The few things in a report that an operator should read first.
 
+use super::holdout;
 use super::layout::{Item, Tone};
 use super::misses::gain_from_pinning;
 use super::words::{self, counted, dollars, percent};
@@ -9,8 +10,6 @@ use crate::ledger::row::Treatment;
 
 /// A smaller share of the dollars or the requests is taken for noise.
 pub const NOTABLE_SHARE: f64 = 0.02;
-/// With fewer conversations on either side, a comparison with the holdout says little.
-const ENOUGH_CONVERSATIONS: u64 = 100;
 const MAX_UNPRICED_MODELS: usize = 3;
 
 /// The findings about money, and then those about faults.
@@ -19,13 +18,13 @@ pub fn findings(report: &Report) -> Vec<Item> {
         loss(&report.totals),
         gain_from_optimizing(report),
         gain_from_pinning(report),
-        holdout_comparison(report),
         workloads_left_alone(report),
         keep_warm_spend(report),
         unpriced_requests(report),
     ];
     let mut items: Vec<Item> = about_money.into_iter().flatten().collect();
     items.extend(super::failures::findings(report));
+    items.extend(holdout::findings(report));
     items.extend(request_faults(&report.totals));
     items.extend(tool_faults(report));
     items
@@ -65,31 +64,6 @@ fn gain_from_optimizing(report: &Report) -> Option<Item> {
         );
         Some(Item::new(Tone::Plain, format!("{change} would gain little or nothing"), advice))
     }
-}
-
-fn holdout_comparison(report: &Report) -> Option<Item> {
-    let holdout = report.treatments.get(&Treatment::Holdout)?;
-    let optimized = report.treatments.get(&Treatment::Optimized)?;
-    let holdout_cost = per_conversation(holdout, holdout.dollars)?;
-    let optimized_cost = per_conversation(optimized, optimized.dollars)?;
-    let title = format!(
-        "Measured: a conversation cost {} optimized and {} held out",
-        words::priced(optimized, optimized_cost),
-        words::priced(holdout, holdout_cost)
-    );
-    let mut advice = format!(
-        "It made {:.1} tool calls optimized and {:.1} held out, over {} and {}.",
-        per_conversation(optimized, optimized.tool_calls as f64)?,
-        per_conversation(holdout, holdout.tool_calls as f64)?,
-        words::count(optimized.conversations),
-        counted(holdout.conversations, "conversation"),
-    );
-    let is_reliable = holdout.conversations.min(optimized.conversations) >= ENOUGH_CONVERSATIONS;
-    if !is_reliable {
-        advice.push_str(" That is too few to rely on.");
-    }
-    let tone = if is_reliable && optimized_cost > holdout_cost { Tone::Warning } else { Tone::Plain };
-    Some(Item::new(tone, title, advice))
 }
 
 /// Divides one of the sums in `totals` among its conversations, if it has any.

@@ -1,13 +1,13 @@
 //! What a report says about cache misses: what they cost, why they happened, and how to avoid them.
 
+use super::agents::workload_title;
 use super::layout::{Case, Cell, DataTable, Fact, Item, Section, Tone};
-use super::tools::agent_name;
-use super::words::{self, compact, count, counted, dollars, name, percent};
+use super::words::{self, compact, count, counted, dollars, percent};
 use crate::cache::advice::{Advice, advise};
 use crate::cache::miss::{Pattern, Reason};
-use crate::ledger::report::misses::PinLine;
+use crate::ledger::report::Report;
+use crate::ledger::report::misses::{MissLine, PinLine};
 use crate::ledger::report::totals::{Loss, ratio};
-use crate::ledger::report::{MissLine, Report};
 
 const MAX_CAUSES: usize = 5;
 const MAX_CASES_PER_CAUSE: usize = 3;
@@ -43,7 +43,11 @@ pub fn tile(report: &Report) -> Fact {
 
 pub fn section(report: &Report) -> Section {
     let mut section = Section::titled("Dearest misses");
-    section.add_items(group_by_cause(report).iter().take(MAX_CAUSES).map(|group| group.item(report)).collect());
+    let groups = group_by_cause(report);
+    section.add_items(groups.iter().take(MAX_CAUSES).map(|group| group.item(report)).collect());
+    if groups.len() > MAX_CAUSES {
+        section.add_note(format!("These are the {MAX_CAUSES} dearest causes. The table counts every miss."));
+    }
     section.add_table(by_reason(report));
     section
 }
@@ -62,15 +66,17 @@ pub fn gain_from_pinning(report: &Report) -> Option<Item> {
                   the end. That changes what the model reads, so it is off until you set `pin_system = true` under \
                   `[[agents]]`.";
     let mut item = Item::new(Tone::Good, title, advice);
-    for PinLine { source, saving: saved } in report.pin_system.iter().take(MAX_PINNABLE_AGENTS) {
-        item = item.with_case(format!(
-            "{} in {} · {} on {} · tenant {}",
-            saving(saved),
-            counted(saved.requests, "request"),
-            agent_name(report, source),
-            name(&source.model),
-            name(&source.tenant),
-        ));
+    let mut rest = Loss::default();
+    for PinLine { source, saving: saved } in &report.pin_system {
+        if item.cases.len() == MAX_PINNABLE_AGENTS || source.is_other_agent() {
+            rest += *saved;
+            continue;
+        }
+        let requests = counted(saved.requests, "request");
+        item = item.with_case(format!("{} in {requests} · {}", saving(saved), workload_title(report, source)));
+    }
+    if rest.requests > 0 {
+        item = item.with_case(format!("{} in {} of other agents", saving(&rest), counted(rest.requests, "request")));
     }
     Some(item)
 }
@@ -106,19 +112,26 @@ impl CauseGroup<'_> {
 
     fn item(&self, report: &Report) -> Item {
         let mut item = Item::new(Tone::Warning, self.advice.cause, self.advice.fix);
-        for MissLine { miss, .. } in self.lines.iter().take(MAX_CASES_PER_CAUSE) {
+        let mut rest = Loss::default();
+        for MissLine { miss, .. } in &self.lines {
+            if item.cases.len() == MAX_CASES_PER_CAUSE || miss.source.is_other_agent() {
+                rest += miss.loss;
+                continue;
+            }
             let since = miss.began.timestamp().map(|began| format!(" · since {} UTC", words::time(began)));
             let text = format!(
-                "{} in {}{}{} · {} on {} · tenant {}",
+                "{} in {}{}{} · {}{}",
                 words::loss(&miss.loss),
                 counted(miss.loss.requests, "miss"),
                 words::at_place(&miss.place, miss.lines),
                 since.unwrap_or_default(),
-                agent_name(report, &miss.source),
-                name(&miss.source.model),
-                name(&miss.source.tenant),
+                workload_title(report, &miss.source),
+                if miss.has_other_agents { " · with other agents that have no name" } else { "" },
             );
             item.cases.push(Case { text, example: Some(miss.example.clone()) });
+        }
+        if rest.requests > 0 {
+            item = item.with_case(format!("{} in {} elsewhere", words::loss(&rest), counted(rest.requests, "miss")));
         }
         item
     }

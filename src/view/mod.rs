@@ -4,16 +4,20 @@
 //! `terminal` then draw that layout. Text in a layout is raw, and may hold names that clients chose, so each of the two
 //! escapes all of it.
 
+mod agents;
+pub mod breakdown;
 mod capacity;
 mod cautions;
 mod chart;
 mod explain;
 mod failures;
 mod findings;
+mod holdout;
 mod html;
 mod layout;
 mod misses;
 mod placement;
+mod predicted;
 mod report;
 mod spend;
 pub mod terminal;

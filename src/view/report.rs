@@ -3,7 +3,7 @@
 use super::findings::findings;
 use super::layout::{Cell, Element, Fact, Item, Section, Tone};
 use super::words::{compact, counted, dollars};
-use super::{capacity, chart, misses, spend, tools};
+use super::{capacity, chart, holdout, misses, predicted, spend, tools};
 use crate::ledger::capacity::CapacityPlan;
 use crate::ledger::report::Report;
 use crate::ledger::report::totals::Totals;
@@ -18,6 +18,7 @@ pub fn sections(report: &Report, plan: Option<&CapacityPlan>, troubles: Vec<Item
         sections.push(capacity::section(plan));
     }
     sections.push(spend::section(report));
+    sections.push(holdout::section(report));
     sections.push(spend::busiest_prefixes(report));
     sections.push(tools::workloads(report));
     sections.push(tools::contracts(&report.catalog));
@@ -35,12 +36,14 @@ fn no_requests(troubles: Vec<Item>) -> Section {
 }
 
 fn headlines(report: &Report, plan: Option<&CapacityPlan>) -> Section {
-    let mut tiles = vec![cache_reads(&report.totals), net_savings(&report.totals), misses::tile(report)];
+    let savings = if predicted::is_headline(report) { predicted::tile(report) } else { net_savings(&report.totals) };
+    let mut tiles = vec![cache_reads(&report.totals), savings, misses::tile(report)];
     if let Some(plan) = plan {
         tiles.push(capacity::tile(plan));
     }
     let mut section = Section::opening();
     section.add(Element::Tiles(tiles));
+    section.add_table(predicted::by_tenant(report));
     section.add(Element::Charts(chart::charts(&report.timeline)));
     section
 }

@@ -81,6 +81,17 @@ fn draw_table(table: &DataTable, max_rows: usize) -> String {
     }
 }
 
+/// A table that is as wide as it needs to be, so that each row is one line. Its first `labels` columns hold words.
+pub(super) fn draw_wide_table(columns: &[&str], labels: usize, rows: &[Vec<Cell>]) -> String {
+    let mut drawn = comfy_table::Table::new();
+    drawn.add_rows(rows.iter().map(|row| row.iter().map(cell_text).collect::<Vec<_>>()));
+    drawn.load_style(presets::UTF8_BORDERS_ONLY).set_header(columns);
+    for column in drawn.column_iter_mut().skip(labels) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    drawn.to_string()
+}
+
 fn cell_text(cell: &Cell) -> String {
     if cell.detail.is_empty() { inert(&cell.text) } else { inert(&format!("{} ({})", cell.text, cell.detail)) }
 }

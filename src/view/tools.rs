@@ -1,25 +1,31 @@
 //! The sections about tools: what each workload offers and uses, and what is wrong with their contracts.
 
+use super::agents::agent_title;
 use super::layout::{Cell, DataTable, Element, Item, Section, Tone};
 use super::placement;
+use super::spend;
 use super::words::{self, compact, count, counted, name, percent, priced};
-use crate::ledger::report::summary::Source;
 use crate::ledger::report::totals::ratio;
 use crate::ledger::report::{CatalogLines, Report, ToolLine, Workload};
 
-const MAX_WORKLOADS: usize = 12;
+/// Once so many tools have been shown, the remaining workloads are listed without theirs.
+const MAX_TOOL_ROWS: usize = 10_000;
 const MAX_BROKEN_CONTRACTS: usize = 10;
 
-/// The busiest workloads, each with its tools folded under it.
+/// Every workload, the busiest first, each with its tools folded under it.
 pub fn workloads(report: &Report) -> Section {
     let mut section = Section::titled("Workloads");
-    for workload in report.workloads.iter().take(MAX_WORKLOADS) {
+    let mut tool_rows = 0;
+    let mut further = report.workloads.as_slice();
+    while let [workload, rest @ ..] = further
+        && tool_rows < MAX_TOOL_ROWS
+    {
         let heading = workload_heading(report, workload);
         section.add(Element::Folded { heading, content: Box::new(workload_tools(workload)) });
+        tool_rows += workload.tools.len();
+        further = rest;
     }
-    if report.workloads.len() > MAX_WORKLOADS {
-        section.add_note(format!("These are the {MAX_WORKLOADS} busiest. The JSON has more."));
-    }
+    section.add_table(spend::by_workload(report, further));
     section
 }
 
@@ -37,20 +43,6 @@ pub fn contracts(catalog: &CatalogLines) -> Section {
     section
 }
 
-/// Names an agent. No prompt is kept, so the tool that it calls most is the best clue to which agent it is.
-pub fn agent_name(report: &Report, source: &Source) -> String {
-    for workload in &report.workloads {
-        if workload.source.agent == source.agent
-            && workload.source.tenant == source.tenant
-            && let Some(most_called) = workload.tools.first()
-            && most_called.usage.calls > 0
-        {
-            return format!("Agent {} (calls {})", source.agent, most_called.offered.name);
-        }
-    }
-    format!("Agent {}", source.agent)
-}
-
 fn workload_heading(report: &Report, workload: &Workload) -> Cell {
     let totals = &workload.totals;
     let mut details = vec![format!("tenant {}", name(&workload.source.tenant)), counted(totals.requests, "request")];
@@ -58,7 +50,13 @@ fn workload_heading(report: &Report, workload: &Workload) -> Cell {
         details.push(format!("{} read", percent(share)));
     }
     details.push(format!("billed {}", priced(totals, totals.dollars)));
-    if !totals.is_unpriced() {
+    if totals.unpriced > 0 && !totals.is_unpriced() {
+        details.push(counted(totals.unpriced, "unpriced request"));
+    }
+    if totals.observed_dollars > 0.0 {
+        details.push(format!("predicted saving {}", priced(totals, totals.predicted_saved_dollars())));
+    }
+    if totals.dollars > totals.observed_dollars {
         details.push(format!("saved {}", priced(totals, totals.saved_dollars())));
     }
     let (resident, deferred): (Vec<_>, Vec<_>) = workload.tools.iter().partition(|tool| tool.offered.resident);
@@ -71,11 +69,14 @@ fn workload_heading(report: &Report, workload: &Workload) -> Cell {
     if totals.left_alone > 0 {
         details.push("left alone".to_owned());
     }
-    let title = format!("{} on {}", agent_name(report, &workload.source), name(&workload.source.model));
+    let title = format!("{} on {}", agent_title(report, &workload.source), name(&workload.source.model));
     Cell::new(title).with_detail(details.join(" · "))
 }
 
 fn workload_tools(workload: &Workload) -> Element {
+    if workload.tools_omitted {
+        return Element::Note("The report has no room for these tools. Choose a shorter range.".to_owned());
+    }
     if workload.tools.is_empty() {
         return Element::Note("No conversation that began in this range offered tools.".to_owned());
     }
@@ -108,8 +109,17 @@ fn tool_row(tool: &ToolLine, conversations: u64) -> Vec<Cell> {
         Cell::new(count(tool.offered.tokens.into())),
         calls,
         Cell::share(used_in),
-        Cell::new(tool.last_used.map_or("never".to_owned(), words::time)),
+        Cell::new(last_used(tool)),
     ]
+}
+
+fn last_used(tool: &ToolLine) -> String {
+    match tool.usage.last_used.timestamp() {
+        Some(time) => words::time(time),
+        // Release 0.1.0 counted a workload's calls, but did not keep their times.
+        None if tool.usage.calls > 0 => words::NONE.to_owned(),
+        None => "not in this range".to_owned(),
+    }
 }
 
 fn broken_contracts(catalog: &CatalogLines) -> Vec<Item> {

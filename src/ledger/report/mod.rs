@@ -1,16 +1,22 @@
 //! What the ledger's rows add up to. These types are the JSON of `report` and `explain`.
 
+pub mod breakdown;
 pub mod catalog;
 mod codes;
 pub mod entry;
 pub mod failures;
+pub mod holdout;
 pub mod misses;
 pub mod model_call;
 pub mod period;
 mod short_id;
+pub mod source;
+pub mod spend;
 pub mod sum_table;
 pub mod summary;
+mod tool_lists;
 pub mod totals;
+pub mod workloads;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,10 +29,12 @@ use serde_json::{Value, json};
 use self::catalog::{Rule, Tool, ToolInventory};
 use self::entry::{RequestRecord, ShortId};
 use self::failures::FailureLine;
-use self::misses::{Began, PinLine, Place};
+use self::holdout::HoldoutLine;
+use self::misses::{Began, MissLine, PinLine};
 use self::period::{Minute, Period, step_for, timestamp};
-use self::sum_table::{SumLine, SumTable};
-use self::summary::{RequestGroup, Source, Summary, tool_key};
+use self::source::Source;
+use self::spend::{ModelLine, PrefixLine, TenantLine};
+use self::summary::Summary;
 use self::totals::{Loss, ToolUse, Totals};
 use super::row::Treatment;
 use crate::base::time::Time;
@@ -34,11 +42,11 @@ use crate::cache::advice::{Advice, advise};
 use crate::cache::miss::Reason;
 use crate::planner::placement::PlacementReason;
 
-/// How many lines each of a report's lists may have, and how many tools its catalog.
-const MOST_LINES: usize = 50;
+/// How many tools a report's catalog lists.
 const MOST_TOOLS: usize = 2000;
 
-/// What the requests in a range of time cost and saved, and why the cache missed. Its lists are heaviest first.
+/// What the requests in a range of time cost and saved, and why the cache missed. Its lists are heaviest first,
+/// and a list that is cut short ends in a line for the rest.
 #[derive(Debug, Serialize)]
 pub struct Report {
     /// `None` where the range holds no request.
@@ -54,6 +62,7 @@ pub struct Report {
     pub tenants: Vec<TenantLine>,
     pub prefixes: Vec<PrefixLine>,
     pub workloads: Vec<Workload>,
+    pub holdout: Vec<HoldoutLine>,
     pub catalog: CatalogLines,
     pub timeline: Timeline,
 }
@@ -67,36 +76,31 @@ impl Report {
         inventory: ToolInventory,
         find_offer: impl Fn(ShortId) -> Result<Vec<Offered>, E>,
     ) -> Result<Self, E> {
-        let mut workloads = Vec::new();
-        for (key, group) in summary.workloads.heaviest(MOST_LINES) {
-            let offered = match group.offer {
-                Some(offer) => find_offer(offer.id)?,
-                None => Vec::new(),
-            };
-            let tools = tool_lines(key, &group.source, offered, &summary.tools, &inventory);
-            workloads.push(Workload { source: group.source, totals: Figures(group.totals), tools });
+        let models = spend::models(&summary.workloads);
+        let tenants = spend::tenants(&summary.workloads);
+        let workloads = spend::workloads(summary.workloads);
+        let mut billed = Totals::default();
+        for totals in summary.treatments.0.values() {
+            billed += *totals;
         }
         let reasons = summary.reasons.heaviest(Reason::ALL.len());
         Ok(Self {
             period: Period::of(range),
             totals: Figures(summary.totals),
             treatments: summary.treatments.0.into_iter().map(|(key, totals)| (key, Figures(totals))).collect(),
+            misses: misses::miss_lines(summary.misses, &reasons),
             reasons: reasons.into_iter().map(|(reason, loss)| ReasonLine { reason, loss }).collect(),
-            misses: top_lines(summary.misses, MissLine::of),
-            failures: top_lines(summary.failures, |line| line),
-            pin_system: top_lines(summary.pin_savings, |line| line),
-            models: top_lines(summary.models, ModelLine::of),
-            tenants: top_lines(summary.tenants, TenantLine::of),
-            prefixes: top_lines(summary.prefixes, PrefixLine::of),
-            workloads,
+            failures: summary.failures.heaviest(usize::MAX).into_iter().map(|(_, line)| line).collect(),
+            pin_system: misses::pin_lines(summary.pin_savings),
+            models,
+            tenants,
+            prefixes: spend::prefixes(summary.prefixes, billed),
+            workloads: tool_lists::with_tools(workloads, &summary.tools, &inventory, find_offer)?,
+            holdout: holdout::lines(summary.experiments),
             catalog: CatalogLines::of(&inventory),
             timeline,
         })
     }
-}
-
-fn top_lines<V: SumLine, L>(table: SumTable<ShortId, V>, to_line: fn(V) -> L) -> Vec<L> {
-    table.heaviest(MOST_LINES).into_iter().map(|(_, sums)| to_line(sums)).collect()
 }
 
 /// Totals as JSON shows them: with the saving and the shares added, and with null rather than 0 for the dollars of
@@ -116,6 +120,7 @@ impl Serialize for Figures {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut object = json!(self.0);
         object["saved_dollars"] = json!(self.saved_dollars());
+        object["predicted_saved_dollars"] = json!(self.predicted_saved_dollars());
         object["read_share"] = json!(self.read_share());
         object["write_share"] = json!(self.write_share());
         if self.is_unpriced()
@@ -139,75 +144,19 @@ pub struct ReasonLine {
     pub loss: Loss,
 }
 
-/// The misses at one place in one workload's prompts, and what to do about them.
-#[derive(Debug, Serialize)]
-pub struct MissLine {
-    #[serde(flatten)]
-    pub miss: Place,
-    #[serde(flatten)]
-    pub advice: Advice,
-}
-
-impl MissLine {
-    fn of(miss: Place) -> Self {
-        Self { advice: advise(miss.reason, miss.pattern, miss.volatile), miss }
-    }
-}
-
-/// The requests to one model at one upstream.
-#[derive(Debug, Serialize)]
-pub struct ModelLine {
-    pub upstream: String,
-    pub model: String,
-    pub totals: Figures,
-}
-
-impl ModelLine {
-    fn of(group: RequestGroup) -> Self {
-        Self { upstream: group.source.upstream, model: group.source.model, totals: Figures(group.totals) }
-    }
-}
-
-/// The requests of one tenant.
-#[derive(Debug, Serialize)]
-pub struct TenantLine {
-    pub tenant: String,
-    pub totals: Figures,
-}
-
-impl TenantLine {
-    fn of(group: RequestGroup) -> Self {
-        Self { tenant: group.source.tenant, totals: Figures(group.totals) }
-    }
-}
-
-/// One tenant's requests to one model that were sent with the same tools and system prompt.
-#[derive(Debug, Serialize)]
-pub struct PrefixLine {
-    pub source: Source,
-    pub prefix: ShortId,
-    pub prefix_tokens: u64,
-    pub totals: Figures,
-}
-
-impl PrefixLine {
-    fn of(group: RequestGroup) -> Self {
-        let RequestGroup { source, prefix, prefix_tokens, totals, .. } = group;
-        Self { source, prefix, prefix_tokens, totals: Figures(totals) }
-    }
-}
-
 /// The requests of one agent of one tenant to one model, and the tools that they offered.
 #[derive(Debug, Serialize)]
 pub struct Workload {
     pub source: Source,
     pub totals: Figures,
-    /// As last offered in the range, most used first. Empty if none of its conversations began in the range.
+    /// All that its conversations offered in the range, each as it was last offered, and the most used first.
     pub tools: Vec<ToolLine>,
+    /// Whether `tools` is empty only because the report has no room for them.
+    pub tools_omitted: bool,
 }
 
 /// What the ledger keeps of one tool of an offer.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Offered {
     pub name: String,
     pub tokens: u32,
@@ -224,29 +173,6 @@ pub struct ToolLine {
     pub usage: ToolUse,
     pub owner: Option<String>,
     pub versions: usize,
-    pub last_used: Option<Timestamp>,
-}
-
-fn tool_lines(
-    workload: ShortId,
-    source: &Source,
-    offered_tools: Vec<Offered>,
-    uses: &SumTable<ShortId, ToolUse>,
-    inventory: &ToolInventory,
-) -> Vec<ToolLine> {
-    let mut lines = Vec::with_capacity(offered_tools.len());
-    for offered in offered_tools {
-        let known = inventory.tool(&source.tenant, &offered.name);
-        lines.push(ToolLine {
-            usage: uses.0.get(&tool_key(workload, &offered.name)).copied().unwrap_or_default(),
-            owner: known.and_then(|tool| tool.owner.clone()),
-            versions: known.map_or(1, |tool| tool.versions.len()),
-            last_used: known.and_then(Tool::last_used),
-            offered,
-        });
-    }
-    lines.sort_by_key(|line| Reverse((line.usage.calls, line.offered.resident, line.offered.tokens)));
-    lines
 }
 
 /// The tools that the ledgers still hold, whatever the report's range.

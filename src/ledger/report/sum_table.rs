@@ -50,10 +50,13 @@ impl<K: Hash + Ord, V: SumLine> SumTable<K, V> {
         }
     }
 
-    /// Drops all but the `most` heaviest lines.
-    pub(super) fn trim(&mut self, most: usize) {
-        if self.0.len() > most {
-            self.0 = std::mem::take(self).heaviest(most).into_iter().collect();
+    /// Removes all but the `most` heaviest lines, and returns what it removed.
+    pub(super) fn trim(&mut self, most: usize) -> Vec<V> {
+        if self.0.len() <= most {
+            return Vec::new();
         }
+        let mut lines = std::mem::take(self).heaviest(usize::MAX).into_iter();
+        self.0 = lines.by_ref().take(most).collect();
+        lines.map(|(_, line)| line).collect()
     }
 }

@@ -1,8 +1,13 @@
 //! The sums that reports are made of.
 
-use serde::Serialize;
+use std::ops::AddAssign;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 
 use super::entry::{RecordedCall, RequestRecord, TokenCounts};
+use super::period::timestamp;
+use crate::base::time::Time;
 use crate::ledger::row::{Decision, Outcome, Treatment};
 use crate::model::tokens::TokenKind;
 
@@ -77,13 +82,20 @@ summed! {
         conversations: u64,
         /// Calls that were invalid, denied or over budget.
         faulty_calls: u64,
+        last_used: LastUse,
     }
 }
+
+/// The time of the last of some calls. It is `None` if there were none, or all are in summaries of format 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastUse(pub Option<Time>);
 
 impl Totals {
     /// The totals of one request.
     pub fn of(request: &RequestRecord) -> Self {
-        let (observed_dollars, observed_optimized_dollars) = request.observed_dollars().unwrap_or_default();
+        // A holdout has an estimate too, but `optimize` is already on there, so it has nothing more to save.
+        let observed = if request.treatment == Treatment::Observed { request.observed_dollars() } else { None };
+        let (observed_dollars, observed_optimized_dollars) = observed.unwrap_or_default();
         Self {
             requests: 1,
             conversations: request.opens_conversation().into(),
@@ -106,6 +118,47 @@ impl Totals {
             observed_dollars,
             observed_optimized_dollars,
         }
+    }
+
+    /// What is left when `part`, which is some of the same requests, is taken away.
+    #[must_use]
+    pub fn without(self, part: Self) -> Self {
+        let mut tokens = self.tokens;
+        for kind in TokenKind::ALL {
+            tokens.0[kind] = tokens.0[kind].saturating_sub(part.tokens.0[kind]);
+        }
+        Self {
+            requests: self.requests.saturating_sub(part.requests),
+            conversations: self.conversations.saturating_sub(part.conversations),
+            upstream_errors: self.upstream_errors.saturating_sub(part.upstream_errors),
+            rate_limited: self.rate_limited.saturating_sub(part.rate_limited),
+            without_usage: self.without_usage.saturating_sub(part.without_usage),
+            without_cache_counts: self.without_cache_counts.saturating_sub(part.without_cache_counts),
+            unpriced: self.unpriced.saturating_sub(part.unpriced),
+            priced: self.priced.saturating_sub(part.priced),
+            hits: self.hits.saturating_sub(part.hits),
+            left_alone: self.left_alone.saturating_sub(part.left_alone),
+            recovered: self.recovered.saturating_sub(part.recovered),
+            hidden_calls: self.hidden_calls.saturating_sub(part.hidden_calls),
+            tools_loaded: self.tools_loaded.saturating_sub(part.tools_loaded),
+            tool_calls: self.tool_calls.saturating_sub(part.tool_calls),
+            tokens,
+            dollars: (self.dollars - part.dollars).max(0.0),
+            direct_dollars: (self.direct_dollars - part.direct_dollars).max(0.0),
+            miss_dollars: (self.miss_dollars - part.miss_dollars).max(0.0),
+            observed_dollars: (self.observed_dollars - part.observed_dollars).max(0.0),
+            observed_optimized_dollars: (self.observed_optimized_dollars - part.observed_optimized_dollars).max(0.0),
+        }
+    }
+
+    /// How many of the requests a model took on. The others were refused, or were not model calls, and cost nothing.
+    pub fn reached_model(&self) -> u64 {
+        self.priced + self.unpriced + self.without_usage
+    }
+
+    /// What `optimize` would have saved on the requests that were only observed. It may be negative.
+    pub fn predicted_saved_dollars(&self) -> f64 {
+        self.observed_dollars - self.observed_optimized_dollars
     }
 
     /// The estimated saving, net of writes, hidden calls and keep-warm. It may be negative.
@@ -134,13 +187,47 @@ impl Loss {
     pub fn of(tokens: u64, dollars: Option<f64>) -> Self {
         Self { requests: 1, tokens, dollars: dollars.unwrap_or_default(), unpriced: dollars.is_none().into() }
     }
+
+    /// What is left when `part`, which is some of the same misses, is taken away.
+    #[must_use]
+    pub fn without(self, part: Self) -> Self {
+        Self {
+            requests: self.requests.saturating_sub(part.requests),
+            tokens: self.tokens.saturating_sub(part.tokens),
+            dollars: self.dollars - part.dollars,
+            unpriced: self.unpriced.saturating_sub(part.unpriced),
+        }
+    }
 }
 
 impl ToolUse {
     /// The use that one call makes.
-    pub fn of(call: &RecordedCall) -> Self {
+    pub fn of(call: &RecordedCall, at: Time) -> Self {
         let faulty = !matches!(call.decision, Decision::Valid | Decision::Unchecked);
-        Self { calls: 1, conversations: call.first_use.into(), faulty_calls: faulty.into() }
+        Self {
+            calls: 1,
+            conversations: call.first_use.into(),
+            faulty_calls: faulty.into(),
+            last_used: LastUse(Some(at)),
+        }
+    }
+}
+
+impl LastUse {
+    pub fn timestamp(self) -> Option<Timestamp> {
+        self.0.map(timestamp)
+    }
+}
+
+impl AddAssign for LastUse {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = self.0.max(other.0);
+    }
+}
+
+impl Serialize for LastUse {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.timestamp().serialize(serializer)
     }
 }
 

@@ -30,7 +30,7 @@ fn plot(chart: &Chart) -> Markup {
             }
             div.bars {
                 @for (index, bar) in chart.bars.iter().enumerate() {
-                    div data-hint=(hint(chart, index, bar)) {
+                    div data-hint=(hint(chart, index, &chart.figures[index])) {
                         @for (layer, amount) in chart.visible_layers(bar) {
                             i class=(layer.colour) style=(format!("height:{:.1}%", amount / top * 100.0)) {}
                         }
@@ -80,7 +80,7 @@ fn as_table(chart: &Chart) -> Markup {
                         }
                     }
                     tbody {
-                        @for (index, bar) in chart.bars.iter().enumerate() {
+                        @for (index, bar) in chart.figures.iter().enumerate() {
                             @if bar.iter().any(|amount| *amount > 0.0) {
                                 tr {
                                     td { (chart.start_of_bar(index)) }

@@ -8,10 +8,13 @@ mod agent_labels;
 mod back_ends;
 mod capacity;
 mod cautions;
+mod export;
+mod holdout_report;
 mod ledger;
 mod page;
 mod team_plans;
 mod traffic;
+mod workloads;
 
 use std::process::{Command, Output};
 use std::sync::Arc;

@@ -3,13 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::StoredLines;
-use super::failures::StoredFailureLine;
-use super::summary::{StoredLoss, StoredSource, live_table, stored_table};
+use super::summary::{StoredLoss, StoredSource};
 use crate::base::time::Time;
 use crate::cache::miss::{Pattern, Reason};
-use crate::ledger::report::entry::ShortId;
 use crate::ledger::report::misses::{Began, PinLine, Place};
-use crate::ledger::report::summary::Summary;
+use crate::ledger::report::sum_table::SumTable;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredPlace<'a> {
@@ -46,61 +44,48 @@ impl From<StoredPlace<'_>> for Place {
             volatile: stored.volatile,
             loss: stored.loss.into(),
             example: stored.example.to_owned(),
+            has_other_agents: false,
+            agents: SumTable::default(),
         }
     }
 }
 
-/// The second record of a summary.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct SummaryDetails<'a> {
-    /// By the keys of the first record's misses.
-    #[serde(borrow)]
-    misses: Vec<(u64, PlaceDetails<'a>)>,
-    #[serde(borrow)]
-    pin_savings: Vec<(u64, StoredPinLine<'a>)>,
-    #[serde(borrow)]
-    failures: Vec<(u64, StoredFailureLine<'a>)>,
-}
-
-impl<'a> From<&'a Summary> for SummaryDetails<'a> {
-    fn from(summary: &'a Summary) -> Self {
-        Self {
-            misses: stored_table(&summary.misses, |id| id.0),
-            pin_savings: stored_table(&summary.pin_savings, |id| id.0),
-            failures: stored_table(&summary.failures, |id| id.0),
-        }
-    }
-}
-
-impl SummaryDetails<'_> {
-    pub fn add_to(self, summary: &mut Summary) {
-        for (key, details) in self.misses {
-            if let Some(place) = summary.misses.0.get_mut(&ShortId(key)) {
-                place.pattern = Pattern::from_code(details.pattern).unwrap_or_default();
-                place.lines = details.lines.map(Into::into);
-                place.began = Began(details.began.map(Time));
-            }
-        }
-        summary.pin_savings = live_table(self.pin_savings, ShortId);
-        summary.failures = live_table(self.failures, ShortId);
-    }
-}
-
+/// What format 2 adds to a [`StoredPlace`].
 #[derive(Serialize, Deserialize)]
-struct PlaceDetails<'a> {
+pub(super) struct PlaceDetails<'a> {
     pattern: &'a str,
     lines: Option<StoredLines>,
     began: Option<u64>,
+    #[serde(borrow)]
+    agents: Vec<(StoredPlace<'a>, PlaceDetails<'a>)>,
 }
 
-impl From<&Place> for PlaceDetails<'_> {
-    fn from(place: &Place) -> Self {
-        Self { pattern: place.pattern.code(), lines: place.lines.map(Into::into), began: place.began.0.map(|at| at.0) }
+impl<'a> From<&'a Place> for PlaceDetails<'a> {
+    fn from(place: &'a Place) -> Self {
+        Self {
+            pattern: place.pattern.code(),
+            lines: place.lines.map(Into::into),
+            began: place.began.0.map(|at| at.0),
+            agents: place.agents.0.values().map(|own| (own.into(), own.into())).collect(),
+        }
+    }
+}
+
+impl PlaceDetails<'_> {
+    pub fn add_to(self, place: &mut Place) {
+        place.pattern = Pattern::from_code(self.pattern).unwrap_or_default();
+        place.lines = self.lines.map(Into::into);
+        place.began = Began(self.began.map(Time));
+        for (stored, details) in self.agents {
+            let mut own = Place::from(stored);
+            details.add_to(&mut own);
+            place.agents.0.insert(own.source.agent, own);
+        }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredPinLine<'a> {
+pub(super) struct StoredPinLine<'a> {
     #[serde(borrow)]
     source: StoredSource<'a>,
     saving: StoredLoss,

@@ -13,14 +13,17 @@
 
 mod catalog;
 mod failures;
+mod holdout;
 mod load;
 mod misses;
 mod model_calls;
 mod notes;
 mod request;
 mod summary;
+mod summary_details;
 #[cfg(test)]
 mod tests;
+mod untrimmed;
 
 use serde::{Deserialize, Serialize};
 

@@ -4,14 +4,18 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use super::misses::{StoredPlace, SummaryDetails};
+use super::misses::StoredPlace;
+use super::summary_details::SummaryDetails;
+use super::untrimmed::add_trimmed_requests;
 use super::{StoredTokens, decode_both, live_tokens, stored_tokens};
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::report::entry::ShortId;
+use crate::ledger::report::source::Source;
 use crate::ledger::report::sum_table::SumTable;
-use crate::ledger::report::summary::{LatestOffer, RequestGroup, Source, Summary};
+use crate::ledger::report::summary::{PrefixSums, Summary};
 use crate::ledger::report::totals::{Loss, ToolUse, Totals};
+use crate::ledger::report::workloads::{LatestOffer, WorkloadSums};
 use crate::ledger::row::Treatment;
 
 pub fn encode_totals(totals: &Totals) -> postcard::Result<Vec<u8>> {
@@ -35,10 +39,11 @@ pub fn decode_summary(bytes: &[u8]) -> postcard::Result<Summary> {
 
 /// Each table is a list of keys and lines, in no particular order.
 #[derive(Serialize, Deserialize)]
-struct StoredSummary<'a> {
+pub(super) struct StoredSummary<'a> {
     totals: StoredTotals,
     treatments: Vec<(&'a str, StoredTotals)>,
     reasons: Vec<(&'a str, StoredLoss)>,
+    /// This and `tenants` are empty since format 2, whose workloads sum to the totals.
     #[serde(borrow)]
     models: Vec<(u64, StoredGroup<'a>)>,
     #[serde(borrow)]
@@ -58,8 +63,8 @@ impl<'a> From<&'a Summary> for StoredSummary<'a> {
             totals: StoredTotals::from(&summary.totals),
             treatments: stored_table(&summary.treatments, Treatment::code),
             reasons: stored_table(&summary.reasons, Reason::code),
-            models: stored_table(&summary.models, |id| id.0),
-            tenants: stored_table(&summary.tenants, |id| id.0),
+            models: Vec::new(),
+            tenants: Vec::new(),
             workloads: stored_table(&summary.workloads, |id| id.0),
             prefixes: stored_table(&summary.prefixes, |id| id.0),
             misses: stored_table(&summary.misses, |id| id.0),
@@ -70,19 +75,19 @@ impl<'a> From<&'a Summary> for StoredSummary<'a> {
 
 impl From<StoredSummary<'_>> for Summary {
     fn from(stored: StoredSummary<'_>) -> Self {
-        Self {
+        let mut summary = Self {
             totals: stored.totals.into(),
             treatments: live_table(stored.treatments, |code| Treatment::from_code(code).unwrap_or_default()),
             reasons: live_table(stored.reasons, |code| Reason::from_code(code).unwrap_or_default()),
-            models: live_table(stored.models, ShortId),
-            tenants: live_table(stored.tenants, ShortId),
             workloads: live_table(stored.workloads, ShortId),
             prefixes: live_table(stored.prefixes, ShortId),
             misses: live_table(stored.misses, ShortId),
-            pin_savings: SumTable::default(),
-            failures: SumTable::default(),
             tools: live_table(stored.tools, ShortId),
-        }
+            ..Self::default()
+        };
+        let lines = |groups: Vec<(u64, StoredGroup)>| groups.into_iter().map(|(_, group)| group.into()).collect();
+        add_trimmed_requests(&mut summary, lines(stored.tenants), lines(stored.models));
+        summary
     }
 }
 
@@ -213,10 +218,16 @@ impl From<&ToolUse> for StoredToolUse {
 
 impl From<StoredToolUse> for ToolUse {
     fn from(stored: StoredToolUse) -> Self {
-        Self { calls: stored.calls, conversations: stored.conversations, faulty_calls: stored.faulty_calls }
+        Self {
+            calls: stored.calls,
+            conversations: stored.conversations,
+            faulty_calls: stored.faulty_calls,
+            ..Self::default()
+        }
     }
 }
 
+/// A workload, which has no use for a prefix, or a prefix, which has none for an offer.
 #[derive(Serialize, Deserialize)]
 struct StoredGroup<'a> {
     #[serde(borrow)]
@@ -227,32 +238,50 @@ struct StoredGroup<'a> {
     offer: Option<StoredLatestOffer>,
 }
 
-impl<'a> From<&'a RequestGroup> for StoredGroup<'a> {
-    fn from(group: &'a RequestGroup) -> Self {
+impl<'a> From<&'a WorkloadSums> for StoredGroup<'a> {
+    fn from(line: &'a WorkloadSums) -> Self {
         Self {
-            source: StoredSource::from(&group.source),
-            totals: StoredTotals::from(&group.totals),
-            prefix: group.prefix.0,
-            prefix_tokens: group.prefix_tokens,
-            offer: group.offer.as_ref().map(Into::into),
+            source: StoredSource::from(&line.source),
+            totals: StoredTotals::from(&line.totals),
+            prefix: 0,
+            prefix_tokens: 0,
+            offer: line.offers.first().map(Into::into),
         }
     }
 }
 
-impl From<StoredGroup<'_>> for RequestGroup {
+impl From<StoredGroup<'_>> for WorkloadSums {
+    fn from(stored: StoredGroup<'_>) -> Self {
+        let offers = Vec::from_iter(stored.offer.map(Into::into));
+        Self { source: stored.source.into(), totals: stored.totals.into(), offers }
+    }
+}
+
+impl<'a> From<&'a PrefixSums> for StoredGroup<'a> {
+    fn from(line: &'a PrefixSums) -> Self {
+        Self {
+            source: StoredSource::from(&line.source),
+            totals: StoredTotals::from(&line.totals),
+            prefix: line.prefix.0,
+            prefix_tokens: line.prefix_tokens,
+            offer: None,
+        }
+    }
+}
+
+impl From<StoredGroup<'_>> for PrefixSums {
     fn from(stored: StoredGroup<'_>) -> Self {
         Self {
             source: stored.source.into(),
             totals: stored.totals.into(),
             prefix: ShortId(stored.prefix),
             prefix_tokens: stored.prefix_tokens,
-            offer: stored.offer.map(Into::into),
         }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredLatestOffer {
+pub(super) struct StoredLatestOffer {
     is_planned: bool,
     at: u64,
     id: u64,
@@ -291,6 +320,7 @@ impl From<StoredSource<'_>> for Source {
             model: stored.model.to_owned(),
             tenant: stored.tenant.to_owned(),
             agent: ShortId(stored.agent),
+            agent_name: String::new(),
         }
     }
 }

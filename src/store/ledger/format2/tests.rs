@@ -2,9 +2,9 @@ use std::fs;
 
 use rusqlite::Connection;
 
+use super::summary::StoredSummary;
 use super::*;
 use crate::cache::miss::{Pattern, Reason};
-use crate::ledger::report::misses::Began;
 use crate::ledger::report::summary::Summary;
 use crate::ledger::row::{Decision, Outcome, Treatment};
 
@@ -34,6 +34,9 @@ fn released_records_are_written_back_as_the_same_bytes() {
     for bytes in released("SELECT totals FROM summaries") {
         assert_eq!(encode_totals(&decode_totals(&bytes).unwrap()).unwrap(), bytes);
     }
+    for bytes in released("SELECT summary FROM summaries WHERE summary IS NOT NULL") {
+        assert_eq!(postcard::to_stdvec(&postcard::from_bytes::<StoredSummary>(&bytes).unwrap()).unwrap(), bytes);
+    }
     for bytes in released("SELECT loads FROM loads") {
         assert_eq!(encode_loads(&decode_loads(&bytes).unwrap()).unwrap(), bytes);
     }
@@ -55,12 +58,8 @@ fn the_released_rows_add_up_to_the_released_summary() {
     let day = released("SELECT summary FROM summaries WHERE span = 1440").remove(0);
     let decoded = decode_summary(&day).unwrap();
     assert_eq!(encode_totals(&summary.totals).unwrap(), encode_totals(&decoded.totals).unwrap());
-    for place in summary.misses.0.values_mut() {
-        place.began = Began(None);
-    }
-    let encoded = encode_summary(&decoded).unwrap();
-    assert_eq!(sorted(encode_summary(&summary).unwrap()), sorted(encoded.clone()));
-    assert_eq!(sorted(encoded[..day.len()].to_vec()), sorted(day));
+    let first_record = |summary: &Summary| sorted(postcard::to_stdvec(&StoredSummary::from(summary)).unwrap());
+    assert_eq!(first_record(&summary), first_record(&decoded));
 }
 
 /// A renamed code would silently read as the default in every ledger that exists.

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::{Ledgers, each_waiting_in};
 use crate::base::time::Time;
+use crate::ledger::report::breakdown::{Breakdown, Dimensions};
 use crate::ledger::report::catalog::ToolInventory;
 use crate::ledger::report::entry::ShortId;
-use crate::ledger::report::misses::{Began, Place};
+use crate::ledger::report::misses::Place;
 use crate::ledger::report::period::{DAY, Minute, cover, start_of};
 use crate::ledger::report::sum_table::SumTable;
 use crate::ledger::report::summary::Summary;
@@ -44,15 +45,29 @@ impl Ledgers {
         Report::new(&range, summary, timeline, inventory, |id| self.offer(id))
     }
 
+    /// Breaks the bill for `range` down.
+    pub fn breakdown(&self, range: Range<Minute>, by: Dimensions) -> anyhow::Result<Breakdown> {
+        let range = self.extent_with_old_days(range)?;
+        let mut breakdown = Breakdown::new(&range, by);
+        self.each(|database| {
+            each_period(database, "summary", &range, DAY, |start, bytes| {
+                breakdown.add_period(start, &period_summary(database, start, bytes)?.workloads);
+                Ok(())
+            })?;
+            each_waiting_in(database, &range, |request| breakdown.add_request(request))
+        })?;
+        Ok(breakdown)
+    }
+
     /// Moves the beginning of each line back to the first such miss before the minute `until`, if there was one. It
     /// looks no further than the rows go, because 13 months of summaries would take longer to read than the report.
     pub(super) fn backdate(&self, misses: &mut SumTable<ShortId, Place>, until: Minute) -> anyhow::Result<()> {
         if misses.0.is_empty() {
             return Ok(());
         }
-        let mut note = |key: ShortId, began: Began| {
+        let mut note = |key: ShortId, earlier: Place| {
             if let Some(place) = misses.0.get_mut(&key) {
-                place.began = place.began.min(began);
+                place.backdate(&earlier);
             }
         };
         let horizon = self.horizon()?.min(until);
@@ -60,13 +75,13 @@ impl Ledgers {
         self.each(|database| {
             each_period(database, "summary", &range, DAY, |start, bytes| {
                 for (key, place) in period_summary(database, start, bytes)?.misses.0 {
-                    note(key, place.began);
+                    note(key, place);
                 }
                 Ok(())
             })?;
             each_waiting_in(database, &range, |request| {
                 if let Some(miss) = &request.miss {
-                    note(Place::key(request, miss), Began(Some(request.at)));
+                    note(Place::key(request, miss), Place::of(request, miss));
                 }
             })
         })?;
