@@ -77,10 +77,17 @@ async fn any_replica_and_each_command_cover_the_fleet() {
 
     let id = answer.response.header("x-warmfront-request-id").unwrap();
     assert_eq!(json_from(&url, &["explain", id])["id"], id);
+    // The first has been rolled up, at its replica's shutdown, and the second has not.
+    let later = greeting(Api::Chat, false, &by_variable).step().await;
+    by_variable.admin("/report.json").await;
+    for response in [&answer.response, &later.response] {
+        let found = json_from(&url, &["explain", response.header("x-request-id").unwrap()]);
+        assert_eq!(found["id"], response.header("x-warmfront-request-id").unwrap());
+    }
     assert!(json_from(&url, &["plan"]).to_string().contains(Api::Responses.model()));
     for proxy in [&by_flag, &by_variable] {
         assert_eq!(proxy.admin("/report.json").await.json()["catalog"]["tool_count"], 30);
-        assert!(proxy.admin("/").await.text().contains("9 requests"));
+        assert!(proxy.admin("/").await.text().contains("10 requests"));
         assert_eq!(proxy.admin(&format!("/explain?id={id}")).await.status, 200);
     }
 }
