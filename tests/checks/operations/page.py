@@ -9,9 +9,10 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
-from rig import REVOKED_KEY, SCRIPT, TOKEN, Rig, require
+from rig import AGENT, REVOKED_KEY, SCRIPT, TOKEN, Rig, require
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+MANY_AGENTS = [f"worker-{number:02}" for number in range(15)]
 
 
 @contextmanager
@@ -31,6 +32,8 @@ def check_empty(rig: Rig) -> None:
 
 
 def check(rig: Rig, screenshots: Path | None) -> None:
+    for agent in [*MANY_AGENTS, *["compared"] * 24]:
+        rig.converse("fleet", "Help the customer. " * 400, {AGENT: agent})
     with chromium() as browser:
         backgrounds = set()
         for name, width, dark in [("light", 1280, False), ("dark", 1280, True), ("phone", 320, False)]:
@@ -40,6 +43,7 @@ def check(rig: Rig, screenshots: Path | None) -> None:
                 page.screenshot(path=screenshots / f"{name}.png", full_page=True)
             check_content(page, width)
             check_chart_tables(page)
+            check_agents(page)
             if screenshots:
                 page.screenshot(path=screenshots / f"{name}-unfolded.png", full_page=True)
         require(len(backgrounds) == 2, "light and dark look the same")
@@ -90,6 +94,20 @@ def check_chart_tables(page: Page) -> None:
     require(set(lines) == {1}, f"the times in the charts' tables take {set(lines)} lines")
 
 
+def check_agents(page: Page) -> None:
+    """Needs every fold of the page to be open."""
+    workloads = page.locator("#workloads")
+    for agent in ["helpdesk", "planner", *MANY_AGENTS]:
+        require(workloads.get_by_text(f"Agent {agent} on").first.is_visible(), f"{agent} is not among the workloads")
+    tool = workloads.locator("details", has_text="Agent planner on").last.locator("tr", has_text="crm__find_19")
+    require("pinned by tools.deferred" in tool.inner_text(), f"a tool's place has no reason: {tool.inner_text()}")
+
+    comparison = page.locator("#holdout details", has_text="Agent compared").first
+    for measure in ["Cost of a conversation", "Turns in", "Latency of", "Tool errors"]:
+        row = comparison.locator("tr", has_text=measure).inner_text()
+        require(" to " in row, f"the holdout gives no interval: {row}")
+
+
 def check_links(page: Page) -> None:
     """Goes round the page's links and forms, from a range that was typed with an offset."""
     since = (datetime.now(timezone(timedelta(hours=1))) - timedelta(minutes=30)).isoformat(timespec="seconds")
@@ -128,7 +146,7 @@ def check_mistakes(page: Page) -> None:
 def check_findings(page: Page, rig: Rig) -> None:
     require(not page.get_by_text(re.compile("^optimize would save")).count(), "`optimize` is recommended, but is on")
     require(page.locator("#capacity", has_text="Headroom alone").count(), "the teams have no headroom of their own")
-    for _ in range(10):
+    for _ in range(20):
         with suppress(urllib.error.HTTPError):
             body = {"model": "any", "messages": [{"role": "user", "content": "Hello."}]}
             rig.post("/local/v1/chat/completions", "support", body, {"authorization": f"Bearer {REVOKED_KEY}"})

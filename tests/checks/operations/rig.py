@@ -40,6 +40,7 @@ class Rig:
             upstreams.anthropic = {{ kind = "anthropic", url = "{self.provider}" }}
             upstreams.openai = {{ kind = "openai", url = "{self.provider}" }}
             upstreams.local = {{ kind = "compatible", url = "{local}", prefix = "/local" }}
+            agents = [{{ match = "compared", holdout = 0.5 }}]
         """)
         self.command: list[str | Path] = [warmfront, "--config", config, "--state", folder / "state"]
         self.command += ["--listen", "127.0.0.1:0", "--admin", self.admin]
