@@ -119,7 +119,7 @@ fn an_unpriced_agent_has_no_cost_to_compare() {
 async fn the_arms_of_a_running_proxy_agree_with_its_treatments() {
     let provider = Provider::start().await;
     let proxy = Launch::built().upstream(&provider).config("cache.holdout = 0.5").start();
-    for (api, streamed) in Api::ways().into_iter().collect::<Vec<_>>().repeat(5) {
+    for (api, streamed) in Api::ways().collect::<Vec<_>>().repeat(5) {
         let mut client = Client::new(api, proxy.address()).streamed(streamed).with_tools(catalog::tools(30));
         client.run(&task::call("crm__list_contacts")).await;
     }
