@@ -1,6 +1,7 @@
 //! The admin port: health probes, metrics, the status page and the reports. It changes nothing.
 
 mod access;
+mod capture;
 mod reports;
 mod response;
 mod setup;

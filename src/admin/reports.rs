@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
+use super::capture;
 use super::response::{HTML, JSON, ok, text, with_status};
 use crate::base::time::Time;
 use crate::ledger::capacity::Growth;
@@ -19,13 +20,15 @@ const ALL_TIME: &str = "all";
 const UNKNOWN_ID: &str = "The ledger holds no request with that id. Use the whole value of a reply's \
     `x-warmfront-request-id`. The request may be older than `ledger.retention`, or in another replica's ledger.";
 
-/// A path whose answer comes from the ledger.
+/// A path whose answer comes from the ledger, or from a capture.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ReportRoute {
     StatusPage,
     ReportJson,
     PlanJson,
     Explain,
+    CapturePage,
+    CaptureJson,
 }
 
 impl ReportRoute {
@@ -35,13 +38,15 @@ impl ReportRoute {
             "/report.json" => Some(Self::ReportJson),
             "/plan.json" => Some(Self::PlanJson),
             "/explain" => Some(Self::Explain),
+            "/capture" => Some(Self::CapturePage),
+            "/capture.json" => Some(Self::CaptureJson),
             _ => None,
         }
     }
 
     /// Whether a person reads the answer in a browser.
     fn is_page(self) -> bool {
-        matches!(self, Self::StatusPage | Self::Explain)
+        matches!(self, Self::StatusPage | Self::Explain | Self::CapturePage)
     }
 }
 
@@ -89,7 +94,8 @@ pub fn respond(
     let now = Time::now();
     let ReportQuery { selection, range, request_id } = ReportQuery::parse(query, route, now);
     let growth = selection.growth;
-    let mut page = Page { selection, now, troubles: Vec::new(), cautions: telemetry.cautions(now), setup_commands };
+    let (cautions, capture) = (telemetry.cautions(now), telemetry.captures.read(now));
+    let mut page = Page { selection, now, troubles: Vec::new(), cautions, setup_commands, capture };
     let range = match range {
         Ok(range) => range,
         Err(message) if route.is_page() => {
@@ -99,20 +105,23 @@ pub fn respond(
         Err(message) => return Ok(text(StatusCode::BAD_REQUEST, &message)),
     };
 
-    let ledgers = telemetry.read_ledger()?;
     page.troubles = troubles(&telemetry.health());
     let response = match route {
         ReportRoute::StatusPage => {
+            let ledgers = telemetry.read_ledger()?;
             let report = ledgers.report(range.clone())?;
             ok(HTML, page.status(&report, &ledgers.plan(range, growth)?))
         }
-        ReportRoute::ReportJson => ok(JSON, serde_json::to_vec(&ledgers.report(range)?)?),
-        ReportRoute::PlanJson => ok(JSON, serde_json::to_vec(&ledgers.plan(range, growth)?)?),
-        ReportRoute::Explain => match ledgers.explain(&request_id, |explanation| page.explanation(&explanation))?.pop()
-        {
-            Some(html) => ok(HTML, html),
-            None => with_status(StatusCode::NOT_FOUND, ok(HTML, page.error("No such request", UNKNOWN_ID))),
-        },
+        ReportRoute::ReportJson => ok(JSON, serde_json::to_vec(&telemetry.read_ledger()?.report(range)?)?),
+        ReportRoute::PlanJson => ok(JSON, serde_json::to_vec(&telemetry.read_ledger()?.plan(range, growth)?)?),
+        ReportRoute::Explain => {
+            match telemetry.read_ledger()?.explain(&request_id, |explanation| page.explanation(&explanation))?.pop() {
+                Some(html) => ok(HTML, html),
+                None => with_status(StatusCode::NOT_FOUND, ok(HTML, page.error("No such request", UNKNOWN_ID))),
+            }
+        }
+        ReportRoute::CapturePage => capture::page(&page, &request_id),
+        ReportRoute::CaptureJson => capture::json(page.capture.as_ref(), &request_id),
     };
     Ok(response)
 }

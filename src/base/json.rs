@@ -3,6 +3,7 @@
 //! The structure is checked. The insides of strings are not: a lone surrogate is the provider's to judge.
 
 mod cursor;
+pub mod lexer;
 
 use std::borrow::Cow;
 

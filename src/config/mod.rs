@@ -1,6 +1,7 @@
 //! Settings, validated once at the edge. `config/warmfront.toml` says what each one means.
 
 mod agents;
+mod capture;
 mod error;
 mod globs;
 mod log_target;
@@ -21,6 +22,7 @@ use clap::ValueEnum;
 use serde::Deserialize;
 
 pub use agents::AgentSection;
+pub use capture::CaptureSection;
 pub use error::Error;
 pub use globs::Globs;
 pub use log_target::LogTarget;
@@ -56,6 +58,7 @@ pub struct Config {
     pub gate: GateSection,
     pub agents: Vec<AgentSection>,
     pub policies: Vec<Policy>,
+    pub capture: Option<CaptureSection>,
     pub journal: JournalSection,
     pub ledger: LedgerSection,
     pub limits: Limits,
@@ -95,6 +98,14 @@ impl Config {
         let policy =
             self.policies.iter().find(|policy| tenant_names.iter().any(|name| policy.tenants.is_match(name)))?;
         Some(policy.tools.clone())
+    }
+
+    /// Refuses a capture unless the admin port, which has the token of the settings `at_start`, asks for one.
+    pub fn check_capture(&self, at_start: &Self) -> Result<(), Error> {
+        if self.capture.is_some() && at_start.server.admin_token.is_none() {
+            return Err(Error(capture::NEEDS_TOKEN.to_owned()));
+        }
+        Ok(())
     }
 
     /// The settings that differ in `new`, of those that are read only at start.
@@ -143,6 +154,7 @@ impl fmt::Debug for Config {
             .field("gate", &self.gate)
             .field("agents", &self.agents)
             .field("policies", &self.policies)
+            .field("capture", &self.capture)
             .field("journal", &self.journal)
             .field("ledger", &self.ledger)
             .field("limits", &self.limits)

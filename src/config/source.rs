@@ -12,8 +12,8 @@ use super::models::ModelTable;
 use super::postgres::{LEDGER_VARIABLE, PostgresUrl};
 use super::upstream::{self, UpstreamKeys};
 use super::{
-    AgentSection, CacheSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection, Limits, LogFormat,
-    LogTarget, Mode, Policy, ServerSection, Tenants, ToolsSection, default_state, values,
+    AgentSection, CacheSection, CaptureSection, Config, GateSection, JournalSection, KeepWarmSection, LedgerSection,
+    Limits, LogFormat, LogTarget, Mode, Policy, ServerSection, Tenants, ToolsSection, default_state, values,
 };
 
 /// Where the settings come from. It is kept so that SIGHUP can load them again.
@@ -83,7 +83,7 @@ impl Source {
             return Err(Error(format!("--redis or WARMFRONT_REDIS: expected {}", values::REDIS)));
         }
 
-        Ok(Config {
+        let config = Config {
             listen: self.listen.or(file.listen).unwrap_or((Ipv4Addr::LOCALHOST, 8787).into()),
             admin: self.admin.or(file.admin).unwrap_or((Ipv4Addr::LOCALHOST, 8788).into()),
             mode: self.mode.unwrap_or(file.mode),
@@ -99,6 +99,7 @@ impl Source {
             gate: file.gate,
             agents: file.agents,
             policies: file.policies,
+            capture: file.capture,
             journal: file.journal,
             ledger: LedgerSection {
                 url: PostgresUrl::from_flag(self.ledger.as_deref())?.or(file.ledger.url),
@@ -110,7 +111,9 @@ impl Source {
                 log_format: self.log_format.unwrap_or(file.server.log_format),
                 ..file.server
             },
-        })
+        };
+        config.check_capture(&config)?;
+        Ok(config)
     }
 }
 
@@ -138,6 +141,7 @@ struct SettingsFile {
     gate: GateSection,
     agents: Vec<AgentSection>,
     policies: Vec<Policy>,
+    capture: Option<CaptureSection>,
     journal: JournalSection,
     ledger: LedgerSection,
     limits: Limits,

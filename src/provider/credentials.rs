@@ -105,7 +105,12 @@ pub fn is_only_credential(request: &Parts, key: &str) -> bool {
 
 /// The names and the values of the query's parameters that hold credentials.
 pub(super) fn in_query(request: &Parts) -> impl Iterator<Item = (&str, &str)> {
-    parameters(request).filter(|(name, _)| CREDENTIAL_PARAMETERS.iter().any(|known| name.eq_ignore_ascii_case(known)))
+    parameters(request).filter(|(name, _)| is_credential_parameter(name))
+}
+
+/// Whether a query's parameter of this name holds a credential.
+pub fn is_credential_parameter(name: &str) -> bool {
+    CREDENTIAL_PARAMETERS.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 fn parameters(request: &Parts) -> impl Iterator<Item = (&str, &str)> {

@@ -24,6 +24,9 @@ use crate::store::front::spellings::SpelledTools;
 use crate::wire::request::{Bounds, Request, Target, Unreadable};
 use crate::wire::tools::Toolset;
 
+/// What stands for a body that we send without reading it.
+pub const OPAQUE_BODY: &str = "{}";
+
 /// A prompt as it came.
 pub struct RawRequest {
     pub target: Target,
@@ -144,7 +147,7 @@ pub async fn read_request(
 /// An empty request, which stands for a body that we send without reading it.
 pub fn opaque_request(proxy: &Proxy, caller: &Caller, target: Target) -> Result<Request, Failure> {
     let bounds = Bounds { nesting: 1, tools: 0 };
-    Request::read(target, "{}".into(), caller.tenant, bounds, &proxy.parse_cache).map_err(|_| Failure::bug())
+    Request::read(target, OPAQUE_BODY.into(), caller.tenant, bounds, &proxy.parse_cache).map_err(|_| Failure::bug())
 }
 
 /// A conversation that began before its key was given a name, or before tokens had subjects, is stored under its key.

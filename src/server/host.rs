@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use http::Response;
 use tokio::time::timeout;
 
+use super::capture::Tap;
 use super::cold::PrefixWriteGuard;
 use super::compression::Chunks;
 use super::context::Sources;
@@ -53,6 +54,8 @@ pub struct SocketHost {
     cold_lead: Option<PrefixWriteGuard>,
     /// What must be stored with the request's first entry.
     prerequisites: Vec<Prerequisite>,
+    /// `None` unless the request is captured.
+    tap: Option<Box<Tap>>,
 }
 
 /// Whose request it is.
@@ -82,6 +85,7 @@ impl SocketHost {
         origin: Origin,
     ) -> Self {
         Self {
+            tap: config.capture.as_ref().and_then(|settings| Tap::open(settings, &tracker, &context, &outbound)),
             tracker,
             config,
             context,
@@ -187,6 +191,9 @@ impl Host for SocketHost {
         if rewritten.is_some() {
             headers::forget_body(&mut outbound.headers);
         }
+        if let Some(tap) = &self.tap {
+            tap.sending(kind, &outbound, rewritten.as_ref());
+        }
         let body = rewritten.unwrap_or_else(|| self.original_body.clone().into());
         if let Some(serial) = key_serial {
             idempotency::give_own_key(&mut outbound.headers, serial, &body);
@@ -218,6 +225,9 @@ impl Host for SocketHost {
             Err(failure) => return Input::Failed(failure),
         };
         self.tracker.call_answered(&reply.head);
+        if let Some(tap) = &self.tap {
+            tap.answered(reply.head.status().as_u16());
+        }
         if !self.has_responded {
             self.tracker.got_head(self.outbound.provider(), &reply.head);
         }

@@ -12,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::listener::{self, Workers};
 use super::{Proxy, Settings, collector, offload, warm};
 use crate::admin::{AdminPort, ClientSetup};
+use crate::base::time::Time;
 use crate::config::{Config, LogTarget, Source};
 
 /// How often the main thread looks for background work.
@@ -116,7 +117,7 @@ async fn shut_down(proxy: &Proxy, mut workers: Workers, stop_signals: &mut StopS
 
 /// Replaces the settings, or keeps the old ones if the new ones are not valid.
 fn reload(proxy: &Proxy, source: &Source, config_at_start: &Config) {
-    let settings = match load_settings(source) {
+    let settings = match load_settings(source, config_at_start) {
         Ok(settings) => settings,
         Err(error) => {
             tracing::error!("kept the old settings: {error:#}");
@@ -135,11 +136,13 @@ fn reload(proxy: &Proxy, source: &Source, config_at_start: &Config) {
     proxy.telemetry.reloaded(Some(&config));
 }
 
-fn load_settings(source: &Source) -> anyhow::Result<Settings> {
-    Settings::new(source.load()?)
+fn load_settings(source: &Source, config_at_start: &Config) -> anyhow::Result<Settings> {
+    let config = source.load()?;
+    config.check_capture(config_at_start)?;
+    Settings::new(config)
 }
 
-/// Watches the store, keeps the replicas' secret in step, and starts keep-warm's renewals.
+/// Watches the store, keeps the replicas' secret in step, deletes an old capture, and starts keep-warm's renewals.
 async fn do_background_work(proxy: Arc<Proxy>) {
     let mut store_was_up = proxy.store.is_up();
     for tick in 1_u64.. {
@@ -152,6 +155,7 @@ async fn do_background_work(proxy: Arc<Proxy>) {
         store_was_up = store_is_up;
         proxy.telemetry.set_store_up(store_is_up);
         proxy.telemetry.set_evictions(proxy.store.pressure().evictions);
+        proxy.telemetry.captures.expire(Time::now());
         warm::renew_due(&proxy);
     }
 }

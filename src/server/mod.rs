@@ -7,6 +7,7 @@ mod agent_name;
 mod body;
 mod budget;
 mod caller;
+mod capture;
 mod cold;
 mod collector;
 mod compression;

@@ -1,6 +1,7 @@
 //! Records what the proxy does. Each request's row is counted in the metrics at once, and other threads write it to
 //! the ledger, the logs and traces a moment later.
 
+pub mod capture;
 mod cautions;
 mod feed;
 mod logs;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::capture::Captures;
 use self::cautions::CautionLog;
 pub use self::cautions::{Cautions, Scope, Sighting};
 pub use self::metrics::{Audience, CONTENT_TYPE as METRICS_CONTENT_TYPE, InFlight};
@@ -51,6 +53,7 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The metrics of one process, and the writer of its rows.
 pub struct Telemetry {
+    pub captures: Captures,
     metrics: Metrics,
     queue: RowQueue,
     writer: Mutex<RowWriter>,
@@ -82,6 +85,7 @@ impl Telemetry {
         let telemetry = Arc::new(Self {
             outputs: Outputs::open(config, &metrics)?,
             metrics,
+            captures: Captures::default(),
             queue: RowQueue::default(),
             writer: Mutex::new(RowWriter::new(config)),
             dependent_conversations: RecentIds::new(),
@@ -243,6 +247,7 @@ impl Telemetry {
         }
         self.outputs.apply_config(config);
         *self.tool_owners.lock() = config.tools.owners.clone().into();
+        self.captures.configure(config.capture.as_ref());
         self.metrics.config_ok.set(1);
     }
 }

@@ -3,6 +3,7 @@
 //! In any text, a pair of backticks marks code.
 
 use super::chart::Chart;
+use super::diff::Diff;
 use super::words;
 
 /// A part of a report under one heading.
@@ -29,6 +30,23 @@ pub enum Element {
         heading: Cell,
         content: Box<Element>,
     },
+    /// The same, but open until the reader folds it.
+    Opened {
+        heading: Cell,
+        content: Box<Element>,
+    },
+    /// A terminal shows only their text.
+    Links(Vec<Link>),
+    /// Only the page shows prompts.
+    Diff(Diff),
+}
+
+/// A link to another path of the admin port.
+pub struct Link {
+    pub text: String,
+    pub path: &'static str,
+    /// The request that it is about.
+    pub id: Option<String>,
 }
 
 /// A value with its label.

@@ -7,8 +7,10 @@
 mod agents;
 pub mod breakdown;
 mod capacity;
+mod capture;
 mod cautions;
 mod chart;
+mod diff;
 mod explain;
 mod failures;
 mod findings;

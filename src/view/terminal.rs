@@ -46,12 +46,13 @@ fn draw_element(element: &Element, max_rows: usize) -> Option<String> {
         Element::Items(items) => Some(borderless(items.iter().map(item_row))),
         Element::Table(table) => Some(draw_table(table, max_rows)),
         Element::Note(text) => Some(paragraph(inert(text))),
-        Element::Folded { heading, content } => {
+        Element::Links(links) => Some(borderless(links.iter().map(|link| vec![inert(&link.text)]))),
+        Element::Folded { heading, content } | Element::Opened { heading, content } => {
             let heading = paragraph(format!("{}\n{}", inert(&heading.text), inert(&heading.detail)));
             let content = draw_element(content, FOLDED_ROWS)?;
             Some(format!("{heading}\n{content}"))
         }
-        Element::Charts(_) | Element::GrowthForm => None,
+        Element::Charts(_) | Element::Diff(_) | Element::GrowthForm => None,
     }
 }
 

@@ -17,6 +17,7 @@ pub mod refusal;
 pub mod reply;
 pub mod request;
 pub mod screen;
+pub mod secrets;
 pub mod sniff;
 pub mod tool_file;
 pub mod tools;

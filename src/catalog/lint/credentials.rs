@@ -8,7 +8,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
 /// What stands in the place of a credential.
-const REDACTED: &str = "[credential]";
+pub const REDACTED: &str = "[credential]";
 
 /// A pattern for the names of fields and variables that hold secrets.
 const SECRET_NAMES: &str = r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key|(?:access|auth|api|bot)[ _-]?token|\btoken";

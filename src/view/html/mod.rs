@@ -5,18 +5,20 @@
 
 mod chart;
 mod elements;
+mod inspection;
 mod selection;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use self::selection::Selection;
 use super::layout::{Element, Item, Section, Tone};
-use super::{cautions, explain, report, words};
+use super::{capture, cautions, report, words};
 use crate::base::time::Time;
 use crate::ledger::capacity::{CapacityPlan, Growth};
+use crate::ledger::report::Report;
 use crate::ledger::report::period::timestamp;
-use crate::ledger::report::{Explanation, Report};
 use crate::telemetry::Cautions;
+use crate::telemetry::capture::Capture;
 
 /// The time ranges that the header offers: the value of `since`, and its label.
 const RANGES: [(&str, &str); 4] = [("1h", "Hour"), ("24h", "Day"), ("7d", "Week"), ("all", "All")];
@@ -33,6 +35,8 @@ pub struct Page {
     pub cautions: Cautions,
     /// The shell commands that point each provider's SDK at the proxy.
     pub setup_commands: Vec<String>,
+    /// `None` unless the settings have a `[capture]`, which they can only beside an admin token.
+    pub capture: Option<Capture>,
 }
 
 impl Page {
@@ -56,12 +60,12 @@ impl Page {
         {
             opening.add_items(vec![self.how_to_connect()]);
         }
+        if let Some(notice) = self.capture.as_ref().and_then(|capture| capture::notice(capture, self.now))
+            && let Some(opening) = sections.first_mut()
+        {
+            opening.add(notice);
+        }
         self.document(&subject, navigation, &sections)
-    }
-
-    /// The page about one request.
-    pub fn explanation(&self, explanation: &Explanation) -> String {
-        self.document(&explain::title(explanation), self.way_back(), &[explain::section(explanation)])
     }
 
     /// The page for a query that has no answer. `message` says why.
@@ -138,8 +142,10 @@ impl Page {
             Element::Note(text) => html! { p.note { (elements::prose(text)) } },
             Element::Charts(charts) => html! { div.charts { @for chart in charts { (chart) } } },
             Element::GrowthForm => self.growth_form(),
-            Element::Folded { heading, content } => html! {
-                details.folded {
+            Element::Links(links) => self.links(links),
+            Element::Diff(diff) => html! { (diff) },
+            Element::Folded { heading, content } | Element::Opened { heading, content } => html! {
+                details.folded open[matches!(element, Element::Opened { .. })] {
                     summary { (heading) }
                     (self.element(content))
                 }
@@ -169,7 +175,7 @@ impl Page {
                 form action="explain" {
                     label {
                         "Explain a request "
-                        input name="id" required size="26" placeholder="x-warmfront-request-id";
+                        input name="id" required size="26" placeholder="request, reply or trace id";
                     }
                     (self.selection.hidden_fields())
                     button { "Explain" }

@@ -1,5 +1,6 @@
 //! Looking into one agent: `explain`, why its tools are where they are, and capture.
 
+mod capture;
 mod explain;
 mod reasons;
 
