@@ -18,7 +18,8 @@ use crate::view::{Page, Selection};
 const ALL_TIME: &str = "all";
 
 const UNKNOWN_ID: &str = "The ledger holds no request with that id. Use the whole value of a reply's \
-    `x-warmfront-request-id`. The request may be older than `ledger.retention`, or in another replica's ledger.";
+    `x-warmfront-request-id`, the provider's request id, the reply's id, a trace id or a `traceparent`. The request may \
+    be older than `ledger.retention`, or in another replica's ledger.";
 
 /// A path whose answer comes from the ledger, or from a capture.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,7 +116,7 @@ pub fn respond(
         ReportRoute::ReportJson => ok(JSON, serde_json::to_vec(&telemetry.read_ledger()?.report(range)?)?),
         ReportRoute::PlanJson => ok(JSON, serde_json::to_vec(&telemetry.read_ledger()?.plan(range, growth)?)?),
         ReportRoute::Explain => {
-            match telemetry.read_ledger()?.explain(&request_id, |explanation| page.explanation(&explanation))?.pop() {
+            match telemetry.read_ledger()?.explain(&request_id, |matches| page.explanation(&matches))? {
                 Some(html) => ok(HTML, html),
                 None => with_status(StatusCode::NOT_FOUND, ok(HTML, page.error("No such request", UNKNOWN_ID))),
             }

@@ -10,22 +10,21 @@ use crate::view;
 /// The arguments of `warmfront explain`.
 #[derive(clap::Args)]
 pub struct ExplainArguments {
-    /// The value of a reply's x-warmfront-request-id header
-    request_id: String,
+    /// A reply's x-warmfront-request-id, the provider's request id, the reply's id, a trace id or a traceparent
+    id: String,
     #[command(flatten)]
     ledgers: LedgerArguments,
 }
 
-pub fn run(ExplainArguments { request_id, ledgers }: &ExplainArguments) -> anyhow::Result<ExitCode> {
-    let found = ledgers
-        .open()?
-        .explain(request_id.trim(), |explanation| ledgers.print(&explanation, view::explanation_text))?;
-    if found.is_empty() {
+pub fn run(ExplainArguments { id, ledgers }: &ExplainArguments) -> anyhow::Result<ExitCode> {
+    let found = ledgers.open()?.explain(id.trim(), |matches| ledgers.print(&matches, view::explanation_text))?;
+    let Some(printed) = found else {
         bail!(
-            "no ledger holds the request {request_id:?}. Its id is in the reply's x-warmfront-request-id header. It may \
-             still be open, be past the retention time, or have gone to another replica, whose folder --state can add"
+            "no ledger holds the request {id:?}. Give the reply's x-warmfront-request-id header, the provider's request \
+             id, the reply's id or a trace id. The request may still be open, be past the retention time, or have gone \
+             to another replica, whose folder --state can add"
         );
-    }
-    found.into_iter().collect::<anyhow::Result<()>>()?;
+    };
+    printed?;
     Ok(ExitCode::SUCCESS)
 }

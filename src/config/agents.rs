@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::{Globs, Mode, values};
 use crate::conversation::settings::{PinnedTools, Settings};
+use crate::planner::placement::PlacementReason;
 
 /// One entry. What it leaves out stays as it is for all agents.
 #[derive(Clone, Debug, Deserialize)]
@@ -55,7 +56,11 @@ impl AgentSection {
         settings.reports_total_input = self.usage == ReportedInput::Total;
         settings.deferral.is_wanted = self.defer;
         settings.deferral.preload = self.preload.unwrap_or(common.deferral.preload);
-        let own = PinnedTools { resident: self.resident.set.clone(), deferred: self.deferred.set.clone() };
+        let own = PinnedTools {
+            resident: self.resident.set.clone(),
+            deferred: self.deferred.set.clone(),
+            reason: PlacementReason::PinnedForAgent,
+        };
         settings.deferral.pinned.insert(0, own);
         settings
     }

@@ -36,6 +36,7 @@ pub use tenants::{KEY_PREFIX, Tenants};
 pub use upstream::Upstream;
 
 use crate::conversation::settings::{DeferralSettings, PinnedTools, Settings, ToolPolicy};
+use crate::planner::placement::PlacementReason;
 pub use crate::provider::UpstreamKind;
 
 /// All of the settings, from the flags, the environment and the file.
@@ -75,6 +76,7 @@ impl Config {
             deferral: DeferralSettings {
                 is_wanted: None,
                 pinned: vec![PinnedTools {
+                    reason: PlacementReason::Pinned,
                     resident: self.tools.resident.set.clone(),
                     deferred: self.tools.deferred.set.clone(),
                 }],

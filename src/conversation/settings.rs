@@ -5,6 +5,7 @@ use std::sync::Arc;
 use globset::GlobSet;
 
 use crate::model::Model;
+use crate::planner::placement::{Pin, PlacementReason};
 
 /// The operator's choices that bear on a conversation.
 #[derive(Clone, Debug)]
@@ -51,14 +52,16 @@ pub struct PinnedTools {
     /// It wins over `deferred`.
     pub resident: GlobSet,
     pub deferred: GlobSet,
+    /// Which of the settings these come from.
+    pub reason: PlacementReason,
 }
 
 impl DeferralSettings {
-    /// Whether the operator has pinned this tool as resident. Returns `None` if it is not pinned either way.
-    pub fn is_pinned_resident(&self, tool: &str) -> Option<bool> {
+    /// Where the operator has pinned this tool, if anywhere.
+    pub fn pin(&self, tool: &str) -> Option<Pin> {
         let pinned =
             self.pinned.iter().find(|pinned| pinned.resident.is_match(tool) || pinned.deferred.is_match(tool))?;
-        Some(pinned.resident.is_match(tool))
+        Some(Pin { resident: pinned.resident.is_match(tool), reason: pinned.reason })
     }
 }
 

@@ -1,20 +1,57 @@
-//! Lays out what happened to one request.
+//! Lays out what happened to one request, or lists the requests that share an id.
 
-use super::layout::{Cell, DataTable, Element, Fact, Item, Section, Tone};
+use super::layout::{Cell, DataTable, Element, Fact, Item, Link, Section, Tone};
 use super::spend::treatment_cell;
 use super::words::{self, NONE, UNPRICED, count, counted, dollars, micros, name};
 use crate::ledger::report::Explanation;
 use crate::ledger::report::entry::{RequestRecord, TokenCounts};
+use crate::ledger::report::matches::Matches;
 use crate::ledger::report::model_call::RecordedModelCall;
 use crate::ledger::report::period::timestamp;
 use crate::ledger::upstream_call::CallKind;
 use crate::model::tokens::TokenKind;
 
-pub fn title(explanation: &Explanation) -> String {
-    format!("Request {}", explanation.entry.id)
+pub fn title(matches: &Matches) -> String {
+    match matches.only() {
+        Some(explanation) => format!("Request {}", explanation.entry.id),
+        None if matches.more => format!("{} of the requests that have this id", count(matches.requests.len() as u64)),
+        None => format!("{} have this id", counted(matches.requests.len() as u64, "request")),
+    }
 }
 
-pub fn section(explanation: &Explanation) -> Section {
+pub fn section(matches: &Matches) -> Section {
+    if let Some(explanation) = matches.only() {
+        return one_request(explanation);
+    }
+    let mut section = Section::opening();
+    section.add(Element::Links(matches.requests.iter().map(line_in_list).collect()));
+    section.add_note("Each line begins with a request's own id, by which `explain` shows all of it.");
+    section
+}
+
+fn line_in_list(explanation: &Explanation) -> Link {
+    let record = &explanation.entry;
+    let mut parts = vec![
+        record.id.to_owned(),
+        timestamp(record.at).to_string(),
+        format!("agent {}", agent(record).text),
+        name(record.model).to_owned(),
+        outcome(record).text,
+        cost(record, record.dollars).text,
+    ];
+    if record.hidden_calls > 0 {
+        parts.push(counted(record.hidden_calls.into(), "hidden call"));
+    }
+    if !explanation.loaded.is_empty() {
+        parts.push(format!("loaded {}", explanation.loaded.join(", ")));
+    }
+    if let Some(miss) = &record.miss {
+        parts.push(format!("miss: {}", miss.reason.code()));
+    }
+    Link { text: parts.join(" · "), path: "explain", id: Some(record.id.to_owned()) }
+}
+
+fn one_request(explanation: &Explanation) -> Section {
     let record = &explanation.entry;
     let mut section = Section::opening();
     section.add_items(vec![verdict(explanation)]);

@@ -28,7 +28,8 @@ pub mod words;
 
 pub use self::html::{Page, Selection};
 use crate::ledger::capacity::CapacityPlan;
-use crate::ledger::report::{Explanation, Report};
+use crate::ledger::report::Report;
+use crate::ledger::report::matches::Matches;
 
 /// What `warmfront report` prints.
 pub fn report_text(report: &Report) -> String {
@@ -41,6 +42,6 @@ pub fn plan_text(plan: &CapacityPlan) -> String {
 }
 
 /// What `warmfront explain` prints.
-pub fn explanation_text(explanation: &Explanation) -> String {
-    terminal::draw(&explain::title(explanation), &[explain::section(explanation)])
+pub fn explanation_text(matches: &Matches) -> String {
+    terminal::draw(&explain::title(matches), &[explain::section(matches)])
 }

@@ -52,6 +52,7 @@ fn exchange() -> Exchange {
     let deferral = DeferralSettings {
         is_wanted: None,
         pinned: vec![PinnedTools {
+            reason: Default::default(),
             resident: GlobSet::empty(),
             deferred: GlobSet::new([Glob::new("*").unwrap()]).unwrap(),
         }],

@@ -24,8 +24,14 @@ pub fn load_method(context: &Context) -> LoadMethod {
 /// Why a new plan for this request may defer no tool, if it may not.
 pub fn obstacle_to_deferral(context: &Context, state: &ConversationState) -> Option<PlacementReason> {
     let upstream = &context.caller.upstream;
-    if !upstream.allows_deferral(context.settings().deferral.is_wanted) {
-        return Some(PlacementReason::DeferralOff);
+    let is_wanted = context.settings().deferral.is_wanted;
+    if !upstream.allows_deferral(is_wanted) {
+        let is_agents_choice = is_wanted == Some(false);
+        return Some(if is_agents_choice {
+            PlacementReason::DeferralOffForAgent
+        } else {
+            PlacementReason::DeferralOff
+        });
     }
     if !context.can_hide() {
         return Some(PlacementReason::NoHiddenTurns);
@@ -109,9 +115,8 @@ fn pins(context: &Context) -> Vec<Option<Pin>> {
         } else if tool.strict && uses_dispatcher {
             // The provider cannot enforce a strict tool's schema on a call that goes through the dispatcher.
             Some(Pin::resident(PlacementReason::Strict))
-        } else if let Some(is_resident) = settings.is_pinned_resident(&tool.name) {
-            let pin = if is_resident { Pin::resident } else { Pin::deferred };
-            Some(pin(PlacementReason::Pinned))
+        } else if let Some(pin) = settings.pin(&tool.name) {
+            Some(pin)
         } else if always_on.contains(&&*tool.name) {
             Some(Pin::resident(PlacementReason::Harness))
         } else {

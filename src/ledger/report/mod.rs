@@ -6,6 +6,7 @@ mod codes;
 pub mod entry;
 pub mod failures;
 pub mod holdout;
+pub mod matches;
 pub mod misses;
 pub mod model_call;
 pub mod period;

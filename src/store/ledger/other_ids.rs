@@ -6,11 +6,12 @@
 use super::database::{Database, values};
 use super::{Error, format, rollup};
 use crate::ledger::report::entry::{RequestRecord, ShortId};
+use crate::ledger::report::matches::MOST_MATCHES;
 
 /// How many sequence numbers make a block of the `request_ids` table. A search looks once into each block.
 const BLOCK: i64 = 8192;
-/// A trace can have any number of requests. This many are found.
-const MOST_FOUND: i64 = 1000;
+/// One more than are listed, which shows whether a trace has more.
+const MOST_FOUND: i64 = MOST_MATCHES as i64 + 1;
 
 /// The rows of `request_ids` that a roll-up will add.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use maud::{Markup, Render, html};
 
 use super::Page;
-use crate::ledger::report::Explanation;
+use crate::ledger::report::matches::Matches;
 use crate::telemetry::capture::{Capture, CapturedRequest};
 use crate::view::diff::{Diff, DiffLine};
 use crate::view::layout::Link;
@@ -11,13 +11,15 @@ use crate::view::words::counted;
 use crate::view::{capture, explain};
 
 impl Page {
-    /// The page about one request.
-    pub fn explanation(&self, explanation: &Explanation) -> String {
-        let mut section = explain::section(explanation);
-        if let Some(link) = self.capture.as_ref().and_then(|capture| capture::link_to(capture, explanation.entry.id)) {
+    /// The page about the request, or the requests, that have an id.
+    pub fn explanation(&self, matches: &Matches) -> String {
+        let mut section = explain::section(matches);
+        if let (Some(capture), Some(only)) = (&self.capture, matches.only())
+            && let Some(link) = capture::link_to(capture, only.entry.id)
+        {
             section.elements.insert(0, link);
         }
-        self.document(&explain::title(explanation), self.way_back(), &[section])
+        self.document(&explain::title(matches), self.way_back(), &[section])
     }
 
     /// The page that lists what a capture holds.

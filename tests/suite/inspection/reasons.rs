@@ -91,3 +91,15 @@ async fn a_refusal_and_then_a_suspension_are_each_named() {
     }
     assert_placed(&fixture, DEFERRED_TOOL, true, "suspended", "suspended").await;
 }
+
+#[tokio::test]
+async fn an_agents_own_settings_are_told_from_those_for_all() {
+    for (setting, reason) in
+        [("resident = [\"crm__*\"]", "pinned_for_agent"), ("defer = false", "deferral_off_for_agent")]
+    {
+        let config = format!("{SERVER_TOOLS_DEFERRED}[[agents]]\nmatch = \"*\"\n{setting}");
+        let mut fixture = agent_on_vendors().config(&config).start(Api::Messages, false).await;
+        fixture.client.run("Hello.").await;
+        assert_placed(&fixture, DEFERRED_TOOL, true, reason, "[[agents]]").await;
+    }
+}

@@ -97,7 +97,11 @@ async fn assert_ledger_has(fixture: &Fixture, delivered: &[&Delivery]) {
     fixture.wait_for_metric("ledger_rows_total", &[("result", "written")], rows).await;
     let ledgers = Ledgers::open(&[fixture.proxy.state()]).unwrap();
     for Delivery { id, billed } in delivered {
-        assert_close(ledgers.explain(id, |found| found.entry.dollars).unwrap()[0].unwrap(), *billed, 1e-9);
+        assert_close(
+            ledgers.explain(id, |found| found.only()?.entry.dollars).unwrap().flatten().unwrap(),
+            *billed,
+            1e-9,
+        );
     }
 }
 

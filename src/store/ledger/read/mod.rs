@@ -17,6 +17,7 @@ use super::{Error, FILE_NAME, format, other_ids};
 use crate::config::PostgresUrl;
 use crate::ledger::report::Explanation;
 use crate::ledger::report::entry::RequestRecord;
+use crate::ledger::report::matches::{MOST_MATCHES, Matches, trace_id_in};
 use crate::ledger::report::misses::{Began, Place};
 use crate::ledger::report::period::{DAY, Minute, minute_of};
 use crate::ledger::report::sum_table::SumTable;
@@ -52,12 +53,18 @@ impl Ledgers {
         Ok(Self(vec![LedgerSnapshot { name: url.to_string(), database: Database::Postgres(postgres) }]))
     }
 
-    /// Hands `show` each request that has this id, oldest first. The id is ours, or one of a request's
-    /// [`RequestRecord::other_ids`].
-    pub fn explain<T>(&self, id: &str, mut show: impl FnMut(Explanation) -> T) -> anyhow::Result<Vec<T>> {
+    /// Hands `show` the requests that have this id, if any has. The id is ours, one of a request's
+    /// [`RequestRecord::other_ids`], or a `traceparent`.
+    pub fn explain<T>(&self, id: &str, show: impl FnOnce(Matches) -> T) -> anyhow::Result<Option<T>> {
         let mut found = self.each(|database| find_by_our_id(database, id))?.concat();
         if found.is_empty() {
             found = self.each(|database| other_ids::find(database, id))?.concat();
+        }
+        // This comes last, because a provider's id can look like a trace id too.
+        if found.is_empty()
+            && let Some(trace_id) = trace_id_in(id).filter(|trace_id| trace_id != id)
+        {
+            found = self.each(|database| other_ids::find(database, &trace_id))?.concat();
         }
         let mut requests = Vec::new();
         let mut misses = SumTable::default();
@@ -69,18 +76,19 @@ impl Ledgers {
             requests.push(request);
         }
         requests.sort_by_key(|request| (request.at, request.id));
-        if let Some(last) = requests.last() {
-            self.backdate(&mut misses, minute_of(last.at) + 1)?;
-        }
-        let mut shown = Vec::new();
+        let more = requests.len() > MOST_MATCHES;
+        requests.truncate(MOST_MATCHES);
+        let Some(last) = requests.last() else { return Ok(None) };
+        self.backdate(&mut misses, minute_of(last.at) + 1)?;
+        let mut explanations = Vec::new();
         for request in requests {
             let began = match &request.miss {
                 Some(miss) => misses.0[&Place::key(&request, miss)].began,
                 None => Began(None),
             };
-            shown.push(show(Explanation::of(request, began)));
+            explanations.push(Explanation::of(request, began));
         }
-        Ok(shown)
+        Ok(Some(show(Matches { requests: explanations, more })))
     }
 
     /// Two copies of a ledger are known by the later one holding the earlier one's last row.
