@@ -102,6 +102,9 @@ def check_agents(page: Page) -> None:
     tool = workloads.locator("details", has_text="Agent planner on").last.locator("tr", has_text="crm__find_19")
     require("pinned by tools.deferred" in tool.inner_text(), f"a tool's place has no reason: {tool.inner_text()}")
 
+    hidden = page.locator(".folded > .scroll").evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")
+    require(max(hidden) == 0, f"a folded table hides {max(hidden)} pixels beyond its edge")
+
     comparison = page.locator("#holdout details", has_text="Agent compared").first
     for measure in ["Cost of a conversation", "Turns in", "Latency of", "Tool errors"]:
         row = comparison.locator("tr", has_text=measure).inner_text()
