@@ -84,9 +84,8 @@ def check_warmfront_in_front(stack: ExitStack, warmfront: str, provider: str) ->
     for case in CASES:
         if (case.api, case.model) == ("messages", GPT):
             continue
-        defers = case != Case("chat", CLAUDE, streams=True)
-        bill, _ = trial.converse(case, {AGENT: str(case) if defers else "streams-claude"})
-        require((bill.loads > 0) == defers, f"the model loaded tools {bill.loads} times")
+        bill, _ = trial.converse(case, {AGENT: str(case)})
+        require(bill.loads > 0, "the model loaded no tool")
         caches = (case.api, case.model) != ("responses", CLAUDE)
         require((bill.read > 0) == caches, f"the provider read {bill.read} tokens from its cache")
         require_spend(bill, bill.calls)

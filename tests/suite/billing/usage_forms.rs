@@ -108,6 +108,18 @@ async fn a_gateways_write_for_claude_has_claudes_price_and_lifetime() {
 }
 
 #[tokio::test]
+async fn a_write_for_gpt_has_its_own_price_on_any_api() {
+    agent_on_every_upstream()
+        .apis(&[Api::Messages, Api::Chat])
+        .config(OBSERVE)
+        .run(async |fixture| {
+            let writes = json!({"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 1000});
+            assert_bills(fixture, "gpt-6.1-sol", chat_usage(1000, 0, writes), 2500.0).await;
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn writes_with_no_stated_lifetime_have_that_of_their_markers() {
     proxy_with(OBSERVE)
         .apis(&[Api::Messages, Api::Chat])

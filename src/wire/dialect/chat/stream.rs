@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use memchr::memmem::FinderRev;
 
-use super::assistant::{PROSE_FIELDS, ProseField, SEPARATOR, is_unknown_field, object};
+use super::assistant::{PROSE_FIELDS, ProseField, SEPARATOR, is_unknown_field};
 use super::deltas::UnknownFields;
 use super::reply::{USAGE, is_cut_short, summarise};
 use super::request::asks_for_usage;
@@ -381,7 +381,7 @@ impl PartialCompletion {
             }
         }
         if !self.unknown.is_empty() {
-            blocks.push(ContentBlock { kind: BlockKind::Other, json: object(self.unknown.members()) });
+            blocks.push(ContentBlock { kind: BlockKind::Other, json: self.unknown.object() });
         }
         blocks
     }

@@ -123,7 +123,8 @@ impl PartialCall {
 
     /// The call as it would stand in a reply that was not streamed.
     pub fn assemble(&self) -> ContentBlock {
-        let call = object(self.first().members().filter(is_known_field).chain(self.unknown.members()));
+        let unknown = self.unknown.object();
+        let call = object(self.first().members().filter(is_known_field).chain(Json::known(&unknown).members()));
         let [function, custom] = self.first().pick(["function", "custom"]);
         let mut changes = vec![("index", None)];
         let name = set("name", self.name.quoted());
