@@ -115,6 +115,15 @@ groups:
           summary: "{{ $labels.instance }} cannot reach its store"
           description: "Restore Redis or free the state folder's disk. warmfront recovers by itself."
 
+      - alert: WarmfrontLedgerDown
+        expr: warmfront_ledger_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its ledger"
+          description: "Restore PostgreSQL or free the state folder's disk. Requests and metrics are unharmed."
+
       - alert: WarmfrontJournalEvictsLive
         expr: increase(warmfront_journal_evictions_total{state="live"}[15m]) > 0
         labels:

@@ -236,6 +236,8 @@ tests:
     input_series:
       - { series: 'warmfront_store_up{instance="1"}', values: 1 0+0x9 }
       - { series: 'warmfront_store_up{instance="2"}', values: 1+0x8 0 0 }
+      - { series: 'warmfront_ledger_up{instance="1"}', values: 1 0+0x9 }
+      - { series: 'warmfront_ledger_up{instance="2"}', values: 1+0x8 0 0 }
       - { series: 'warmfront_ledger_rows_total{instance="1", result="lost"}', values: 0+1x10 }
       - { series: 'warmfront_ledger_rows_total{instance="2", result="written"}', values: 0+1x10 }
       - { series: 'warmfront_config_last_reload_successful{instance="1"}', values: 1 0+0x9 }
@@ -248,6 +250,13 @@ tests:
             exp_annotations:
               summary: 1 cannot reach its store
               description: Restore Redis or free the state folder's disk. warmfront recovers by itself.
+      - eval_time: 10m
+        alertname: WarmfrontLedgerDown
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: "1" }
+            exp_annotations:
+              summary: 1 cannot write its ledger
+              description: Restore PostgreSQL or free the state folder's disk. Requests and metrics are unharmed.
       - eval_time: 10m
         alertname: WarmfrontRecordsLost
         exp_alerts:

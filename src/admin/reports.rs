@@ -94,7 +94,6 @@ pub fn respond(
 ) -> anyhow::Result<Response<Bytes>> {
     let now = Time::now();
     let ReportQuery { selection, range, request_id } = ReportQuery::parse(query, route, now);
-    let growth = selection.growth;
     let (cautions, capture) = (telemetry.cautions(now), telemetry.captures.read(now));
     let mut page = Page { selection, now, troubles: Vec::new(), cautions, setup_commands, capture };
     let range = match range {
@@ -107,6 +106,23 @@ pub fn respond(
     };
 
     page.troubles = troubles(&telemetry.health());
+    match answer(route, &page, range, &request_id, telemetry) {
+        Err(error) if route.is_page() => {
+            let html = page.error("The ledger cannot be read", &format!("{error:#}"));
+            Ok(with_status(StatusCode::INTERNAL_SERVER_ERROR, ok(HTML, html)))
+        }
+        answered => answered,
+    }
+}
+
+fn answer(
+    route: ReportRoute,
+    page: &Page,
+    range: Range<Minute>,
+    request_id: &str,
+    telemetry: &Telemetry,
+) -> anyhow::Result<Response<Bytes>> {
+    let growth = page.selection.growth;
     let response = match route {
         ReportRoute::StatusPage => {
             let ledgers = telemetry.read_ledger()?;
@@ -116,13 +132,13 @@ pub fn respond(
         ReportRoute::ReportJson => ok(JSON, serde_json::to_vec(&telemetry.read_ledger()?.report(range)?)?),
         ReportRoute::PlanJson => ok(JSON, serde_json::to_vec(&telemetry.read_ledger()?.plan(range, growth)?)?),
         ReportRoute::Explain => {
-            match telemetry.read_ledger()?.explain(&request_id, |matches| page.explanation(&matches))? {
+            match telemetry.read_ledger()?.explain(request_id, |matches| page.explanation(&matches))? {
                 Some(html) => ok(HTML, html),
                 None => with_status(StatusCode::NOT_FOUND, ok(HTML, page.error("No such request", UNKNOWN_ID))),
             }
         }
-        ReportRoute::CapturePage => capture::page(&page, &request_id),
-        ReportRoute::CaptureJson => capture::json(page.capture.as_ref(), &request_id),
+        ReportRoute::CapturePage => capture::page(page, request_id),
+        ReportRoute::CaptureJson => capture::json(page.capture.as_ref(), request_id),
     };
     Ok(response)
 }
