@@ -43,7 +43,8 @@ pub struct Caller {
     pub tenant_name: Arc<str>,
     /// The name that the client gives its agent, which grants nothing. Empty if it gives none.
     pub agent_name: Arc<str>,
-    /// Whether the operator has named the tenant, so that it stays the same under a new key.
+    /// Whether a header names the tenant, so that it has been the same under every key. A team's listed key may go on
+    /// with what another of its keys began before either was listed.
     pub is_named: bool,
     /// Whether the settings list the tenant's key, so that its name is not one that a client made up.
     pub is_listed: bool,
@@ -122,9 +123,9 @@ impl Caller {
         }
     }
 
-    /// The id of the agent, if it has a name.
+    /// The id of the agent, if it has a name. It is made from names alone, so that all replicas agree on it.
     pub fn named_agent(&self) -> Option<Digest> {
-        (!self.agent_name.is_empty()).then(|| self.tenant.named(&*self.agent_name))
+        (!self.agent_name.is_empty()).then(|| Digest::default().named(&*self.tenant_name).named(&*self.agent_name))
     }
 
     pub fn keys(&self, api: Api) -> KeyMaker {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Model;
-use super::tokens::Tokens;
+use super::tokens::{Lifetime, TokenKind, Tokens};
 use super::usage::{Iteration, Usage};
 use crate::base::time::Time;
 
@@ -23,7 +23,14 @@ pub struct Charge {
 
 impl Charge {
     /// Prices a call to `model`. `served_by` is the name in the reply, and `find` looks a model up by name.
-    pub fn of(usage: Usage, at: Time, model: Arc<Model>, served_by: &str, find: impl Fn(&str) -> Arc<Model>) -> Self {
+    pub fn of(
+        mut usage: Usage,
+        at: Time,
+        model: Arc<Model>,
+        served_by: &str,
+        find: impl Fn(&str) -> Arc<Model>,
+    ) -> Self {
+        model.correct_lifetime(&mut usage.tokens, at);
         let whole_call = [Iteration { tokens: usage.tokens, is_free: usage.is_free, ..Iteration::default() }];
         let iterations = if usage.iterations.is_empty() { &whole_call[..] } else { &usage.iterations };
         let mut tokens = Tokens::default();
@@ -54,6 +61,17 @@ impl Charge {
 }
 
 impl Model {
+    /// A gateway may report GPT's writes in Anthropic's words, where they seem to last five minutes. GPT has a price only
+    /// for half an hour.
+    fn correct_lifetime(&self, tokens: &mut Tokens, at: Time) {
+        let [reported, real] = [Lifetime::FiveMinutes, Lifetime::HalfHour].map(TokenKind::Write);
+        let Some(pricing) = self.pricing.as_ref().filter(|_| tokens[reported] > 0) else { return };
+        let prices = pricing.prices_for(at, 0, &[]);
+        if prices[reported] <= prices[TokenKind::Input] && prices[real] > prices[TokenKind::Input] {
+            tokens[real] += std::mem::take(&mut tokens[reported]);
+        }
+    }
+
     /// The dollars for these tokens, under the conditions of the call that reported `usage`.
     fn price(&self, tokens: &Tokens, usage: &Usage, at: Time) -> Option<f64> {
         let prices = self.pricing.as_ref()?.prices_for(at, tokens.prompt(), &usage.conditions);

@@ -73,7 +73,7 @@ pub fn identify(
         agent_name,
         policy,
         tenant,
-        is_named: named_tenant.is_some() || listed_key.is_some(),
+        is_named: named_tenant.is_some(),
         is_listed: listed_key.is_some(),
         tenant_name: shown_name,
         former_tenant: listed_key.or(token.map(|token| token.hash)),

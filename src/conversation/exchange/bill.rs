@@ -51,13 +51,7 @@ impl Bill {
                 model = find(&summary.model);
             }
             let caching = if model.pricing.is_some() { model.caching } else { context.model.caching };
-            // A gateway may serve a model on another maker's API, whose usual lifetime is not the model's.
-            let may_have_other_lifetime = match caching.style {
-                CacheStyle::Explicit => true,
-                CacheStyle::Implicit => usage.tokens[TokenKind::Write(caching.short)] == 0,
-                CacheStyle::Automatic => false,
-            };
-            if may_have_other_lifetime && !usage.states_lifetimes && usage.tokens.written() > 0 {
+            if caching.style == CacheStyle::Explicit && !usage.states_lifetimes && usage.tokens.written() > 0 {
                 let long = caching.long.unwrap_or(caching.short);
                 usage.assign_lifetimes(caching.short, long, self.long_writes(account, long, &usage));
             }

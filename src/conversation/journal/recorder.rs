@@ -217,7 +217,8 @@ impl Recorder {
             self.add_key(key);
         }
         // A client may drop all of a reply but its text. It cannot drop a call that it has answered.
-        let may_lose_keys = self.is_needed() || self.has_void_blocks();
+        // The id of a stored message finds the entry only if it comes back as a bare reference.
+        let may_lose_keys = self.is_needed() || self.has_void_blocks() || context.request.options.stores;
         if self.keys.is_empty() || (may_lose_keys && !self.awaits_client(context)) {
             for identifier in self.text_identifiers(context) {
                 self.add_key(self.key_in_context(context, identifier));

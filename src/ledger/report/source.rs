@@ -18,6 +18,14 @@ pub struct Source {
     pub agent_name: String,
 }
 
+/// Gives a line its agent's name, if it has none yet. A request with no name may go on with a named agent's conversation,
+/// and so be the first on that agent's line.
+pub(super) fn fill_name(name: &mut String, given: &str) {
+    if name.is_empty() {
+        name.push_str(given);
+    }
+}
+
 impl Source {
     pub(super) fn of(request: &RequestRecord) -> Self {
         Self {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::entry::{RequestRecord, ShortId};
-use super::source::{OTHER, Source, workload_key};
+use super::source::{OTHER, Source, fill_name, workload_key};
 use super::sum_table::{SumLine, SumTable};
 use super::totals::Totals;
 use crate::base::time::Time;
@@ -71,6 +71,7 @@ impl WorkloadTable {
         let key = workload_key(request.upstream, request.model, request.tenant, request.agent);
         let line = self.0.entry(key).or_insert_with(|| WorkloadSums::new(Source::of(request), Totals::default()));
         line.totals += totals;
+        fill_name(&mut line.source.agent_name, request.agent_name);
         if let Some(id) = request.offer {
             line.note_offer(LatestOffer { is_planned: request.treatment != Treatment::Holdout, at: request.at, id });
         }
@@ -181,6 +182,7 @@ impl WorkloadSums {
 impl SumLine for WorkloadSums {
     fn merge(&mut self, other: Self) {
         self.totals += other.totals;
+        fill_name(&mut self.source.agent_name, &other.source.agent_name);
         for offer in other.offers {
             self.note_offer(offer);
         }

@@ -120,3 +120,34 @@ async fn notes_about_each_user_do_not_make_each_conversation_an_agent() {
     }
     assert_eq!(agents[4], agents[5]);
 }
+
+#[tokio::test]
+async fn a_conversation_goes_on_when_its_key_is_listed_and_rotated_at_once() {
+    agent_on_vendors()
+        .run(async |fixture| {
+            fixture.client.key = OLD_KEY.into();
+            fixture.assert_can_call(DEFERRED_TOOL).await;
+            fixture.reload(&format!("{SERVER_TOOLS_DEFERRED}{}", team())).await;
+            fixture.client.key = NEW_KEY.into();
+            fixture.assert_can_call(DEFERRED_TOOL).await;
+            assert_eq!(fixture.load_count(), 1);
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_line_has_its_agents_name_even_if_its_first_request_gave_none() {
+    let mut fixture = agent_on_vendors().config(OBSERVE).start(Api::Chat, false).await;
+    name_agent(&mut fixture.client, "triage");
+    fixture.client.run("Hello.").await;
+    let named = std::mem::take(&mut fixture.client.headers);
+    fixture.client.model = "gpt-6.1-terra".into();
+    fixture.client.run("And now?").await;
+    fixture.client.headers = named;
+    let last = fixture.client.run("Thanks.").await;
+    fixture.explain(&last.answers[0].response).await;
+
+    let report = fixture.proxy.admin("/report.json").await.json();
+    let names: Vec<&str> = report["workloads"].list().iter().map(|line| line["source"]["agent_name"].text()).collect();
+    assert_eq!(names, ["triage", "triage"], "{}", report["workloads"]);
+}

@@ -129,6 +129,22 @@ async fn replies_name_their_conversation() {
 }
 
 #[tokio::test]
+async fn a_held_out_chat_stays_one_conversation() {
+    agent_on_vendors()
+        .config("cache.holdout = 1")
+        .run(async |fixture| {
+            let mut ids = Vec::new();
+            for words in ["Hello.", "And now?", "Thanks."] {
+                fixture.script([Reply::text(&format!("You said: {words}"))]);
+                let outcome = fixture.client.run(words).await;
+                ids.push(outcome.answers[0].response.header("x-warmfront-conversation").unwrap().to_owned());
+            }
+            assert!(ids.iter().all(|id| *id == ids[0]), "{ids:?}");
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn an_unknown_mode_is_refused_and_nothing_is_sent() {
     agent_on_vendors()
         .run(async |fixture| {

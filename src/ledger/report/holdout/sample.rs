@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use crate::ledger::report::entry::{RequestRecord, ShortId};
+use crate::ledger::report::source::fill_name;
 use crate::ledger::report::sum_table::{SumLine, SumTable};
 use crate::ledger::report::totals::summed;
 use crate::ledger::row::{Decision, Treatment};
@@ -77,6 +78,7 @@ impl ExperimentTable {
             agent_name: request.agent_name.to_owned(),
             ..Experiment::default()
         });
+        fill_name(&mut experiment.agent_name, request.agent_name);
         let is_held_out = request.treatment == Treatment::Holdout;
         let arm = if is_held_out { &mut experiment.holdout } else { &mut experiment.optimized };
         arm.count(request);
@@ -129,6 +131,7 @@ impl Arm {
 
 impl SumLine for Experiment {
     fn merge(&mut self, other: Self) {
+        fill_name(&mut self.agent_name, &other.agent_name);
         self.optimized.merge(other.optimized);
         self.holdout.merge(other.holdout);
     }
