@@ -25,8 +25,9 @@ pub struct Tracker {
     pub proxy: Arc<Proxy>,
     /// The request's part of `limits.buffered`.
     pub buffered: Claim,
-    /// `None` once it is recorded.
-    row: Option<Row>,
+    /// `None` once it is recorded. It is boxed because a connection keeps room for every copy of the tracker that is
+    /// made on a request's way.
+    row: Option<Box<Row>>,
     started: Instant,
     /// One for each model call so far.
     calls: Vec<Transport>,
@@ -49,7 +50,7 @@ impl Tracker {
             ..Row::default()
         };
         Self {
-            row: Some(row),
+            row: Some(Box::new(row)),
             started: Instant::now(),
             calls: Vec::new(),
             buffered: proxy.buffered.empty_claim(),
@@ -162,7 +163,7 @@ impl Tracker {
 
     /// Completes the row that an exchange has made with what the server knows. The caller must then record it.
     pub fn complete(&mut self, mut from_exchange: Row) -> Option<Row> {
-        let ours = self.row.take()?;
+        let ours = *self.row.take()?;
         self.end_call();
         for (call, transport) in from_exchange.model_calls.iter_mut().zip(self.calls.drain(..)) {
             call.transport = transport;
@@ -194,7 +195,7 @@ impl Tracker {
 
     fn record(&mut self) {
         if let Some(row) = self.row.take() {
-            record(&self.proxy, Row { duration: self.started.elapsed(), ..row });
+            record(&self.proxy, Row { duration: self.started.elapsed(), ..*row });
         }
     }
 
