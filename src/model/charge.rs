@@ -34,7 +34,10 @@ impl Charge {
         let whole_call = [Iteration { tokens: usage.tokens, is_free: usage.is_free, ..Iteration::default() }];
         let iterations = if usage.iterations.is_empty() { &whole_call[..] } else { &usage.iterations };
         let mut tokens = Tokens::default();
-        let mut dollars = model.pricing.as_ref().map(|pricing| pricing.fees_for(at, &usage));
+        let mut dollars = model.pricing.as_ref().map(|pricing| {
+            let surcharge = if usage.is_free { 0.0 } else { pricing.media_surcharge(at, &usage) };
+            pricing.fees_for(at, &usage) + surcharge
+        });
         for iteration in iterations {
             let price_at = |model: &Model| model.price(&iteration.tokens, &usage, at);
             let price = match iteration.model.as_deref() {

@@ -1,6 +1,7 @@
 //! What a model costs, how it caches, and what it can do with tools.
 
 pub mod charge;
+pub mod media;
 pub mod pricing;
 pub mod tokens;
 pub mod usage;

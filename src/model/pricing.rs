@@ -1,5 +1,6 @@
 //! What a model charges, which may depend on the date and on the hour.
 
+use super::media::MediaKind;
 use super::tokens::{ByKind, Prices, TokenKind};
 use super::usage::Usage;
 use crate::base::time::Time;
@@ -20,6 +21,8 @@ pub struct Pricing {
 pub struct PriceList {
     /// A write of a lifetime with no price of its own costs as much as input.
     pub prices: Prices,
+    /// Dollars for one token, of the media that have prices of their own.
+    pub media: Vec<(MediaKind, f64)>,
     /// A number of tokens, and the prices for the whole of a call whose prompt has more than that.
     pub long_prompt: Option<(u64, Prices)>,
     /// Multipliers that stack, by condition: `service_tier=priority`, `speed=fast`, `inference_geo=us`.
@@ -64,6 +67,23 @@ impl Pricing {
             }
         }
         ByKind(prices.0.map(|price| price * factor))
+    }
+
+    /// How much more a call's audio and images cost than as much text would. Whatever multiplies the price of text in
+    /// this call multiplies theirs too.
+    pub fn media_surcharge(&self, at: Time, usage: &Usage) -> f64 {
+        let list = self.list(at);
+        let mut dollars = 0.0;
+        for &(kind, price) in &list.media {
+            let text = kind.counted_as();
+            let count = usage.media.count(kind).min(usage.tokens[text]);
+            let mut factor = 1.0;
+            if count > 0 && list.prices[text] > 0.0 {
+                factor = self.prices_for(at, usage.tokens.prompt(), &usage.conditions)[text] / list.prices[text];
+            }
+            dollars += count as f64 * (price - list.prices[text]) * factor;
+        }
+        dollars
     }
 
     /// The dollars for a call's uses of server tools.

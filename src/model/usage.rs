@@ -1,5 +1,6 @@
 //! What a provider reports that a model call used.
 
+use super::media::MediaTokens;
 use super::tokens::{Lifetime, TokenKind, Tokens};
 
 /// The usage in one reply, in the same form for every API.
@@ -8,6 +9,8 @@ pub struct Usage {
     pub tokens: Tokens,
     /// The part of the output that the provider left out of its own count of the output.
     pub thinking_apart: u64,
+    /// The part of the tokens that is not text.
+    pub media: MediaTokens,
     /// Whether the provider said anything about its cache. If it did not, zero tokens read is no evidence of a miss.
     pub cache_reported: bool,
     /// Whether the provider said for how long its writes are cached. If it did not, their lifetime is a guess.
@@ -28,6 +31,13 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Notes the queries that a model sent to Google Search. Some models charge for each, and some once for the prompt.
+    pub fn note_google_searches(&mut self, queries: u64) {
+        if queries > 0 {
+            self.uses = vec![("web_search_requests".into(), queries), ("grounded_prompts".into(), 1)];
+        }
+    }
+
     /// Books the writes anew: up to `long_tokens` of them with the `long` lifetime, and the rest with the `short` one.
     pub fn assign_lifetimes(&mut self, short: Lifetime, long: Lifetime, long_tokens: u64) {
         let written = self.tokens.written();

@@ -116,6 +116,8 @@ pub struct CallSummary {
     pub usage: Option<Usage>,
     /// Whether the model was stopped, by a limit or a refusal, rather than done.
     pub cut_short: bool,
+    /// Whether the model refused before any output, where the API does not say why. A gateway's Chat Completions does not.
+    pub refused_outright: bool,
     /// The sandbox that server tools ran in, which the next call must use too.
     pub container: Option<String>,
     /// The tokens, such as a resumption token, that let the client send this request again.

@@ -44,6 +44,11 @@ KINDS = {
     "cache_write_5m": "cache_write_mtok",
     "cache_write_30m": "cache_write_mtok",
     "cache_write_1h": "cache_write_1h_mtok",
+    "input_audio": "input_audio_mtok",
+    "cache_read_audio": "cache_audio_read_mtok",
+    "input_image": "input_image_mtok",
+    "output_audio": "output_audio_mtok",
+    "output_image": "output_image_mtok",
 }
 FEES = {"web_search_requests": "web_searches_kcount", "file_search_requests": "storage_searches_kcount"}
 # The package's models that we leave out, by the reason.
@@ -97,9 +102,10 @@ def our_price(entry: Entry, kind: str, at: datetime, prompt: int, tier: str | No
     prices = entry["prices"]
     if kind in ("cache_write_5m", "cache_write_30m"):
         kind = "cache_write_30m" if "cache_write_30m" in prices else "cache_write_5m"
-    price = float(prices.get(kind, prices["input"]))
+    as_text = prices.get(re.sub("_(audio|image)$", "", kind), prices["input"])
+    price = float(prices.get(kind, as_text))
     if (long := entry.get("long_prompt")) and prompt > long["above"]:
-        price *= long["output" if kind == "output" else "input"]
+        price *= long["output" if kind.startswith("output") else "input"]
     peak = entry.get("peak", {})
     is_peak_hour = any(at.hour in range(*map(int, span.split("-"))) for span in peak.get("hours", []))
     if is_peak_hour and DAYS[at.weekday()] in peak.get("days", DAYS):
@@ -146,9 +152,10 @@ def differences(entry: Entry, model: ModelInfo, today: date) -> Iterator[tuple[s
                     if not math.isclose(we, they, rel_tol=1e-3):
                         example = f"ours {we:g}, theirs {they:g}, for {prompt} tokens at {at:%F %H:%M}"
                         yield f"{key}, {tier or 'standard'} tier", example
-            # Only these two vendors' replies let us count searches.
-            for counter, key in FEES.items() if "kind" in ours else []:
-                fee = ours.get("fees", {}).get(counter, 0)
+            for counter, key in FEES.items():
+                fees = ours.get("fees", {})
+                # The package does not tell a fee for each query from one for each prompt.
+                fee = fees.get(counter, fees.get("grounded_prompts", 0))
                 if theirs.get(key) is not None and not math.isclose(fee * 1000, float(theirs[key])):
                     yield counter, f"ours {fee:g}, theirs {float(theirs[key]) / 1000:g}"
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::schedule::{Moment, PeakKeys};
 use crate::config::values;
+use crate::model::media::MediaKind;
 use crate::model::pricing::{PriceList, Pricing};
 use crate::model::tokens::{ByKind, Lifetime, Prices, TokenKind};
 
@@ -65,6 +66,7 @@ impl<'a> ListKeys<'a> {
         }
         PriceList {
             prices: self.prices.per_token(scale, scale),
+            media: self.prices.media_per_token(scale),
             long_prompt: self.long_prompt.map(|long| (long.above, long_prices(long))),
             multipliers,
             fees: listed(self.fees),
@@ -90,9 +92,23 @@ pub(super) struct PriceKeys {
     cache_write_1h: Option<Amount>,
     cache_write_12h: Option<Amount>,
     output: Amount,
+    input_audio: Option<Amount>,
+    cache_read_audio: Option<Amount>,
+    output_audio: Option<Amount>,
+    output_image: Option<Amount>,
 }
 
 impl PriceKeys {
+    fn media_per_token(&self, scale: f64) -> Vec<(MediaKind, f64)> {
+        let prices = [
+            (MediaKind::AudioInput, self.input_audio),
+            (MediaKind::AudioRead, self.cache_read_audio.or(self.input_audio)),
+            (MediaKind::AudioOutput, self.output_audio),
+            (MediaKind::ImageOutput, self.output_image),
+        ];
+        prices.into_iter().filter_map(|(kind, price)| Some((kind, price?.0 * scale / 1e6))).collect()
+    }
+
     fn per_token(&self, input_factor: f64, output_factor: f64) -> Prices {
         let input_side = |price: Option<Amount>| price.unwrap_or(self.input).0 * input_factor;
         ByKind(TokenKind::ALL.map(|kind| {

@@ -50,6 +50,8 @@ impl Bill {
             if model.pricing.is_none() {
                 model = find(&summary.model);
             }
+            // Anthropic bills such a refusal only in a few rare categories, and a gateway does not name the category.
+            usage.is_free |= summary.refused_outright && model.takes_cache_control;
             let caching = if model.pricing.is_some() { model.caching } else { context.model.caching };
             if caching.style == CacheStyle::Explicit && !usage.states_lifetimes && usage.tokens.written() > 0 {
                 let long = caching.long.unwrap_or(caching.short);

@@ -2,6 +2,7 @@
 
 use crate::base::json::{Json, Maybe, Member, pick};
 use crate::base::splice::{Change, Patch, copy, edit, edited, set};
+use crate::model::media::MediaTokens;
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 use crate::model::usage::Usage;
 use crate::wire::dialect::amounts;
@@ -48,6 +49,11 @@ impl UsageFields {
             ..Usage::default()
         };
         usage.tokens[TokenKind::Output] = output + thinking_apart;
+        usage.media = media_tokens(&usage.tokens, input_details, output_details);
+        if usage.uses.is_empty() {
+            // This is where LiteLLM counts Gemini's searches.
+            usage.note_google_searches(input_details.get("web_search_requests").count().unwrap_or(0));
+        }
         amounts::update(&mut usage.amounts, reported);
         if let Some(tier) = service_tier.string() {
             usage.conditions.push(format!("service_tier={tier}"));
@@ -90,6 +96,23 @@ impl UsageFields {
         }
         changes
     }
+}
+
+/// The audio and images in a usage's details. Where those do not say how much of the audio was cached, only what cannot
+/// fit in the uncached input is taken to be.
+fn media_tokens(tokens: &Tokens, input_details: Option<Json>, output_details: Option<Json>) -> MediaTokens {
+    let audio = input_details.get("audio_tokens").count().unwrap_or(0);
+    let mut media = MediaTokens {
+        audio_output: output_details.get("audio_tokens").count().unwrap_or(0),
+        image_output: output_details.get("image_tokens").count().unwrap_or(0),
+        ..MediaTokens::default()
+    };
+    if audio > 0 {
+        let stated = input_details.get("cached_tokens_details").get("audio_tokens").count();
+        media.audio_read = stated.unwrap_or(audio.saturating_sub(tokens[TokenKind::Input]));
+        media.audio_input = audio.saturating_sub(media.audio_read);
+    }
+    media
 }
 
 /// The changes to the cache counts that a usage has, or that its details have.

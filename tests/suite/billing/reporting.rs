@@ -64,7 +64,8 @@ fn message(fields: Value) -> (Value, Vec<Value>) {
 fn completion(fields: Value) -> (Value, Vec<Value>) {
     let fields = overlaid(json!({"message": {"role": "assistant", "content": "Hi."}}), fields);
     let finish = if fields["message"]["tool_calls"].is_array() { "tool_calls" } else { "stop" };
-    let said = |key: &str| json!([{"index": 0, key: fields["message"], "finish_reason": finish}]);
+    let finish = fields["finish_reason"].as_str().unwrap_or(finish);
+    let said = |key: &str| json!([{"index": 0, key: fields["message"], "finish_reason": finish, "usage": fields["choice_usage"]}]);
     let chunk = |choices: Value, usage: &Value| json!({"id": "chatcmpl-1", "model": fields["model"], "choices": choices, "usage": usage});
     let usage = &fields["usage"];
     (chunk(said("message"), usage), vec![chunk(said("delta"), &Value::Null), chunk(json!([]), usage)])

@@ -208,3 +208,66 @@ async fn each_attempt_of_a_fallback_is_free_or_billed_by_itself() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn claudes_refusal_through_a_gateway_is_free_before_any_output() {
+    gateway()
+        .run(async |fixture| {
+            for (model, content, stated, millionths) in [
+                ("claude-opus-5-5", Value::Null, json!({}), 0.0),
+                ("anthropic/claude-opus-5.5", json!(""), json!({}), 0.0),
+                ("claude-opus-5-5", json!("Well"), json!({}), 4000.0),
+                ("claude-opus-5-5", Value::Null, json!({"cost": 0.004}), 4000.0),
+                ("grok-4.7", Value::Null, json!({}), 2000.0),
+            ] {
+                let reply = json!({
+                    "usage": chat_usage(1000, 0, stated), "finish_reason": "content_filter",
+                    "message": {"role": "assistant", "content": content},
+                });
+                assert_reply_bills(fixture, model, reply, millionths).await;
+            }
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn audio_has_its_own_price_where_the_model_has_one() {
+    gateway()
+        .run(async |fixture| {
+            let cached =
+                json!({"audio_tokens": 600, "cached_tokens": 500, "cached_tokens_details": {"audio_tokens": 200}});
+            for (model, details, millionths) in [
+                ("gemini-3-flash-preview", json!({"audio_tokens": 600}), 200.0 + 600.0),
+                ("gemini-3-flash-preview", cached, 50.0 + 400.0 + 15.0 + 20.0),
+                ("gemini-3-flash-preview", json!({"audio_tokens": 600, "cached_tokens": 500}), 500.0 + 20.0 + 10.0),
+                ("gemini-3.5-flash", json!({"audio_tokens": 600}), 1500.0),
+            ] {
+                let usage = chat_usage(1000, 0, json!({"prompt_tokens_details": details}));
+                assert_bills(fixture, model, usage, millionths).await;
+            }
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn googles_searches_are_billed_by_the_query_or_by_the_prompt() {
+    gateway()
+        .run(async |fixture| {
+            for (model, millionths) in [("gemini-3.5-flash", 1500.0 + 42_000.0), ("gemini-2.5-flash", 300.0 + 35_000.0)]
+            {
+                let usage = chat_usage(1000, 0, json!({"prompt_tokens_details": {"web_search_requests": 3}}));
+                assert_bills(fixture, model, usage, millionths).await;
+            }
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn usage_inside_the_last_choice_is_billed() {
+    gateway()
+        .run(async |fixture| {
+            let reply = json!({"choice_usage": chat_usage(1000, 10, json!({}))});
+            assert_reply_bills(fixture, "kimi-k3", reply, 3000.0 + 150.0).await;
+        })
+        .await;
+}

@@ -32,9 +32,11 @@ impl ReplyReader for Chat {
     fn read_reply(&self, body: &Bytes, _toolset: &Toolset) -> Option<(CallSummary, Vec<ContentBlock>)> {
         let completion = Json::parse_reply(body).ok()?;
         let choice = completion.get("choices")?.elements().next();
-        let mut summary = CallSummary { cut_short: is_cut_short(choice.get("finish_reason")), ..Default::default() };
+        let blocks = choice.get("message").map(assistant::blocks).unwrap_or_default();
+        let mut summary = CallSummary::default();
         summarise(&mut summary, completion);
-        Some((summary, choice.get("message").map(assistant::blocks).unwrap_or_default()))
+        note_finish(&mut summary, choice, || has_output(&blocks));
+        Some((summary, blocks))
     }
 
     fn join_reply(&self, body: &Bytes, joined: &JoinedReply, _request: &Request) -> Rope {
@@ -84,6 +86,23 @@ pub fn summarise(summary: &mut CallSummary, completion: Json) {
     }
 }
 
-pub fn is_cut_short(finish_reason: Option<Json>) -> bool {
-    !matches!(&*finish_reason.word(), "tool_calls" | "stop" | "function_call" | "")
+/// Adds to `summary` what the choice with the finish reason says.
+pub fn note_finish(summary: &mut CallSummary, choice: Option<Json>, has_output: impl FnOnce() -> bool) {
+    let reason = choice.get("finish_reason").word();
+    summary.cut_short = !matches!(&*reason, "tool_calls" | "stop" | "function_call" | "");
+    let is_refusal = matches!(&*reason, "content_filter" | "refusal");
+    summary.refused_outright = is_refusal && !has_output();
+    // Moonshot streams the usage inside the choice.
+    if summary.usage.is_none() {
+        summary.usage = USAGE.read(choice.get("usage"), None);
+    }
+}
+
+fn has_output(blocks: &[ContentBlock]) -> bool {
+    let has_text = |block: &ContentBlock| {
+        PROSE_FIELDS
+            .iter()
+            .any(|field| block.value().get(field.key).and_then(Json::escaped).is_some_and(|text| !text.is_empty()))
+    };
+    blocks.iter().any(|block| block.kind.is_client_call() || has_text(block))
 }

@@ -10,7 +10,7 @@ use memchr::memmem::FinderRev;
 
 use super::assistant::{PROSE_FIELDS, ProseField, SEPARATOR, is_unknown_field};
 use super::deltas::UnknownFields;
-use super::reply::{USAGE, is_cut_short, summarise};
+use super::reply::{USAGE, note_finish, summarise};
 use super::request::asks_for_usage;
 use super::tool_call::PartialCalls;
 use crate::base::json::{Json, Maybe, Member, quote};
@@ -228,9 +228,9 @@ impl ChatStream {
                 }
             }
             // Without a tool call there is no further turn, so the finish need not be kept apart from the text.
-            (Some(delta), Some(reason)) if calls.is_empty() && self.current.tool_calls.calls.is_empty() => {
+            (Some(delta), Some(_)) if calls.is_empty() && self.current.tool_calls.calls.is_empty() => {
                 let last = self.read_fields(&frame, delta);
-                self.current.finish(&last, reason);
+                self.current.finish(&last);
             }
             (Some(delta), _) => self.take_apart(&frame, delta, &calls, finish_reason, events),
         }
@@ -258,9 +258,9 @@ impl ChatStream {
             let chunk = if is_single { frame.clone() } else { unfinished_chunk(frame, call_delta(call.bytes())) };
             self.current.add_to_call(chunk, call, events);
         }
-        if let Some(reason) = finish_reason {
+        if finish_reason.is_some() {
             let chunk = if is_single { frame.clone() } else { finishing_chunk(frame) };
-            self.current.finish(&chunk, reason);
+            self.current.finish(&chunk);
         }
     }
 
@@ -343,8 +343,10 @@ impl PartialCompletion {
         events.push(Event::Part { upstream_index, frame });
     }
 
-    fn finish(&mut self, frame: &Frame, finish_reason: Json) {
-        self.summary.cut_short = is_cut_short(Some(finish_reason));
+    fn finish(&mut self, frame: &Frame) {
+        let has_output =
+            || !self.tool_calls.calls.is_empty() || self.prose.iter().flatten().any(|text| !text.is_empty());
+        note_finish(&mut self.summary, frame.data().get("choices").elements().next(), has_output);
         self.finished = true;
         self.add_to_ending(frame);
     }
