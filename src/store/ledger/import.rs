@@ -11,12 +11,9 @@ use anyhow::Context;
 use super::database::{Database, Sqlite, values};
 use super::notes::{number, set_number};
 use super::retention::{advance_horizon, horizon};
-use super::{Appended, EncodedRequest, Error, Ledger, append_encoded, format, read, rollup};
-use crate::ledger::report::entry::{RequestRecord, ShortId};
+use super::{Appended, EncodedRequest, Error, Ledger, append_encoded, format, identity, read, rollup};
+use crate::ledger::report::entry::RequestRecord;
 use crate::ledger::report::period::{DAY, Minute, minute_of};
-
-/// The name of the note that holds a ledger's identity, once its first row is gone.
-const IDENTITY_NOTE: &str = "identity";
 
 /// What an import added.
 #[derive(Default)]
@@ -55,14 +52,16 @@ impl Ledger {
 
     fn import_from(&mut self, source: &Database) -> Result<Imported, Error> {
         let mut imported = Imported::default();
-        let Some(identity) = identity(source)? else { return Ok(imported) };
+        let Some(present_identity) = identity::of(source)? else { return Ok(imported) };
+        let identity = identity::at_first_import(&self.database, present_identity)?;
+        let may_change_identity = source.integer("PRAGMA user_version", &[])? == Some(1);
         imported.days = self.import_days(source, identity)?;
         let mut after = 0;
         loop {
             let rows = read_rows(source, after)?;
             let Some(last) = rows.last() else { break };
             after = last.sequence;
-            let new = self.import_rows(&rows, identity)?;
+            let new = self.import_rows(&rows, identity, may_change_identity)?;
             imported.new_rows += new;
             imported.known_rows += rows.len() - new;
             self.roll_up()?;
@@ -91,13 +90,17 @@ impl Ledger {
     }
 
     /// Returns how many of the rows were new.
-    fn import_rows(&mut self, rows: &[CopiedRow], identity: i64) -> Result<usize, Error> {
+    fn import_rows(&mut self, rows: &[CopiedRow], identity: i64, may_change_identity: bool) -> Result<usize, Error> {
         let transaction = self.database.begin()?;
         let Some(mut progress) = Progress::read(&transaction, identity)? else { return Ok(0) };
         let horizon = horizon(&transaction)?;
         let mut requests = Vec::with_capacity(rows.len());
+        let mut aliases = Vec::new();
         for row in rows {
             let encoded = row.decode()?;
+            if may_change_identity && row.sequence > progress.last_row {
+                aliases.push(identity::of_row(&encoded.request.id.to_string()));
+            }
             if !progress.has_counted(row.sequence, &encoded.request, horizon) {
                 requests.push(encoded);
             }
@@ -105,6 +108,7 @@ impl Ledger {
         let appended = append_encoded(&transaction, &requests)?;
         progress.last_row = rows.iter().map(|row| row.sequence).fold(progress.last_row, i64::max);
         progress.write(&transaction, identity)?;
+        identity::add_aliases(&transaction, identity, &aliases)?;
         transaction.commit()?;
         Ok(appended.new)
     }
@@ -159,22 +163,5 @@ impl Progress {
         let came_with_its_day = minute < self.days_until && sequence <= self.days_mark;
         let may_have_expired = minute <= horizon && sequence <= self.last_row;
         came_with_its_day || may_have_expired
-    }
-}
-
-/// What tells a ledger from others wherever it is copied: the hash of its first row's id. `None` if it never had a row.
-fn identity(database: &Database) -> Result<Option<i64>, Error> {
-    if let Some(identity) = number(database, IDENTITY_NOTE)? {
-        return Ok(Some(identity));
-    }
-    let first = database.all("SELECT id FROM requests ORDER BY sequence LIMIT 1", &[], |row| row.get::<String>(0))?;
-    Ok(first.first().map(|id| ShortId::of(id).0.cast_signed()))
-}
-
-/// Notes the ledger's identity, which must be done before its first row is deleted.
-pub(super) fn keep_identity(transaction: &Database) -> Result<(), Error> {
-    match identity(transaction)? {
-        Some(identity) => set_number(transaction, IDENTITY_NOTE, identity),
-        None => Ok(()),
     }
 }

@@ -8,6 +8,7 @@
 mod catalog;
 mod database;
 mod format2;
+mod identity;
 mod import;
 mod migrate;
 mod notes;

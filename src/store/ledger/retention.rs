@@ -3,7 +3,7 @@
 
 use super::database::{Database, values};
 use super::notes::{number, set_number};
-use super::{Error, Ledger, import, other_ids, rollup};
+use super::{Error, Ledger, identity, other_ids, rollup};
 use crate::base::time::Time;
 use crate::ledger::report::period::{DAY, HOUR, Minute, minute_of};
 use crate::store::clock::Present;
@@ -33,7 +33,7 @@ impl Ledger {
         let mark = rollup::mark(&transaction)?;
         let mut expired = 0;
         if let Some(last) = transaction.integer(LAST_EXPIRED, &values![mark, now.latest, EXPIRED_AT_ONCE, cutoff])? {
-            import::keep_identity(&transaction)?;
+            identity::keep(&transaction)?;
             let delete = "DELETE FROM requests WHERE sequence <= ?1 AND at + 0 < ?2";
             expired = transaction.execute(delete, &values![last, cutoff])?;
             other_ids::delete_before(&transaction, last)?;
@@ -65,7 +65,7 @@ impl Ledger {
 
         let transaction = self.database.begin()?;
         let Some(cutoff) = transaction.integer(CUTOFF, &[])? else { return Ok(false) };
-        import::keep_identity(&transaction)?;
+        identity::keep(&transaction)?;
         let deleted = transaction.execute(DELETE, &values![cutoff, rollup::mark(&transaction)?, EXPIRED_AT_ONCE])?;
         let first = transaction.integer("SELECT min(sequence) FROM requests", &[])?;
         other_ids::delete_before(&transaction, first.unwrap_or_default())?;

@@ -199,3 +199,23 @@ fn a_ledger_of_format_1_is_imported_whole_and_left_unchanged() {
         assert_same(fleet.pointer(part).unwrap(), file.pointer(part).unwrap(), part);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_file_of_format_1_is_known_again_after_it_has_lost_its_first_rows() {
+    let postgres = Postgres::start();
+    let fleet = replica_on(Some(&postgres));
+    let source = Replica::prepared("", |config| config.ledger.retention = 4 * MONTH);
+    source.store(two_dollars_on(&[90, 60, 2]));
+    let file = rusqlite::Connection::open(format!("{}/ledger.db", source.state())).unwrap();
+    file.pragma_update(None, "user_version", 1).unwrap();
+    assert!(import(&postgres, source.state()).contains("6 new"));
+
+    // Version 0.1.0 deletes rows in this way, and the next version then turns the oldest of the rest into daily totals.
+    file.execute_batch("DELETE FROM requests WHERE sequence <= 2; PRAGMA user_version = 2").unwrap();
+    let mut shorter: Config = source.config.clone();
+    shorter.ledger.retention = MONTH;
+    Telemetry::open(&shorter).unwrap().flush();
+    assert!(import(&postgres, source.state()).contains("0 new, 2 already counted\n"));
+    assert_eq!(fleet.get_json("/report.json").await["totals"]["dollars"], 6.0);
+}

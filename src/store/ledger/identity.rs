@@ -1,0 +1,62 @@
+//! Tells one ledger from another wherever it is copied, so that an import knows what it has taken from it before.
+//!
+//! A ledger is known by the hash of its first row's id, which it notes before it deletes that row. Version 0.1.0 makes no
+//! such note, so any row of its file may become the first. An import therefore remembers the hashes of all such rows.
+
+use super::Error;
+use super::database::{Database, values};
+use super::notes::{number, set_number};
+use crate::ledger::report::entry::ShortId;
+
+/// The name of the note that holds a ledger's identity, once its first row is gone.
+const IDENTITY_NOTE: &str = "identity";
+
+/// How the names of the notes with the hashes of imported rows begin. The ledger's identity follows, in hex.
+const ALIASES_NOTE: &str = "aliases/";
+
+/// The ledger's own idea of its identity. `None` if it never had a row.
+pub fn of(database: &Database) -> Result<Option<i64>, Error> {
+    if let Some(identity) = number(database, IDENTITY_NOTE)? {
+        return Ok(Some(identity));
+    }
+    let first = database.all("SELECT id FROM requests ORDER BY sequence LIMIT 1", &[], |row| row.get::<String>(0))?;
+    Ok(first.first().map(|id| of_row(id)))
+}
+
+/// The identity that a ledger has whose first row has this id.
+pub fn of_row(id: &str) -> i64 {
+    ShortId::of(id).0.cast_signed()
+}
+
+/// Notes the ledger's identity, which must be done before its first row is deleted.
+pub fn keep(transaction: &Database) -> Result<(), Error> {
+    match of(transaction)? {
+        Some(identity) => set_number(transaction, IDENTITY_NOTE, identity),
+        None => Ok(()),
+    }
+}
+
+/// Remembers that the source with this identity may later go by any of the `aliases`.
+pub fn add_aliases(transaction: &Database, identity: i64, aliases: &[i64]) -> Result<(), Error> {
+    let Some(first) = aliases.first() else { return Ok(()) };
+    let name = format!("{ALIASES_NOTE}{identity:016x}/{first:016x}");
+    let bytes: Vec<u8> = aliases.iter().flat_map(|alias| alias.to_le_bytes()).collect();
+    let upsert = "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+    transaction.execute(upsert, &values![&name, &bytes])?;
+    Ok(())
+}
+
+/// The identity under which `target` first imported the source that now goes by `present`.
+pub fn at_first_import(target: &Database, present: i64) -> Result<i64, Error> {
+    let mut first = present;
+    let pattern = format!("{ALIASES_NOTE}%");
+    target.each("SELECT name, value FROM notes WHERE name LIKE ?1", &values![&pattern], |row| {
+        if row.blob(1)?.as_chunks().0.contains(&present.to_le_bytes()) {
+            let name: String = row.get(0)?;
+            let digits = name.split('/').nth(1).unwrap_or_default();
+            first = u64::from_str_radix(digits, 16).map_or(present, u64::cast_signed);
+        }
+        Ok(())
+    })?;
+    Ok(first)
+}
