@@ -22,7 +22,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const STATEMENTS_AT_ONCE: usize = 200;
 
 /// Our queries are written for their indexes. A table that has just grown has statistics that would say otherwise.
-const PLANNER_SETTINGS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
+/// To start parallel workers takes several times as long as such a statement does without them.
+const PLANNER_SETTINGS: &str =
+    "SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0";
 /// The server gives up a little before we do, and soon takes the lock from a replica that has frozen or been cut off.
 const WRITER_SETTINGS: &str =
     "SET LOCAL statement_timeout = '4500ms'; SET LOCAL idle_in_transaction_session_timeout = '10s'";
