@@ -9,6 +9,7 @@ mod agents;
 mod billing;
 mod caching;
 mod cli;
+mod clouds;
 mod conversations;
 mod deferral;
 mod fuzz_replay;

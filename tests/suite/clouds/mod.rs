@@ -1,0 +1,1 @@
+//! Bedrock, Vertex, Gemini and WebSocket.
