@@ -46,6 +46,12 @@ impl Rope {
         self.spans.is_empty() && self.open.is_empty()
     }
 
+    /// Whether it holds exactly these bytes.
+    pub fn equals(&self, bytes: &[u8]) -> bool {
+        let rest = self.spans.iter().try_fold(bytes, |rest, span| rest.strip_prefix(&span[..]));
+        rest == Some(&self.open)
+    }
+
     /// Takes the first `length` bytes.
     pub fn split_to(&mut self, mut length: usize) -> Vec<Bytes> {
         self.seal();
@@ -149,6 +155,11 @@ impl Patch {
     /// Inserts bytes just inside a value's closing quote or bracket.
     pub fn extend(value: Json, with: impl Into<Rope>) -> Self {
         Self { address: end(value) - 1, length: 0, with: with.into() }
+    }
+
+    /// Removes an element of an array, and the comma that ties it to the element before it.
+    pub fn remove_element(element: Json, before: Json) -> Self {
+        Self::cut(end(before), end(element))
     }
 
     /// Removes the bytes between two addresses.

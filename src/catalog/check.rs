@@ -82,7 +82,7 @@ impl Checker {
 
 impl CompiledSchema {
     fn new(api: Api, tool: &Tool) -> Option<Self> {
-        let schema = serde_json::from_slice(tool.schema(api)?.bytes()).ok()?;
+        let schema = tool.json_schema(api)?;
         let validator = jsonschema::options().should_validate_formats(false).build(&schema).ok()?;
         Some(Self { validator, branching: Branching::of(&schema) })
     }

@@ -36,6 +36,8 @@ impl Vendor {
         match Endpoint::of(&request.method, path).api() {
             Some(Api::Messages) => Some(Self::Anthropic),
             Some(Api::Responses | Api::Chat) => Some(Self::OpenAi),
+            Some(Api::Converse) => Some(Self::Aws),
+            Some(Api::Gemini) => Some(Self::Google),
             None if is_under_any(path, &ANTHROPIC_PATHS) => Some(Self::Anthropic),
             None if is_under_any(path, &OPENAI_PATHS) => Some(Self::OpenAi),
             None if is_under_any(path, &BEDROCK_PATHS) => Some(Self::Aws),

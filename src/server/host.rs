@@ -200,13 +200,13 @@ impl Host for SocketHost {
         }
         self.tracker.add_overhead(began.elapsed());
         let is_hidden = self.has_hidden_turn;
-        let asks_for_stream = self.context.request.stream;
+        let expected = self.context.request.stream.then_some(self.context.request.framing);
         self.call = CallState::Sending(Box::pin(async move {
             if is_hidden {
-                return Box::pin(retry::send_hidden_call(&outbound, body, asks_for_stream)).await;
+                return Box::pin(retry::send_hidden_call(&outbound, body, expected)).await;
             }
             let response = outbound.send(body.into()).await?;
-            Reply::open(response, asks_for_stream, FirstBytes::Optional).await
+            Reply::open(response, expected, FirstBytes::Optional).await
         }));
     }
 

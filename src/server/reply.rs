@@ -41,6 +41,9 @@ pub enum FirstBytes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Shape {
     Json,
+    Array,
+    /// It begins with a zero, as the length of an event in Amazon's framing does.
+    Binary,
     Events,
     Other,
 }
@@ -56,14 +59,16 @@ impl Reply {
         Self { head: Response::from_parts(head, ()), framing: None, chunks: download.decoded(encoding) }
     }
 
-    /// Reads as much of the body as it takes to tell its framing. Those bytes stay in `chunks`.
+    /// Reads as much of the body as it takes to tell its framing. Those bytes stay in `chunks`. `expected` is the
+    /// framing of the stream that the request asks for, if it asks for one.
     pub async fn open(
         response: Response<Download>,
-        asks_for_stream: bool,
+        expected: Option<Framing>,
         first_bytes: FirstBytes,
     ) -> Result<Self, Failure> {
         let is_readable = response.status().is_success() && Encoding::of(response.headers()) != Encoding::Unknown;
-        let labelled = Framing::of_content_type(headers::text(response.headers(), CONTENT_TYPE));
+        let labelled = Framing::of_content_type(headers::text(response.headers(), CONTENT_TYPE), expected);
+        let asks_for_stream = expected.is_some();
         let has_length = response.headers().contains_key(CONTENT_LENGTH);
         let idle_timeout = response.body().idle_timeout();
         let mut reply = Self::whole(response);
@@ -98,7 +103,9 @@ impl Reply {
         }
 
         reply.framing = match shape_of(&start) {
-            Some(Shape::Json) => None,
+            Some(Shape::Array) if expected == Some(Framing::JsonArray) => expected,
+            Some(Shape::Json | Shape::Array) => None,
+            Some(Shape::Binary) => expected.filter(|expected| expected.is_binary()),
             Some(Shape::Events) if may_be_stream => Some(Framing::ServerSentEvents),
             _ => labelled,
         };
@@ -133,8 +140,11 @@ fn shape_of(start: &[u8]) -> Option<Shape> {
         return None;
     }
     let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start();
-    if matches!(text.first(), Some(b'{' | b'[')) {
-        return Some(Shape::Json);
+    match text.first() {
+        Some(b'{') => return Some(Shape::Json),
+        Some(b'[') => return Some(Shape::Array),
+        Some(0) => return Some(Shape::Binary),
+        _ => {}
     }
     if EVENT_STARTS.iter().any(|field| text.starts_with(field)) {
         return Some(Shape::Events);

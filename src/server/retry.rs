@@ -9,14 +9,15 @@ use super::failure::Failure;
 use super::reply::{FirstBytes, Reply};
 use super::upstream::Outbound;
 use crate::base::splice::Rope;
+use crate::wire::framing::Framing;
 
 /// Returns the first reply that is not worth another try, or else the last.
-pub async fn send_hidden_call(outbound: &Outbound, body: Rope, asks_for_stream: bool) -> Result<Reply, Failure> {
+pub async fn send_hidden_call(outbound: &Outbound, body: Rope, expected: Option<Framing>) -> Result<Reply, Failure> {
     let provider = outbound.provider();
     for attempt in 0..MAX_RETRIES {
         // Calls that failed together must not all come back together.
         let backoff = (FIRST_BACKOFF * 2_u32.pow(attempt)).mul_f64(1.0 - JITTER * rand::random::<f64>());
-        let wait = match send_once(outbound, body.clone(), asks_for_stream).await {
+        let wait = match send_once(outbound, body.clone(), expected).await {
             Ok(reply) if provider.should_retry(reply.head.status(), reply.head.headers()) => {
                 let wait = provider.retry_after(reply.head.headers()).unwrap_or(backoff);
                 if wait > LONGEST_WAIT {
@@ -30,13 +31,13 @@ pub async fn send_hidden_call(outbound: &Outbound, body: Rope, asks_for_stream: 
         };
         tokio::time::sleep(wait).await;
     }
-    send_once(outbound, body, asks_for_stream).await
+    send_once(outbound, body, expected).await
 }
 
 /// A 200 that breaks before its first byte is no reply, and nothing of it has reached the client.
-async fn send_once(outbound: &Outbound, body: Rope, asks_for_stream: bool) -> Result<Reply, Failure> {
+async fn send_once(outbound: &Outbound, body: Rope, expected: Option<Framing>) -> Result<Reply, Failure> {
     let response = outbound.send(body.into()).await?;
-    Reply::open(response, asks_for_stream, FirstBytes::Required).await
+    Reply::open(response, expected, FirstBytes::Required).await
 }
 
 const MAX_RETRIES: u32 = 3;

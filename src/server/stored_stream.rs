@@ -127,5 +127,5 @@ impl StoredStream {
 
 fn is_stream(response: &Response<Download>) -> bool {
     response.status().is_success()
-        && Framing::of_content_type(headers::text(response.headers(), CONTENT_TYPE)).is_some()
+        && Framing::of_content_type(headers::text(response.headers(), CONTENT_TYPE), None).is_some()
 }

@@ -148,7 +148,7 @@ impl RenewalJob {
             renewal,
             outbound,
             caller: Caller { body_is_fixed: true, ..context.caller.clone() },
-            target: Target { api: context.api(), model: Some(context.request.model.clone()), stream: Some(false) },
+            target: Target { model: Some(context.request.model.clone()), stream: Some(false), ..context.api().into() },
             rates: context.rates(),
             statistics: sources.statistics.statistics.clone(),
             last_row: Row { offer: None, calls: Vec::new(), ..row.clone() },

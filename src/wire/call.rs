@@ -60,10 +60,17 @@ impl<'a> Call<'a> {
 
 /// The patches that turn a call into one to the dispatcher. The arguments keep their bytes.
 pub fn wrap(api: Api, call: Json, dispatcher: &str) -> Vec<Patch> {
-    let CallFields { name: Some(name), arguments: Some(arguments), .. } = CallFields::read(api, call) else {
-        return Vec::new();
-    };
+    let CallFields { name: Some(name), arguments, .. } = CallFields::read(api, call) else { return Vec::new() };
     let opening = format!(r#"{{"name":{},"arguments":"#, String::from_utf8_lossy(name.bytes()));
+    let Some(arguments) = arguments else {
+        // Some clients leave an empty object out.
+        return match (api.fields().arguments_form, function_of(api, call)) {
+            (ArgumentsForm::Object, Some(function)) => {
+                edit(function, vec![set("name", quote(dispatcher)), set(api.fields().arguments, opening + "{}}")])
+            }
+            _ => Vec::new(),
+        };
+    };
     let mut patches = vec![Patch::replace(name, quote(dispatcher))];
     match arguments.escaped() {
         // The arguments are an object, so the wrapping goes around them.
@@ -83,8 +90,8 @@ pub fn wrap(api: Api, call: Json, dispatcher: &str) -> Vec<Patch> {
 /// The object that holds a call's name and arguments, which in some APIs is the call itself.
 pub(super) fn function_of(api: Api, call: Json<'_>) -> Option<Json<'_>> {
     match api.fields().function {
-        Some(key) => call.get(key),
-        None => Some(call),
+        [] => Some(call),
+        spellings => spellings.iter().find_map(|key| call.get(key)),
     }
 }
 
@@ -107,14 +114,10 @@ struct CallFields<'a> {
 impl<'a> CallFields<'a> {
     fn read(api: Api, call: Json<'a>) -> Self {
         let names = api.fields();
-        let [id, name, arguments, function] =
-            call.pick([names.call_id, "name", names.arguments, names.function.unwrap_or_default()]);
-        if names.function.is_some()
-            && let Some(function) = function
-        {
-            let [name, arguments] = function.pick(["name", names.arguments]);
-            return Self { id, name, arguments };
-        }
-        Self { id, name, arguments }
+        let keys = [names.call_id, "name", names.arguments];
+        let [id, name, arguments] = function_of(api, call).unwrap_or(call).pick(keys);
+        // Where the name is in an object of its own, the id may stand beside that object or in it.
+        let outer_id = if names.function.is_empty() { None } else { call.get(names.call_id) };
+        Self { id: outer_id.or(id), name, arguments }
     }
 }

@@ -15,7 +15,7 @@ use crate::base::lru::{Lru, lru};
 use crate::wire::Api;
 use crate::wire::outline::{MAX_PARTS, Outline};
 use crate::wire::request::Unreadable;
-use crate::wire::tools::Toolset;
+use crate::wire::tools::{Toolset, groups};
 
 /// How many of the first bytes of an array of tools are used to guess its length.
 const OPENING_BYTES: usize = 256;
@@ -124,7 +124,7 @@ impl CachingParser<'_> {
         let list = cursor.value(self.depth)?;
         let length = list.bytes().len();
         // An element takes at least two bytes, so a short array need not be counted.
-        if length / 2 > max_tools && list.elements().nth(max_tools).is_some() {
+        if length / 2 > max_tools && groups::count(self.api, list, max_tools + 1) > max_tools {
             return Err(Unreadable::TooManyTools);
         }
         if length >= OPENING_BYTES && !lengths.contains(&length) {

@@ -9,6 +9,7 @@ use http::StatusCode;
 use regex::bytes::{Captures, Regex};
 
 use crate::base::json::Json;
+use crate::wire::dialect::ToolsPlace;
 use crate::wire::outline::{Message, Part};
 use crate::wire::prompt::Prompt;
 use crate::wire::request::Request;
@@ -68,7 +69,7 @@ fn clients_place(place: &Captures, sent: &Prompt, request: &Request) -> Option<(
     let list = std::str::from_utf8(&place[1]).ok()?;
     let index = number(3)?;
     let names = request.api.fields();
-    if list == "tools" {
+    if list == "tools" && !matches!(names.tools, ToolsPlace::InGroups(_)) {
         let definition = Json::known(&sent.tools.as_ref()?.json).elements().nth(index)?;
         let name = Tool::new(request.api, Bytes::copy_from_slice(definition.bytes())).name;
         Some((request.toolset.tools.iter().position(|tool| tool.name == name)?, None))

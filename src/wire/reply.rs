@@ -118,6 +118,8 @@ pub struct CallSummary {
     pub cut_short: bool,
     /// Whether the model refused before any output, where the API does not say why. A gateway's Chat Completions does not.
     pub refused_outright: bool,
+    /// Whether the model tried to call a tool, and the provider dropped the call as undeclared or malformed.
+    pub has_lost_call: bool,
     /// The sandbox that server tools ran in, which the next call must use too.
     pub container: Option<String>,
     /// The tokens, such as a resumption token, that let the client send this request again.
@@ -210,6 +212,11 @@ impl StringParts {
 
     pub fn escaped(&self) -> &[u8] {
         &self.0
+    }
+
+    /// The text, if it is that of a JSON object.
+    pub fn as_object(&self) -> Option<String> {
+        Json::known(&self.quoted()).string().filter(|text| Json::parse(text.as_bytes()).is_ok_and(Json::is_object))
     }
 
     /// The whole string as JSON.

@@ -8,7 +8,7 @@ use memchr::memmem;
 use crate::base::json::{Json, Member};
 
 /// The keys under which an object with a name is a call.
-const CALL_KEYS: [&str; 4] = ["tool_calls", "function", "function_call", "custom"];
+const CALL_KEYS: [&str; 6] = ["tool_calls", "function", "function_call", "custom", "toolUse", "functionCall"];
 
 /// The types of object whose name is that of a tool which the client is to run.
 const CALL_TYPES: [&str; 5] = [
@@ -20,8 +20,8 @@ const CALL_TYPES: [&str; 5] = [
 ];
 
 /// The keys whose values are a call's arguments or an echo of the request. They may have any shape, and are no calls.
-const DATA_KEYS: [&str; 8] =
-    ["input", "arguments", "tools", "tool_choice", "metadata", "instructions", "prompt", "text"];
+const DATA_KEYS: [&str; 9] =
+    ["input", "arguments", "args", "tools", "tool_choice", "metadata", "instructions", "prompt", "text"];
 
 /// No client looks for a call further down than this, and each level costs a pass over its bytes.
 const MAX_DEPTH: usize = 8;

@@ -172,7 +172,9 @@ impl<'a> ChainBuilder<'a> {
         match self.chain.caching.style {
             CacheStyle::Explicit => {
                 let is_tool_block = matches!(part.kind, BlockKind::Call | BlockKind::Result);
-                !is_tool_block || self.previous != Some((role, part.kind))
+                !is_tool_block
+                    || self.request.api.rules().looks_back_by_call
+                    || self.previous != Some((role, part.kind))
             }
             CacheStyle::Implicit | CacheStyle::Automatic => index == 0 && role != Role::Assistant,
         }

@@ -353,6 +353,11 @@ impl Exchange {
         match self.phase {
             // The client's stream breaks as the upstream's did, so that half a reply never looks whole.
             Phase::AwaitingFirstChunk | Phase::ReadingStream | Phase::PassingRest => {
+                if self.phase != Phase::PassingRest
+                    && let Some(stream) = &mut self.stream
+                {
+                    stream.break_off(failure.status, &failure.to_string());
+                }
                 self.settle(failure.outcome, Some(failure.clone()));
                 self.flush_stream();
                 self.output(Output::Break(failure));
@@ -367,7 +372,7 @@ impl Exchange {
     fn fail(&mut self, failure: Failure) {
         if self.stream.is_some() {
             let error = self.context.api().dialect().error(failure.status, &failure.to_string());
-            self.end_stream_with(&error, failure.outcome, Some(failure));
+            self.end_stream_with(failure.status, &error, failure.outcome, Some(failure));
         } else {
             self.settle(failure.outcome, Some(failure.clone()));
             self.output(Output::Error(failure));

@@ -10,7 +10,7 @@ use crate::conversation::failure::{Failure, outcome_of};
 use crate::ledger::row::Fallback;
 use crate::model::Features;
 use crate::wire::refusal::{Refusal, with_clients_indexes};
-use crate::wire::sniff::is_error_body;
+use crate::wire::sniff::error_for_stream;
 
 impl Exchange {
     pub(super) fn on_error(&mut self, status: StatusCode, mut body: Bytes) {
@@ -27,9 +27,9 @@ impl Exchange {
         }
         if self.stream.is_none() {
             self.pass_body(status, body);
-        } else if is_error_body(&body) {
+        } else if let Some(error) = error_for_stream(self.context.api(), status, &body) {
             // The provider's own words go to the client, which may know what to do about them.
-            self.end_stream_with(&body, outcome_of(status), None);
+            self.end_stream_with(status, &error, outcome_of(status), None);
         } else {
             self.fail(no_stream(status));
         }

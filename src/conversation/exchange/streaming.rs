@@ -69,6 +69,9 @@ impl Exchange {
             }
             Progress::Open => {}
             Progress::DeniedCall => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, BREAKS_POLICY)),
+            Progress::Damaged => {
+                self.fail(Failure::upstream(StatusCode::BAD_GATEWAY, "the upstream's stream is damaged"))
+            }
             Progress::TooLarge => self.fail(Failure::failed(StatusCode::BAD_GATEWAY, TOO_LARGE)),
         }
     }
@@ -126,10 +129,16 @@ impl Exchange {
         self.quiet_since = None;
     }
 
-    pub(super) fn end_stream_with(&mut self, error: &Bytes, outcome: Outcome, failure: Option<Failure>) {
+    pub(super) fn end_stream_with(
+        &mut self,
+        status: StatusCode,
+        error: &Bytes,
+        outcome: Outcome,
+        failure: Option<Failure>,
+    ) {
         self.settle(outcome, failure);
         if let Some(stream) = &mut self.stream {
-            stream.fail(error);
+            stream.fail(status, error);
         }
     }
 

@@ -3,6 +3,7 @@
 //! The client got the visible blocks of several turns as one reply. It may since have reordered, edited, joined or
 //! dropped them. We must split them up again, so that our hidden blocks go back between the right ones.
 
+use super::fragments;
 use crate::base::digest::Digest;
 use crate::base::json::{Json, quote};
 use crate::base::splice::{Patch, apply, edited};
@@ -35,6 +36,8 @@ pub struct PlacedBlock<'a> {
 
 /// Gives each of the client's blocks its position in the entry's turns, and returns them in that order.
 pub fn place<'a>(api: Api, entry: &JournalEntry, blocks: &[ClientBlock<'a>]) -> Vec<PlacedBlock<'a>> {
+    let joined = api.rules().keeps_fragments.then(|| fragments::join(api, entry, blocks));
+    let blocks = joined.as_deref().unwrap_or(blocks);
     let mut matcher = Matcher::new(api, entry);
     // Unchanged blocks are matched first, so that an edited one cannot take the slot of one that follows it.
     let exact: Vec<Option<Position>> = blocks.iter().map(|block| matcher.take_exact(block)).collect();
@@ -172,6 +175,6 @@ fn split_off(api: Api, block: &ContentBlock, slot: &Slot) -> Option<(ContentBloc
 }
 
 /// A copy of `block` in which `string` is replaced by `text`.
-fn with_text(block: &ContentBlock, string: Json, text: &str) -> ContentBlock {
+pub fn with_text(block: &ContentBlock, string: Json, text: &str) -> ContentBlock {
     ContentBlock { kind: block.kind, json: apply(&block.json, vec![Patch::replace(string, quote(text))]).into_bytes() }
 }

@@ -1,7 +1,9 @@
 //! Recognises a request's conversation, by finding the journal entries of the replies in its history.
 
 pub mod entitlement;
+mod fragments;
 mod matching;
+mod redirect;
 pub(super) mod restore;
 pub(super) mod writer;
 
@@ -97,6 +99,9 @@ impl History {
     ) -> Result<Self, Vec<JournalKey>> {
         let mut finder = Finder { lookup, request, keys, unasked: Vec::new() };
         let mut history = Self { keys, ..Self::default() };
+        if request.options.stands_alone {
+            return Ok(history);
+        }
         history.find_named_replies(request, &mut finder);
         history.split_into_replies(request);
         history.find_by_unguessable_ids(request, &mut finder);
@@ -241,7 +246,11 @@ impl History {
             });
             if reply.entries.is_empty() && !parts.iter().any(|part| part.kind.is_client_call()) {
                 let texts = parts.iter().filter(|part| part.kind == BlockKind::Text).map(|part| part.digest);
-                let text = text_identifier(texts);
+                let text = if request.api.rules().keeps_fragments && parts.len() > 1 {
+                    fragments::joined_text_identifier(&request.messages[reply.messages.clone()])
+                } else {
+                    text_identifier(texts)
+                };
                 let key = |hash| keys.in_context(text, scope, hash).finished();
                 let found = finder.claim_by_content(hash_before, key).or_else(|| {
                     let content = hash_before.content.after_system?;

@@ -1,6 +1,7 @@
 //! Rebuilds the history that the upstream saw. Our own blocks go back in, and the client's stay as it sent them.
 
 use super::matching::{ClientBlock, PlacedBlock, Position, place};
+use super::redirect::with_redirected_results;
 use super::writer::{HistoryWriter, ResultForm};
 use super::{FoundEntry, PastReply};
 use crate::base::digest::Digest;
@@ -17,7 +18,7 @@ use crate::conversation::prompt::usable_features;
 use crate::ledger::row::Fallback;
 use crate::model::Features;
 use crate::wire::arguments::with_steady_spelling;
-use crate::wire::dialect::Boundary;
+use crate::wire::dialect::{Boundary, Pairing};
 use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
 
 /// The plan that a history is restored under.
@@ -34,14 +35,15 @@ pub enum Under<'a> {
 
 /// Returns the messages to send, and the writer with which more can be added to them.
 pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (Vec<Message>, HistoryWriter) {
-    let clients = &context.request.messages;
     let (plan, epoch) = match under {
         Under::NoPlan | Under::ClientsRequest => (None, Some(state.epoch)),
         Under::OwnPlan(plan) => (Some(plan), Some(state.epoch)),
         Under::StandIn(plan) => (Some(plan), None),
     };
+    let clients = &*with_redirected_results(context, plan);
     let mut restorer = Restorer {
         context,
+        clients,
         plan,
         epoch,
         system_pin: state.system_pin,
@@ -49,6 +51,7 @@ pub fn restore(context: &Context, state: &ConversationState, under: Under) -> (V
         writer: HistoryWriter::new(context.api()),
         messages: Vec::with_capacity(clients.len() * 9 / 8 + 1),
         open_turn: Vec::new(),
+        our_calls: Vec::new(),
         features: usable_features(context),
         reasoning_left_out: Vec::new(),
     };
@@ -90,6 +93,8 @@ enum Reasoning {
 
 struct Restorer<'a> {
     context: &'a Context,
+    /// The client's messages.
+    clients: &'a [Message],
     plan: Option<&'a Plan>,
     /// Only the loads and notices of this epoch hold.
     epoch: Option<u32>,
@@ -102,6 +107,8 @@ struct Restorer<'a> {
     messages: Vec<Message>,
     /// The blocks of the model's turn that is being put together. A turn that was paused goes on in the next reply.
     open_turn: Vec<ContentBlock>,
+    /// The positions, among that turn's calls, of those that we answer.
+    our_calls: Vec<usize>,
     /// The identifiers of the reasoning that is left out of the reply that is being rebuilt.
     reasoning_left_out: Vec<Digest>,
 }
@@ -184,7 +191,7 @@ impl Restorer<'_> {
     /// Takes a reply apart, and writes it as the turns that the model took. Returns how many of the client's messages
     /// after the reply were written too.
     fn rebuild_reply(&mut self, reply: &PastReply, entries: &[FoundEntry], reasoning: Reasoning) -> usize {
-        let (run, following) = self.context.request.messages[reply.messages.start..].split_at(reply.messages.len());
+        let (run, following) = self.clients[reply.messages.start..].split_at(reply.messages.len());
         let mut blocks = Vec::new();
         for message in run {
             let steady = self.with_steady_arguments(message);
@@ -267,11 +274,13 @@ impl Restorer<'_> {
             };
             let results = self.merge_turn(entry, turn, slots, visible);
             let following = if is_last { following } else { None };
-            if !results.is_empty() || following.is_some() {
+            if !results.is_empty() || following.is_some() || !turn.follow_up.is_empty() {
+                let our_calls = std::mem::take(&mut self.our_calls);
                 self.close_turn();
                 let form = self.result_form(entry);
                 let following = following.unwrap_or_default();
-                taken = self.writer.write_results(&mut self.messages, results.into_iter(), form, following);
+                taken =
+                    self.writer.write_results_for(&mut self.messages, results.into_iter(), &our_calls, form, following);
                 self.writer.write_follow_up(&mut self.messages, turn);
             }
         }
@@ -291,6 +300,9 @@ impl Restorer<'_> {
         let mut results = Vec::new();
         for (index, slot) in turn.slots.iter().enumerate().take(slots) {
             if let Slot::Hidden { block, result } = slot {
+                if result.is_some() && self.context.api().rules().pairing == Pairing::ByNameAndOrder {
+                    self.our_calls.push(self.open_turn.iter().filter(|block| block.kind.is_client_call()).count());
+                }
                 self.open_turn.push(block.clone());
                 results.extend(result);
             }

@@ -7,6 +7,7 @@ use crate::conversation::journal::knowledge::ToolKnowledge;
 use crate::conversation::journal::{HiddenResult, Notice, NoticeForm, Turn};
 use crate::model::Features;
 use crate::wire::Api;
+use crate::wire::dialect::AnsweredTurn;
 use crate::wire::outline::{ContentBlock, Message, Role};
 
 /// Writes messages to the end of a history, and holds what follows from those written so far.
@@ -47,11 +48,11 @@ impl HistoryWriter {
 
     pub fn write_notice(&mut self, messages: &mut Vec<Message>, notice: &Notice, form: NoticeForm) {
         let position = notice_position(messages);
-        if form == NoticeForm::InLastResult
-            && let Some(result) = messages[..position].last_mut().filter(|last| last.role() == Role::Tool)
-            && let Some(raw) = self.api.dialect().add_to_result(result, &notice.message)
+        if (form == NoticeForm::InLastResult || self.api.rules().roles_alternate)
+            && let Some(last) = messages[..position].last_mut()
+            && let Some(raw) = self.api.dialect().add_to_message(last, &notice.message)
         {
-            *result = Message::new(self.api, raw);
+            *last = Message::new(self.api, raw);
         } else {
             messages.insert(position, Message::new(self.api, notice.message.clone()));
         }
@@ -88,6 +89,18 @@ impl HistoryWriter {
         form: ResultForm,
         following: &[Message],
     ) -> usize {
+        self.write_results_for(messages, results, &[], form, following)
+    }
+
+    /// The same, where `our_calls` gives the positions of the calls that we answer among all of the turn's calls.
+    pub fn write_results_for<'a>(
+        &mut self,
+        messages: &mut Vec<Message>,
+        results: impl Iterator<Item = &'a HiddenResult>,
+        our_calls: &[usize],
+        form: ResultForm,
+        following: &[Message],
+    ) -> usize {
         let mut blocks = Vec::new();
         let mut messages_after = Vec::new();
         let mut expansion = 0;
@@ -111,7 +124,8 @@ impl HistoryWriter {
 
         // Some APIs want all results in one message. The dialect then takes the client's message and adds ours to it.
         let mut next = following.first().cloned();
-        for raw in self.api.dialect().results(blocks, &mut next) {
+        let turn = AnsweredTurn { message: messages.last(), our_calls };
+        for raw in self.api.dialect().results(blocks, &mut next, turn) {
             messages.push(Message { expansion: std::mem::take(&mut expansion), ..Message::new(self.api, raw) });
         }
         let merged = usize::from(next.is_none() && !following.is_empty());

@@ -7,6 +7,7 @@ use super::keys::{ContentHash, JournalKey, text_identifier};
 use super::{ConversationState, HiddenResult, JournalEntry, JournalWrite, Replay, ServerState, Slot, Turn};
 use crate::base::digest::Digest;
 use crate::conversation::context::Context;
+use crate::wire::dialect::Pairing;
 use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, prose_digest};
 use crate::wire::prompt::MarkerEdit;
 
@@ -360,6 +361,7 @@ fn ids_sent_back<'a>(context: &Context, kind: BlockKind, ids: &'a [IssuedId]) ->
         // An item that the provider stores can come back as a bare reference to any of its ids.
         _ if context.request.options.stores => ids,
         BlockKind::Text => &[],
+        _ if context.api().rules().pairing == Pairing::ByNameAndOrder => ids,
         _ => &ids[ids.len().saturating_sub(1)..],
     }
 }

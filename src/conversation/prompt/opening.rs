@@ -56,6 +56,7 @@ fn choose_treatment(context: &Context, statistics: &Statistics, agent: Digest, a
     if caller.body_is_fixed
         || caller.is_subscription
         || request.toolset.repeats_a_name
+        || request.options.stands_alone
         || has_lost_its_entries
         || must_repeat_unknown_request
     {

@@ -147,11 +147,16 @@ impl Plan {
         if self.loads_natively() { Features::DEFERRAL } else { Features::NONE }
     }
 
+    /// Whether the upstream must take a call to this tool for one to a tool that was loaded.
+    pub fn is_called_as_loaded(&self, tool: &str) -> bool {
+        !self.follows_client && self.resident(tool).is_none() && !self.is_our_tool(tool)
+    }
+
     /// The patches that turn a call, as the client has it, into the call that the upstream expects in the history.
     ///
     /// A call that came before its tool was loaded is patched too, because the upstream asks for that from the load on.
     pub fn upstream_call(&self, api: Api, call: Json, tool: &str) -> Vec<Patch> {
-        if self.follows_client || self.resident(tool).is_some() || self.is_our_tool(tool) {
+        if !self.is_called_as_loaded(tool) {
             return Vec::new();
         }
         if let Some(dispatcher) = self.dispatcher() {

@@ -151,6 +151,8 @@ pub fn takes_system_updates(context: &Context) -> bool {
     let has_system_role = match context.api().rules().loading {
         // The same models take tool changes, which are such messages.
         Loading::ByReference => usable_features(context).has(Features::TOOL_CHANGES),
+        // The APIs that have a top-level system prompt and no way to load tools take no system message either.
+        Loading::Dispatcher if context.api().rules().has_top_level_system() => false,
         Loading::ByDefinition | Loading::Dispatcher => is_vendors_own_model(context),
     };
     // A thread holds its system prompt, and the server may put one of its own before a history that we cannot see.

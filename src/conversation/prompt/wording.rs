@@ -87,6 +87,13 @@ pub fn definitions(call: &str, definitions: &str) -> String {
     format!("Call with {call}:\n{definitions}")
 }
 
+/// What the model is told when the provider has dropped its call, most likely for naming a tool that is only listed.
+pub fn call_was_lost(load: &str, call: &str) -> String {
+    format!(
+        "[That call failed. A listed tool has no function of its own: get it with {load}, and call it with {call}.]"
+    )
+}
+
 pub fn call_directly(names: &str) -> String {
     format!("You already have the definition of {names}. Call it directly.")
 }

@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use http::StatusCode;
 
 use super::held_text::{HeldText, Text};
 use super::output::{DeniedCall, StreamOutput};
 use super::{Delivery, OpenBlock, ReplyBuilder, Shown};
-use crate::wire::framing::{Frame, FrameDecoder, FrameQueue, Framing};
+use crate::wire::framing::{Frame, FrameDecoder, FrameQueue, Framing, Undecodable};
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, UpstreamIndex};
+use crate::wire::sniff::error_message;
 
 /// The client's stream, and the upstream's current one.
 pub struct StreamJoiner {
@@ -70,6 +72,8 @@ pub enum Progress {
     UpstreamError,
     /// An event or a held call is past our limits.
     TooLarge,
+    /// The stream cannot be cut into frames.
+    Damaged,
     /// The stream holds a call that the policy denies, in a place where we cannot answer it.
     DeniedCall,
 }
@@ -116,7 +120,9 @@ impl StreamJoiner {
         loop {
             match self.decoder.next_frame() {
                 Ok(None) => return Progress::Open,
+                Ok(Some(frame)) if frame.is_failure() => self.events.push(Event::Failed(frame)),
                 Ok(Some(frame)) if self.held_bytes <= max_held => self.stream.read(frame, &mut self.events),
+                Err(Undecodable::Damaged) if self.mode == Mode::Rewriting => return Progress::Damaged,
                 _ if self.mode == Mode::Rewriting => return Progress::TooLarge,
                 _ => {
                     self.mode = Mode::Unread;
@@ -177,9 +183,23 @@ impl StreamJoiner {
     }
 
     /// Writes an error event, from the JSON of an error.
-    pub fn fail(&mut self, error: &Bytes) {
-        if self.mode == Mode::Rewriting {
+    pub fn fail(&mut self, status: StatusCode, error: &Bytes) {
+        if self.framing.is_binary() {
+            self.break_off(status, &error_message(error));
+        } else if self.mode == Mode::Rewriting {
             self.stream.fail(error, self.output.ours());
+        }
+    }
+
+    /// Says why the stream ends here, if its clients would take one that is cut between two frames for a whole one.
+    pub fn break_off(&mut self, status: StatusCode, message: &str) {
+        let is_between_frames = match self.mode {
+            Mode::Rewriting => true,
+            Mode::Transparent => self.decoder.is_between_frames(),
+            Mode::Unread => false,
+        };
+        if is_between_frames && let Some(exception) = self.framing.exception(status, message) {
+            self.output.ours().push(exception);
         }
     }
 

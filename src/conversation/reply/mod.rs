@@ -18,7 +18,7 @@ use super::Caches;
 use super::context::{Context, Purpose};
 use super::journal::recorder::{Need, Recorder};
 use super::journal::{ConversationState, JournalBatch, JournalEntry, Slot};
-use super::prompt::Draft;
+use super::prompt::{Draft, wording};
 use crate::base::splice::{Rope, apply};
 use crate::ledger::row::Treatment;
 use crate::wire::call::Call;
@@ -40,6 +40,7 @@ pub struct ReplyBuilder {
     reply_ids: Vec<String>,
     /// Whether a stream had a frame that we could not read, and that names one of our tools.
     has_unreadable_call: bool,
+    has_explained_lost_call: bool,
     /// The deferred tools that the current turn has called without loading them, if the provider stores the calls.
     called_unloaded: Vec<Arc<str>>,
 }
@@ -95,6 +96,7 @@ impl ReplyBuilder {
             gate,
             reply_ids: Vec::new(),
             has_unreadable_call: false,
+            has_explained_lost_call: false,
             called_unloaded: Vec::new(),
             context,
             caches,
@@ -226,7 +228,10 @@ impl ReplyBuilder {
         let has_our_result = self.recorder.current_turn().results().next().is_some();
         // Beside a call for the client, our results wait for the client's, and go with its next request. They wait
         // too in a request that allows no further call.
-        let is_last = has_client_call || summary.cut_short || !has_our_result || !self.context.can_hide();
+        let mut is_last = has_client_call || summary.cut_short || !has_our_result || !self.context.can_hide();
+        if summary.has_lost_call && !has_client_call && self.explain_lost_call() {
+            is_last = false;
+        }
         let is_only = is_last && self.reply_ids.len() == 1;
         if !is_only && self.context.api().rules().turn_layout == TurnLayout::Fields {
             self.recorder.keep_unknown_fields();
@@ -303,6 +308,20 @@ impl ReplyBuilder {
         } else {
             JournalBatch::default()
         }
+    }
+
+    /// Tells the model how to call a deferred tool, after the provider has dropped a call that our list may have invited.
+    /// Returns `false` if that cannot help, or has been tried.
+    fn explain_lost_call(&mut self) -> bool {
+        let Some(loader) = self.draft.plan.as_ref().and_then(|plan| plan.loader.as_ref()) else { return false };
+        let (Some(dispatcher), Some(turn)) = (&loader.dispatcher, self.recorder.entry.turns.last_mut()) else {
+            return false;
+        };
+        if !self.context.can_hide() || std::mem::replace(&mut self.has_explained_lost_call, true) {
+            return false;
+        }
+        turn.follow_up.push(self.context.api().dialect().notice(&wording::call_was_lost(&loader.load, dispatcher)));
+        true
     }
 
     fn has_loader(&self) -> bool {

@@ -56,7 +56,8 @@ impl StreamOutput {
     pub fn screen(&mut self) -> Result<(), DeniedCall> {
         let Some(screen) = &mut self.screen else { return Ok(()) };
         let bytes = std::mem::take(&mut screen.unscreened).into_bytes();
-        if may_name_a_tool(&bytes) {
+        // A name may be hidden in base64.
+        if screen.framing == Framing::InvokeChunks || may_name_a_tool(&bytes) {
             let mut decoder = screen.framing.decoder(bytes.len());
             decoder.feed(bytes.clone());
             while let Some(frame) = decoder.next_frame().map_err(|_| DeniedCall)?.or_else(|| decoder.finish()) {

@@ -6,19 +6,25 @@
 
 mod amounts;
 mod chat;
+mod converse;
+mod gemini;
 mod messages;
 mod openai;
 mod responses;
 mod rules;
+mod turns;
 mod usage;
 pub(super) mod vocabulary;
 
 use bytes::Bytes;
 use http::StatusCode;
+use serde_json::Value;
 
 pub use self::responses::stored;
-pub(super) use self::rules::{ANTHROPIC_MARKER, ArgumentsForm, FieldNames, MarkerSpelling};
-pub use self::rules::{Loading, MarkerStyle, ParameterScope, Rules, ServerHistory, TurnLayout};
+pub(super) use self::rules::{
+    ANTHROPIC_MARKER, ArgumentsForm, BlockKeys, FieldNames, MarkerForm, MarkerSpelling, ToolsPlace,
+};
+pub use self::rules::{Loading, MarkerStyle, Pairing, ParameterScope, Rules, ServerHistory, TurnLayout};
 use self::vocabulary::Vocabulary;
 use super::framing::Framing;
 use super::outline::{ContentBlock, IssuedId, Message, Outline, prose_digest};
@@ -40,6 +46,8 @@ pub enum Api {
     Messages,
     Responses,
     Chat,
+    Converse,
+    Gemini,
 }
 
 impl Api {
@@ -48,6 +56,8 @@ impl Api {
             Self::Messages => &messages::Messages,
             Self::Responses => &responses::Responses,
             Self::Chat => &chat::Chat,
+            Self::Converse => &converse::Converse,
+            Self::Gemini => &gemini::Gemini,
         }
     }
 
@@ -56,6 +66,8 @@ impl Api {
             Self::Messages => &messages::RULES,
             Self::Responses => &responses::RULES,
             Self::Chat => &chat::RULES,
+            Self::Converse => &converse::RULES,
+            Self::Gemini => &gemini::RULES,
         }
     }
 
@@ -86,6 +98,16 @@ pub trait RequestReader {
 
     /// Finds the name, description and schema in a tool's definition.
     fn tool<'a>(&self, definition: Json<'a>) -> ToolFacts<'a>;
+
+    /// The name of a tool's type, as a JSON string. A plain function may have none.
+    fn tool_type<'a>(&self, definition: Json<'a>) -> Option<Json<'a>> {
+        definition.get("type")
+    }
+
+    /// The schema in a tool's definition, as JSON Schema whatever the API has it in.
+    fn json_schema(&self, definition: Json) -> Option<Value> {
+        serde_json::from_slice(self.tool(definition).schema?.bytes()).ok()
+    }
 
     /// Finds the role and the parts of one message of the history.
     fn outline(&self, message: Json) -> Outline;
@@ -128,6 +150,11 @@ pub trait RequestReader {
         false
     }
 
+    /// Whether a block may be only one fragment of a streamed text, and can be joined to its neighbours.
+    fn is_fragment(&self, _block: &ContentBlock) -> bool {
+        false
+    }
+
     /// The JSON string inside a block of text, or of reasoning that is plain text.
     fn text<'a>(&self, block: &'a ContentBlock) -> Option<Json<'a>>;
 }
@@ -158,14 +185,25 @@ pub trait PromptWriter {
 
     /// The messages that hold our results. Where the API wants all of a turn's results in one message, and `next` holds
     /// the client's, this takes `next` and returns it with ours added.
-    fn results(&self, results: Vec<Bytes>, next: &mut Option<Message>) -> Vec<Bytes>;
+    fn results(&self, results: Vec<Bytes>, next: &mut Option<Message>, turn: AnsweredTurn) -> Vec<Bytes>;
+
+    /// The client's `results` for the calls in `turn`, once `rename` has given some of those calls another name. Returns
+    /// `None` in an API where a result does not name its tool.
+    fn redirect_results<'a>(
+        &self,
+        _turn: &[Message],
+        _results: &Message,
+        _rename: &dyn Fn(&str) -> Option<&'a str>,
+    ) -> Option<Bytes> {
+        None
+    }
 
     /// Changes the request's top-level settings. An adjustment that means nothing in this API changes nothing.
     fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment);
 
-    /// Adds the text of one of our notices to a tool's result. Returns `None` in an API where that is never needed,
-    /// because a notice may always follow a result.
-    fn add_to_result(&self, _result: &Message, _notice: &Bytes) -> Option<Bytes> {
+    /// Adds the text of one of our notices to the client's last message. Returns `None` where that is not needed,
+    /// because a notice may follow such a message.
+    fn add_to_message(&self, _message: &Message, _notice: &Bytes) -> Option<Bytes> {
         None
     }
 
@@ -216,6 +254,15 @@ pub trait NativeLoading {
 
     /// A message that changes the model's tools from there on. `features_for` must know its kind.
     fn change_tools(&self, change: ToolChange) -> Bytes;
+}
+
+/// The turn of the model that some of our results answer.
+#[derive(Clone, Copy)]
+pub struct AnsweredTurn<'a> {
+    /// Its message, unless the provider holds that.
+    pub message: Option<&'a Message>,
+    /// The positions, among its calls, of those that we answer. If this is empty, they are the first ones.
+    pub our_calls: &'a [usize],
 }
 
 /// A change to a request's top-level settings. [`Options`] says which of them a request allows.

@@ -1,6 +1,9 @@
 //! The facts in which the APIs differ, as data.
 
+use std::borrow::Cow;
+
 use super::vocabulary::Vocabulary;
+use crate::wire::spelling::camel_case;
 
 /// How an API behaves, in the ways that matter outside `wire`.
 pub struct Rules {
@@ -11,6 +14,7 @@ pub struct Rules {
     pub server_history: ServerHistory,
     pub turn_layout: TurnLayout,
     pub parameter_scope: ParameterScope,
+    pub pairing: Pairing,
     /// Whether a cache marker can name a lifetime.
     pub marker_lifetimes: bool,
     /// Whether a tool can carry a cache marker.
@@ -21,6 +25,12 @@ pub struct Rules {
     pub reasoning_binds_tools: bool,
     /// Whether reasoning is refused unless the block that first followed it follows it again.
     pub reasoning_needs_follower: bool,
+    /// Whether the user and the model must take turns, so that our words go inside the user's last message.
+    pub roles_alternate: bool,
+    /// Whether clients may send a streamed text back in the many fragments in which it came.
+    pub keeps_fragments: bool,
+    /// Whether the cache, as it looks back from a breakpoint, counts each of a turn's calls and results.
+    pub looks_back_by_call: bool,
     pub(in crate::wire) known: &'static Vocabulary,
     pub(in crate::wire) fields: FieldNames,
 }
@@ -53,6 +63,47 @@ pub enum TurnLayout {
     Blocks,
     /// As one message with a field for each kind of content, so the text of several model calls runs together.
     Fields,
+}
+
+/// What ties a result to its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    ById,
+    /// The result names the tool, and a call need have no id. Any one thing that a call is known by may then be lost.
+    ByNameAndOrder,
+}
+
+/// Where a request has its list of tools, which is always called `tools`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::wire) enum ToolsPlace {
+    TopLevel,
+    /// In the top-level object with this key.
+    InObject(&'static str),
+    /// At the top level, in groups that list their functions under this key.
+    InGroups(&'static str),
+}
+
+/// Where a cache marker stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::wire) enum MarkerForm {
+    /// It is a field of the block or the tool that it marks.
+    Field,
+    /// It is the next element of that block's or tool's list.
+    Element,
+}
+
+/// The keys inside an API's blocks that are measured in a way of their own, beside those that all APIs share.
+pub(in crate::wire) struct BlockKeys {
+    /// Their values may hold further blocks.
+    pub containers: &'static [&'static str],
+    /// Their values are images and the like, in base64.
+    pub media: &'static [&'static str],
+    /// The length of their values says nothing about tokens.
+    pub signatures: &'static [&'static str],
+}
+
+impl BlockKeys {
+    pub const NONE: Self = Self { containers: &[], media: &[], signatures: &[] };
 }
 
 /// What the cache loses when a setting that is part of the prefix changes.
@@ -91,12 +142,16 @@ pub(in crate::wire) struct FieldNames {
     pub history: &'static str,
     /// The top-level system prompt, where there is one.
     pub system: Option<&'static str>,
+    pub tools: ToolsPlace,
+    /// Whether a request may write each field in snake case too.
+    pub has_two_spellings: bool,
     /// The type of a text block that a client writes.
     pub text_type: &'static str,
     /// The field that sets a cache breakpoint.
     pub marker: &'static str,
     /// A marker's JSON, with no lifetime.
     pub bare_marker: &'static str,
+    pub marker_form: MarkerForm,
     /// The markers that Claude takes in this API when it is behind a gateway.
     pub claude_markers: MarkerStyle,
     /// The top-level settings that are part of the cached prefix.
@@ -107,11 +162,12 @@ pub(in crate::wire) struct FieldNames {
     pub secrets: &'static [&'static str],
     /// The field of a call that its result refers to.
     pub call_id: &'static str,
-    /// The field of a tool or a call that holds its name, if it does not hold the name itself.
-    pub function: Option<&'static str>,
+    /// The field of a tool or a call that holds its name, in each spelling, if it does not hold the name itself.
+    pub function: &'static [&'static str],
     /// The field of a call that holds its arguments.
     pub arguments: &'static str,
     pub arguments_form: ArgumentsForm,
+    pub blocks: BlockKeys,
 }
 
 /// How a call holds its arguments.
@@ -120,6 +176,13 @@ pub(in crate::wire) enum ArgumentsForm {
     Object,
     /// As a string that holds the object's JSON.
     String,
+}
+
+impl FieldNames {
+    /// A field's name as we list it, whichever way the client has spelled it.
+    pub fn usual_spelling<'a>(&self, name: Cow<'a, str>) -> Cow<'a, str> {
+        if self.has_two_spellings && name.contains('_') { camel_case(&name).into_owned().into() } else { name }
+    }
 }
 
 impl Rules {

@@ -122,7 +122,7 @@ impl Vocabulary {
 impl FeatureKind {
     /// A name such as `field:foo`. The client chose the word, and it will be a metric's label, so it is kept short and
     /// plain.
-    fn qualify(self, word: &str) -> Arc<str> {
+    pub fn qualify(self, word: &str) -> Arc<str> {
         let kind = match self {
             Self::Field => "field",
             Self::Tool => "tool",
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn no_feature_is_listed_twice() {
-        for api in [Api::Messages, Api::Responses, Api::Chat] {
+        for api in [Api::Messages, Api::Responses, Api::Chat, Api::Converse, Api::Gemini] {
             let known = api.known();
             for groups in [known.fields, known.tools, known.blocks, known.items] {
                 let mut seen = std::collections::HashSet::new();

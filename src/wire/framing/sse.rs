@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 
 use super::Frame;
-use super::{FrameDecoder, Framing, TooLarge};
+use super::{FrameDecoder, Framing, Undecodable};
 use crate::base::json::{BYTE_ORDER_MARK, Json};
 
 /// A comment, which every client ignores.
@@ -36,10 +36,10 @@ impl FrameDecoder for Framer {
         self.chunk = chunk;
     }
 
-    fn next_frame(&mut self) -> Result<Option<Frame>, TooLarge> {
+    fn next_frame(&mut self) -> Result<Option<Frame>, Undecodable> {
         let end = self.scanner.find_frame_end(&self.chunk);
         if self.open.len() + end.unwrap_or(self.chunk.len()) > self.limit {
-            return Err(TooLarge);
+            return Err(Undecodable::TooLarge);
         }
         let Some(end) = end else {
             self.open.extend_from_slice(&take(&mut self.chunk));

@@ -10,7 +10,7 @@ use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::model::tokens::Lifetime;
 use crate::wire::dialect::vocabulary::{GLOBAL_MARKER, is_global};
-use crate::wire::dialect::{ANTHROPIC_MARKER, FieldNames, MarkerStyle};
+use crate::wire::dialect::{ANTHROPIC_MARKER, BlockKeys, FieldNames, MarkerStyle};
 
 /// How far down we look for blocks inside blocks. Anything deeper is hashed as it is written.
 const MAX_LEVELS: u8 = 6;
@@ -62,7 +62,7 @@ pub struct Marker {
 
 impl Marker {
     /// Reads the marker of `holder`, which lies in `message`.
-    fn new(marker: Json, holder: Json, message: Json) -> Self {
+    pub(in crate::wire) fn new(marker: Json, holder: Json, message: Json) -> Self {
         let holder = holder.span_in(message.bytes());
         Self { lifetime: lifetime_of(marker), holder, is_global: is_global(marker), is_for_gateway: false }
     }
@@ -83,6 +83,7 @@ impl Part {
         let new_meter = |sees_gateway_markers| BlockMeter {
             message,
             marker_key: names.marker,
+            keys: &names.blocks,
             sees_gateway_markers,
             weight: 0,
             markers: Vec::new(),
@@ -153,6 +154,7 @@ pub(in crate::wire) fn lifetime_of(marker: Json) -> Option<Lifetime> {
 struct BlockMeter<'a> {
     message: Json<'a>,
     marker_key: &'static str,
+    keys: &'a BlockKeys,
     /// If not, a marker for a gateway is hashed like any other field.
     sees_gateway_markers: bool,
     weight: u32,
@@ -186,6 +188,7 @@ impl BlockMeter<'_> {
                 continue;
             }
             let length = value.bytes().len();
+            let is_among = |names: &[&str]| names.iter().any(|name| name.as_bytes() == key);
             let member = match key {
                 // Clients vary these without a change to the prompt.
                 b"type" | b"status" | b"id" | b"caller" | b"internal_chat_message_metadata_passthrough" => continue,
@@ -198,6 +201,9 @@ impl BlockMeter<'_> {
                 // The length of these says nothing about tokens.
                 b"signature" | b"encrypted_content" | b"role" => self.weigh(value, 0).tagged(key),
                 b"data" | b"image_url" | b"file_data" => self.weigh(value, length.min(MAX_MEDIA_WEIGHT)).tagged(key),
+                _ if is_among(self.keys.containers) => self.measure(value, levels).tagged(key),
+                _ if is_among(self.keys.signatures) => self.weigh(value, 0).tagged(key),
+                _ if is_among(self.keys.media) => self.weigh(value, length.min(MAX_MEDIA_WEIGHT)).tagged(key),
                 _ => self.weigh(value, length).tagged(key),
             };
             digest = digest.plus(member);

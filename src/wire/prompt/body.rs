@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use super::markers::edit_marker;
 use super::{MarkerEdit, Place, Prompt};
-use crate::base::json::{Json, quote};
-use crate::base::splice::{Change, Patch, Rope, apply, concat, edit, edit_members, edited, set};
-use crate::model::tokens::Lifetime;
+use crate::base::json::Json;
+use crate::base::splice::{Change, Patch, Rope, apply, edit_members, set};
 use crate::wire::dialect::Adjustment;
-use crate::wire::outline::{Message, Part};
+use crate::wire::outline::Message;
 use crate::wire::request::Request;
-use crate::wire::tools::{TOOL_MARKER, ToolList};
 
 impl Prompt {
     /// The body to send. Returns `None` if it would be the client's own.
@@ -37,50 +36,7 @@ impl Prompt {
         fields.into_changes()
     }
 
-    fn change_tools(&self, request: &Request, changes: &mut Vec<Change>) {
-        let Some(tools) = &self.tools else { return };
-        if self.fields.overrides("tools") {
-            return;
-        }
-        if tools.ends.is_empty() && tools.deferred == 0 {
-            // When none of the client's tools is left, the settings that concern tools must go too.
-            if !request.toolset.tools.is_empty() {
-                changes.extend([("tools", None), ("tool_choice", None), ("parallel_tool_calls", None)]);
-            }
-            return;
-        }
-        let patches = self.tool_patches(tools, request);
-        if !patches.is_empty() || request.field("tools").map(Json::bytes) != Some(&tools.json) {
-            changes.push(set("tools", apply(&tools.json, patches)));
-        }
-    }
-
-    /// The patches that put markers and credentials into a list of tools, which has neither.
-    fn tool_patches(&self, tools: &ToolList, request: &Request) -> Vec<Patch> {
-        let toolset = &request.toolset;
-        let mut patches = Vec::new();
-        for mark in &self.marker_edits {
-            if let MarkerEdit::Add(Place::Tool(at), lifetime) = *mark {
-                patches.extend(add_marker(tools.definition(&tools.ends[at].span), lifetime, request));
-            }
-        }
-        if let Some(marker) = &toolset.gateway_marker
-            && request.tool_markers().is_empty()
-            && let Some(last) = tools.ends.last()
-        {
-            patches.extend(edit(tools.definition(&last.span), vec![set(TOOL_MARKER, marker.clone())]));
-        }
-        if !toolset.secrets.is_empty() {
-            for tool in &tools.typed {
-                let secrets = toolset.secrets.iter().filter(|secret| secret.tool == tool.identity);
-                let changes = secrets.map(|secret| set(secret.key, secret.value.clone())).collect();
-                patches.extend(edit(tools.definition(&tool.span), changes));
-            }
-        }
-        patches
-    }
-
-    fn change_system(&self, request: &Request, changes: &mut Vec<Change>) {
+    fn change_system<'a>(&self, request: &'a Request, changes: &mut Vec<Change<'a>>) {
         let (Some(key), Some(system)) = (self.api.fields().system, &self.system) else { return };
         if self.fields.overrides(key) {
             return;
@@ -91,7 +47,7 @@ impl Prompt {
         });
         let is_clients = request.system.as_ref().is_some_and(|theirs| Arc::ptr_eq(&theirs.outline, &system.outline));
         if !patches.is_empty() || !is_clients {
-            changes.push(set(key, apply(&system.raw, patches)));
+            changes.push(set(request.spelling_of(key), apply(&system.raw, patches)));
         }
     }
 
@@ -163,38 +119,4 @@ impl Prompt {
         }
         patches
     }
-}
-
-/// The patches for one change to a part's markers. Returns `None` if the part does not allow the change.
-fn edit_marker(mark: MarkerEdit, message: &Message, part: &Part, request: &Request) -> Option<Vec<Patch>> {
-    match mark {
-        MarkerEdit::Add(_, lifetime) => Some(add_marker(message.span(part.markable.as_ref()?), lifetime, request)),
-        MarkerEdit::Retime(_, index, lifetime) => {
-            let marker = part.markers.get(index)?;
-            Some(edit(
-                message.span(&marker.holder).get(marker.key(request.api.fields()))?,
-                vec![set("ttl", quote(lifetime.name()))],
-            ))
-        }
-        MarkerEdit::Remove(_, index) => {
-            let marker = part.markers.get(index)?;
-            Some(edit(message.span(&marker.holder), vec![(marker.key(request.api.fields()), None)]))
-        }
-        MarkerEdit::Automatic(_) => None,
-    }
-}
-
-/// Marks an object. A string is first made into the one text block that it stands for.
-fn add_marker(target: Json, lifetime: Option<Lifetime>, request: &Request) -> Vec<Patch> {
-    let spelling = request.marker_spelling();
-    let mut marker = spelling.bare.into();
-    if let Some(lifetime) = lifetime {
-        marker = edited(&marker, vec![set("ttl", quote(lifetime.name()))]);
-    }
-    if target.is_object() {
-        return edit(target, vec![set(spelling.key, marker)]);
-    }
-    let opening = format!(r#"[{{"type":"{}","text":"#, request.api.fields().text_type);
-    let closing = concat([b",\"", spelling.key.as_bytes(), b"\":", &marker, b"}]"]);
-    vec![Patch::before(target, opening), Patch::after(target, closing)]
 }

@@ -2,11 +2,15 @@
 
 mod body;
 mod fields;
+mod markers;
+mod tools;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::fields::Fields;
+use crate::base::json::Json;
+use crate::base::splice::{Patch, concat};
 use crate::model::tokens::Lifetime;
 use crate::wire::Api;
 use crate::wire::dialect::Adjustment;
@@ -67,6 +71,17 @@ impl MarkerEdit {
 pub enum ListPosition {
     First,
     Last,
+}
+
+impl ListPosition {
+    /// The patch that puts an element at this end of a list. Returns `None` for a value that is no list.
+    pub(super) fn insert(self, list: Json, element: &[u8]) -> Option<Patch> {
+        let comma: &[u8] = if list.is_empty_array() { b"" } else { b"," };
+        list.is_array().then(|| match self {
+            Self::First => Patch::prepend(list, concat([element, comma])),
+            Self::Last => Patch::extend(list, concat([comma, element])),
+        })
+    }
 }
 
 impl Prompt {

@@ -16,7 +16,7 @@ impl Request {
         let marker = self.options.has_global_marker.then(|| GLOBAL_MARKER.into());
         let parts = self.system.iter().chain(&self.messages).flat_map(Message::parts);
         let cached = self.toolset.unsafe_features.iter().chain(parts.flat_map(|part| &part.unsafe_features));
-        fields.chain(marker).chain(cached.cloned())
+        fields.chain(self.options.unsafe_setting.clone()).chain(marker).chain(cached.cloned())
     }
 
     /// Whether each of the request's fields lets us add markers.
@@ -34,6 +34,8 @@ impl Request {
 
     /// A field that is null counts as absent.
     fn field_names(&self) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
-        self.members().filter(|member| !member.value.is_null()).map(|member| Some(member.key).word())
+        self.members()
+            .filter(|member| !member.value.is_null())
+            .map(|member| self.api.fields().usual_spelling(Some(member.key).word()))
     }
 }

@@ -17,7 +17,9 @@ use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe, Member};
 use crate::wire::Api;
 use crate::wire::dialect::MarkerStyle;
+use crate::wire::framing::Framing;
 use crate::wire::outline::{BlockKind, Declaration, Message, Role};
+use crate::wire::spelling::{self, is_field};
 use crate::wire::tools::Toolset;
 
 /// A request for a model call, as the client sent it.
@@ -25,9 +27,13 @@ pub struct Request {
     pub api: Api,
     pub body: Bytes,
     members: Vec<MemberSpans>,
+    /// The fields beside the tools, in an API that keeps them in an object of their own.
+    tool_settings: Vec<MemberSpans>,
     pub model: String,
     /// Whether the client asks for a streamed reply.
     pub stream: bool,
+    /// The framing in which a stream should come.
+    pub framing: Framing,
     pub toolset: Arc<Toolset>,
     /// The top-level system prompt.
     pub system: Option<Message>,
@@ -49,12 +55,14 @@ pub struct Target {
     pub api: Api,
     pub model: Option<String>,
     pub stream: Option<bool>,
+    /// The framing in which the path's streams come.
+    pub framing: Framing,
 }
 
 impl From<Api> for Target {
     /// The target of a path that leaves the model and the choice of a stream to the body.
     fn from(api: Api) -> Self {
-        Self { api, model: None, stream: None }
+        Self { api, model: None, stream: None, framing: Framing::ServerSentEvents }
     }
 }
 
@@ -127,13 +135,25 @@ impl Request {
         self.messages.iter().flat_map(|message| &message.outline.declares)
     }
 
-    /// The value of a top-level field. Null counts as absent.
+    /// The value of a top-level field, or of a field beside the tools. Null counts as absent.
     pub(super) fn field(&self, key: &str) -> Option<Json<'_>> {
+        Some(self.span(&self.member(key)?.value)).filter(|value| !value.is_null())
+    }
+
+    /// The key of a top-level field as the client has spelled it, if it has the field.
+    pub(super) fn spelling_of<'a>(&'a self, key: &'a str) -> &'a str {
+        let written = self.member(key).and_then(|member| self.span(&member.key).escaped());
+        written.and_then(|written| std::str::from_utf8(written).ok()).unwrap_or(key)
+    }
+
+    fn member(&self, key: &str) -> Option<&MemberSpans> {
+        if self.api.fields().has_two_spellings {
+            return self.members.iter().find(|member| is_field(self.span(&member.key), key));
+        }
         // Reading the request made sure that no key is escaped or repeated.
-        let member = self.members.iter().find(|member| {
+        self.members.iter().chain(&self.tool_settings).find(|member| {
             member.key.len() == key.len() + 2 && self.body[member.key.start + 1..member.key.end - 1] == *key.as_bytes()
-        })?;
-        Some(self.span(&member.value)).filter(|value| !value.is_null())
+        })
     }
 
     /// The value at a path of keys.
@@ -144,7 +164,16 @@ impl Request {
 
     /// The top-level fields, in order.
     pub(super) fn members(&self) -> impl Iterator<Item = Member<'_>> {
-        self.members.iter().map(|member| Member { key: self.span(&member.key), value: self.span(&member.value) })
+        self.read_members(&self.members)
+    }
+
+    /// The fields of the object that holds the tools, in order.
+    pub(super) fn tool_settings(&self) -> impl Iterator<Item = Member<'_>> {
+        self.read_members(&self.tool_settings)
+    }
+
+    fn read_members<'a>(&'a self, members: &'a [MemberSpans]) -> impl Iterator<Item = Member<'a>> {
+        members.iter().map(|member| Member { key: self.span(&member.key), value: self.span(&member.value) })
     }
 
     fn span(&self, span: &Range<usize>) -> Json<'_> {
@@ -152,9 +181,13 @@ impl Request {
     }
 }
 
-/// Only Messages has a flag for an error. On the other APIs, clients begin the result with the word.
+/// OpenAI's APIs have no flag for an error. There, clients begin the result with the word.
 fn is_error_result(result: Json) -> bool {
-    let [flag, text] = result.pick(["is_error", "text"]);
+    let [flag, text, in_converse, in_gemini] =
+        spelling::pick(result, ["isError", "text", "toolResult", "functionResponse"]);
+    if in_converse.get("status").is("error") || in_gemini.get("response").get("error").is_some() {
+        return true;
+    }
     let text = text.unwrap_or(result).escaped().unwrap_or_default();
     let first_letter = text.iter().take(8).position(u8::is_ascii_alphabetic).unwrap_or(0);
     flag.is_true() || text[first_letter..].get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"error"))

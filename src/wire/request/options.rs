@@ -1,5 +1,7 @@
 //! The meaning of a request's settings.
 
+use std::sync::Arc;
+
 use crate::model::tokens::Lifetime;
 use crate::wire::outline::IssuedId;
 
@@ -10,6 +12,11 @@ pub struct Options {
     pub forced: Vec<String>,
     /// Whether it rules out hidden turns, as several choices, a background job or a server-side conversation do.
     pub single_call: bool,
+    /// Whether it is sent as it came, and is no part of any conversation that we know. It may name a prompt that the
+    /// provider holds in the client's own form, or ask for a reply that we cannot take apart.
+    pub stands_alone: bool,
+    /// A feature inside a top-level field beside which a hidden turn is not known to be safe.
+    pub unsafe_setting: Option<Arc<str>>,
     /// Whether it may bring tools that are not in `tools`.
     pub unseen_tools: bool,
     /// Whether the server puts messages before those in the request.

@@ -8,9 +8,10 @@ use super::{MemberSpans, Options, Request, Target};
 use crate::base::digest::Digest;
 use crate::base::json::{self, Cursor, Json, Maybe};
 use crate::wire::Api;
-use crate::wire::dialect::MarkerStyle;
+use crate::wire::dialect::{MarkerStyle, ToolsPlace};
 use crate::wire::outline::{MAX_PARTS, Message, pair_results};
 use crate::wire::parse_cache::{CachingParser, OutlinedMessage, ParseCache};
+use crate::wire::spelling::{camel_case, is_field};
 use crate::wire::tools::Toolset;
 
 /// Top-level fields are found by a linear search, so their number is bounded.
@@ -65,8 +66,10 @@ impl Request {
             api,
             body,
             members: index.members,
+            tool_settings: index.tool_settings,
             model: String::new(),
             stream: false,
+            framing: target.framing,
             toolset: index.toolset.unwrap_or_default(),
             system: None,
             messages: index.messages,
@@ -97,6 +100,7 @@ impl Request {
 #[derive(Default)]
 struct BodyIndex {
     members: Vec<MemberSpans>,
+    tool_settings: Vec<MemberSpans>,
     toolset: Option<Arc<Toolset>>,
     messages: Vec<Message>,
 }
@@ -114,32 +118,76 @@ impl BodyReader<'_> {
     fn read(&self) -> Result<BodyIndex, Unreadable> {
         let mut index = BodyIndex::default();
         let mut cursor = Cursor::new(self.body);
+        index.members = self.read_object(&mut cursor, |key, cursor| self.read_field(key, cursor, &mut index))?;
+        cursor.finish()?;
+        // The provider would refuse a field that stands at both levels, and we would read the wrong one.
+        if index
+            .tool_settings
+            .iter()
+            .any(|setting| self.is_ambiguous(Json::known(&self.body[setting.key.clone()]), &index.members))
+        {
+            return Err(Unreadable::Malformed);
+        }
+        Ok(index)
+    }
+
+    /// Finds the members of the object at the cursor. `read_value` must move the cursor past each value.
+    fn read_object<'c>(
+        &self,
+        cursor: &mut Cursor<'c>,
+        mut read_value: impl FnMut(Json, &mut Cursor<'c>) -> Result<(), Unreadable>,
+    ) -> Result<Vec<MemberSpans>, Unreadable> {
+        let mut members = Vec::new();
         let mut more = cursor.enter(b'{', b'}')?;
         while more {
             let key = cursor.key()?;
-            if self.is_ambiguous(key, &index.members) || index.members.len() >= MAX_FIELDS {
+            if self.is_ambiguous(key, &members) || members.len() >= MAX_FIELDS {
                 return Err(Unreadable::Malformed);
             }
             // Peeking skips white space, so the value starts at the cursor.
-            let is_array = cursor.peek() == Some(b'[');
+            cursor.peek();
             let start = cursor.at;
-            if is_array && key.is("tools") {
-                index.toolset = Some(self.parser.tools(self.body, &mut cursor, self.max_tools)?);
-            } else if is_array && key.is(self.api.fields().history) {
-                index.messages = self.read_history(&mut cursor)?;
-            } else {
-                self.read_other(key, cursor.value(self.depth)?, &mut index)?;
-            }
-            index.members.push(MemberSpans { key: key.span_in(self.body), value: start..cursor.at });
+            read_value(key, cursor)?;
+            members.push(MemberSpans { key: key.span_in(self.body), value: start..cursor.at });
             more = cursor.next(b'}')?;
         }
-        cursor.finish()?;
-        Ok(index)
+        Ok(members)
+    }
+
+    fn read_field(&self, key: Json, cursor: &mut Cursor, index: &mut BodyIndex) -> Result<(), Unreadable> {
+        let names = self.api.fields();
+        match (cursor.peek(), names.tools) {
+            (Some(b'['), _) if key.is(names.history) => index.messages = self.read_history(cursor)?,
+            (Some(b'{'), ToolsPlace::InObject(holder)) if key.is(holder) => {
+                index.tool_settings = self.read_object(cursor, |key, cursor| self.read_setting(key, cursor, index))?;
+            }
+            (_, ToolsPlace::InObject(_)) => self.read_other(key, cursor.value(self.depth)?, index)?,
+            _ => self.read_setting(key, cursor, index)?,
+        }
+        Ok(())
+    }
+
+    /// Reads a field of the object that may hold the tools.
+    fn read_setting(&self, key: Json, cursor: &mut Cursor, index: &mut BodyIndex) -> Result<(), Unreadable> {
+        if cursor.peek() == Some(b'[') && key.is("tools") {
+            index.toolset = Some(self.parser.tools(self.body, cursor, self.max_tools)?);
+            return Ok(());
+        }
+        self.read_other(key, cursor.value(self.depth)?, index)
     }
 
     /// With a repeated or escaped key, we and the upstream might each read a different request.
     fn is_ambiguous(&self, key: Json, earlier: &[MemberSpans]) -> bool {
-        key.bytes().contains(&b'\\') || earlier.iter().any(|member| self.body[member.key.clone()] == *key.bytes())
+        let mut earlier_keys = earlier.iter().map(|member| Json::known(&self.body[member.key.clone()]));
+        if key.bytes().contains(&b'\\') {
+            true
+        } else if self.api.fields().has_two_spellings {
+            let written = Some(key).word();
+            let name = camel_case(&written);
+            earlier_keys.any(|earlier| is_field(earlier, &name))
+        } else {
+            earlier_keys.any(|earlier| earlier == key)
+        }
     }
 
     fn read_history(&self, cursor: &mut Cursor) -> Result<Vec<Message>, Unreadable> {
@@ -156,12 +204,14 @@ impl BodyReader<'_> {
     /// Takes a field that is neither an array of tools nor an array of messages.
     fn read_other(&self, key: Json, value: Json, index: &mut BodyIndex) -> Result<(), Unreadable> {
         let is_history = key.is(self.api.fields().history);
+        let holds_tools =
+            key.is("tools") || matches!(self.api.fields().tools, ToolsPlace::InObject(holder) if key.is(holder));
         if is_history
             && value.is_string()
             && let Some(message) = self.api.dialect().lone_message(value)
         {
             index.messages.push(Message::new(self.api, message));
-        } else if (is_history || key.is("tools")) && !value.is_null() {
+        } else if (is_history || holds_tools) && !value.is_null() {
             return Err(Unreadable::Malformed);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Tool definitions: one [`Tool`], the [`Toolset`] that a client sent, and the [`ToolList`] that we send.
 
+pub(super) mod groups;
 mod list;
 mod set;
 
@@ -91,6 +92,11 @@ impl Tool {
 
     pub fn schema(&self, api: Api) -> Option<Json<'_>> {
         api.dialect().tool(Json::known(&self.json)).schema
+    }
+
+    /// The schema as JSON Schema, whatever the API has it in.
+    pub fn json_schema(&self, api: Api) -> Option<serde_json::Value> {
+        api.dialect().json_schema(Json::known(&self.json))
     }
 
     /// The names of the tools that this one holds, as a namespace does.

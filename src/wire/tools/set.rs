@@ -4,13 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use super::{TOOL_MARKER, Tool, ToolClass, ToolList};
+use super::{TOOL_MARKER, Tool, ToolClass, ToolList, groups};
 use crate::base::digest::Digest;
 use crate::base::json::{Json, Maybe};
 use crate::base::splice::{copy, edited};
 use crate::model::tokens::Lifetime;
 use crate::wire::Api;
 use crate::wire::dialect::vocabulary::{FeatureKind, is_global};
+use crate::wire::dialect::{MarkerForm, ToolsPlace};
 use crate::wire::outline::lifetime_of;
 
 /// The tools of one request, in the client's order.
@@ -51,7 +52,8 @@ pub(in crate::wire) struct ToolSecret {
 impl Toolset {
     /// Reads an array of definitions. They are copied, so that keeping them does not keep a prompt in memory.
     pub fn read(api: Api, list: Json) -> Self {
-        let owner = copy(list);
+        let names = api.fields();
+        let owner = if let ToolsPlace::InGroups(key) = names.tools { groups::flatten(list, key) } else { copy(list) };
         let mut tools = Vec::new();
         let mut markers = Vec::new();
         let mut gateway_marker = None;
@@ -61,11 +63,17 @@ impl Toolset {
         let mut visible = 0;
         for definition in Json::known(&owner).elements() {
             let mut json = owner.slice_ref(definition.bytes());
-            let [kind, marker] = definition.pick(["type", TOOL_MARKER]);
-            if kind.is_some() {
-                unsafe_features.extend(api.known().unsafe_feature(FeatureKind::Tool, &kind.word()));
+            if names.marker_form == MarkerForm::Element
+                && let Some(marker) = definition.get(names.marker)
+            {
+                markers.extend(usize::checked_sub(visible, 1).map(|marked| (marked, lifetime_of(marker))));
+                continue;
             }
-            if let Some(marker) = marker {
+            if let kind @ Some(_) = api.dialect().tool_type(definition) {
+                unsafe_features
+                    .extend(api.known().unsafe_feature(FeatureKind::Tool, &names.usual_spelling(kind.word())));
+            }
+            if let Some(marker) = definition.get(TOOL_MARKER) {
                 has_global_marker |= is_global(marker);
                 markers.push((visible, lifetime_of(marker)));
                 if gateway_marker.is_none() && (is_global(marker) || !api.rules().markers_on_tools) {

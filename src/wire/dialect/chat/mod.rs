@@ -13,8 +13,8 @@ mod stream;
 mod tool_call;
 
 use super::{
-    ArgumentsForm, Dialect, FieldNames, Loading, MarkerStyle, NativeLoading, ParameterScope, Rules, ServerHistory,
-    TurnLayout, openai,
+    ArgumentsForm, BlockKeys, Dialect, FieldNames, Loading, MarkerForm, MarkerStyle, NativeLoading, Pairing,
+    ParameterScope, Rules, ServerHistory, ToolsPlace, TurnLayout, openai,
 };
 
 pub static RULES: Rules = Rules {
@@ -24,18 +24,25 @@ pub static RULES: Rules = Rules {
     server_history: ServerHistory::None,
     turn_layout: TurnLayout::Fields,
     parameter_scope: ParameterScope::WholePrompt,
+    pairing: Pairing::ById,
     marker_lifetimes: false,
     markers_on_tools: false,
     long_descriptions: false,
     reasoning_binds_tools: false,
     reasoning_needs_follower: false,
+    roles_alternate: false,
+    keeps_fragments: false,
+    looks_back_by_call: false,
     known: &known::KNOWN,
     fields: FieldNames {
         history: "messages",
         system: None,
+        tools: ToolsPlace::TopLevel,
+        has_two_spellings: false,
         text_type: "text",
         marker: openai::MARKER,
         bare_marker: openai::BARE_MARKER,
+        marker_form: MarkerForm::Field,
         claude_markers: MarkerStyle::Gateway,
         // The last seven belong to self-hosted servers and gateways, where they shape or salt the rendered prompt.
         parameters: &[
@@ -56,9 +63,10 @@ pub static RULES: Rules = Rules {
         references: &[],
         secrets: openai::SECRETS,
         call_id: "id",
-        function: Some("function"),
+        function: &["function"],
         arguments: "arguments",
         arguments_form: ArgumentsForm::String,
+        blocks: BlockKeys::NONE,
     },
 };
 

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{Chat, assistant};
 use crate::base::json::{Json, quote};
 use crate::base::splice::{Patch, apply, concat};
-use crate::wire::dialect::{ANTHROPIC_MARKER, Adjustment, Api, MarkerStyle, PromptWriter, openai};
+use crate::wire::dialect::{ANTHROPIC_MARKER, Adjustment, AnsweredTurn, Api, MarkerStyle, PromptWriter, openai};
 use crate::wire::outline::{BlockKind, ContentBlock, Message, Role};
 use crate::wire::prompt::{Fields, ListPosition, Prompt};
 use crate::wire::request::Request;
@@ -62,11 +62,14 @@ impl PromptWriter for Chat {
         if blocks.is_empty() { Vec::new() } else { vec![assistant::assemble(blocks)] }
     }
 
-    fn results(&self, results: Vec<Bytes>, _next: &mut Option<Message>) -> Vec<Bytes> {
+    fn results(&self, results: Vec<Bytes>, _next: &mut Option<Message>, _turn: AnsweredTurn) -> Vec<Bytes> {
         results
     }
 
-    fn add_to_result(&self, result: &Message, notice: &Bytes) -> Option<Bytes> {
+    fn add_to_message(&self, result: &Message, notice: &Bytes) -> Option<Bytes> {
+        if result.role() != Role::Tool {
+            return None;
+        }
         let escaped = Json::known(notice).get("content")?.escaped()?;
         // A client turns a string into one block while its marker is there, and the prompt must be the same either way.
         let patch = match result.json().get("content").and_then(openai::lone_text) {
@@ -100,10 +103,7 @@ fn add_text(message: &Message, escaped: &[u8], position: ListPosition) -> Option
         return None;
     }
     let block = concat([br#"{"type":"text","text":""#, escaped, b"\"}"]);
-    Some(match position {
-        ListPosition::First => Patch::prepend(content, concat([&block, b","])),
-        ListPosition::Last => Patch::extend(content, concat([b",", &block])),
-    })
+    position.insert(content, &block)
 }
 
 fn add_to_string(string: Json, escaped: &[u8], position: ListPosition) -> Patch {

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use crate::base::json::{Json, Maybe};
-use crate::base::splice::{array, concat};
+use crate::base::splice::concat;
+use crate::wire::dialect::turns;
 use crate::wire::outline::{BlockKind, ContentBlock, is_blank};
 
 /// A block's kind, and the id or signature that ties it to the upstream.
@@ -35,5 +36,5 @@ pub fn text_block(quoted: &[u8]) -> Bytes {
 }
 
 pub fn message<T: AsRef<[u8]>>(role: &str, blocks: impl IntoIterator<Item = T>) -> Bytes {
-    concat([br#"{"role":""#, role.as_bytes(), br#"","content":"#, &array(blocks), b"}"])
+    turns::message(role, "content", blocks)
 }

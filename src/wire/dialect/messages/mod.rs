@@ -11,8 +11,8 @@ mod stream;
 mod usage;
 
 use super::{
-    ANTHROPIC_MARKER, ArgumentsForm, Dialect, FieldNames, Loading, MarkerStyle, NativeLoading, ParameterScope, Rules,
-    ServerHistory, TurnLayout,
+    ANTHROPIC_MARKER, ArgumentsForm, BlockKeys, Dialect, FieldNames, Loading, MarkerForm, MarkerStyle, NativeLoading,
+    Pairing, ParameterScope, Rules, ServerHistory, ToolsPlace, TurnLayout,
 };
 
 pub static RULES: Rules = Rules {
@@ -22,26 +22,34 @@ pub static RULES: Rules = Rules {
     server_history: ServerHistory::Threads,
     turn_layout: TurnLayout::Blocks,
     parameter_scope: ParameterScope::MessagesOnly,
+    pairing: Pairing::ById,
     marker_lifetimes: true,
     markers_on_tools: true,
     long_descriptions: true,
     reasoning_binds_tools: true,
     reasoning_needs_follower: false,
+    roles_alternate: false,
+    keeps_fragments: false,
+    looks_back_by_call: false,
     known: &known::KNOWN,
     fields: FieldNames {
         history: "messages",
         system: Some("system"),
+        tools: ToolsPlace::TopLevel,
+        has_two_spellings: false,
         text_type: "text",
         marker: ANTHROPIC_MARKER.key,
         bare_marker: ANTHROPIC_MARKER.bare,
+        marker_form: MarkerForm::Field,
         claude_markers: MarkerStyle::Native,
         parameters: &["tool_choice", "thinking", "output_config", "speed", "chat_template_kwargs", "cache_salt"],
         references: &[&["thread", "previous_message_id"], &["diagnostics", "previous_message_id"]],
         secrets: &[],
         call_id: "id",
-        function: None,
+        function: &[],
         arguments: "input",
         arguments_form: ArgumentsForm::Object,
+        blocks: BlockKeys::NONE,
     },
 };
 

@@ -5,9 +5,9 @@ use bytes::Bytes;
 use super::Messages;
 use super::block::{message, text_block};
 use crate::base::json::{Json, quote};
-use crate::base::splice::{Patch, apply, array, concat, copy, edited};
+use crate::base::splice::{array, concat, copy, edited};
 use crate::model::Features;
-use crate::wire::dialect::{Adjustment, Api, PromptWriter, RequestReader};
+use crate::wire::dialect::{Adjustment, AnsweredTurn, Api, PromptWriter, RequestReader, turns};
 use crate::wire::outline::{BlockKind, ContentBlock, Message, is_blank};
 use crate::wire::prompt::{Fields, ListPosition, Prompt};
 use crate::wire::reply::CallSummary;
@@ -59,28 +59,14 @@ impl PromptWriter for Messages {
     }
 
     fn assistant(&self, blocks: &[ContentBlock]) -> Vec<Bytes> {
-        let mut kept = Vec::new();
-        for (at, block) in blocks.iter().enumerate() {
-            // The model may write blank text, but the API takes it back only where it keeps two thinking blocks apart.
-            let is_blank_text = block.kind == BlockKind::Text && self.text(block).is_none_or(is_blank);
-            if !is_blank_text || is_between_reasoning(blocks, at) {
-                kept.push(&block.json);
-            }
-        }
-        if kept.is_empty() { Vec::new() } else { vec![message("assistant", kept)] }
+        turns::claudes_turn(self, blocks)
     }
 
-    fn results(&self, results: Vec<Bytes>, next: &mut Option<Message>) -> Vec<Bytes> {
-        let Some(theirs) = next.take_if(|next| starts_with_result(next)) else {
-            return vec![message("user", results)];
-        };
-        let mut ours = Vec::new();
-        for result in &results {
-            ours.extend_from_slice(result);
-            ours.push(b',');
+    fn results(&self, results: Vec<Bytes>, next: &mut Option<Message>, _turn: AnsweredTurn) -> Vec<Bytes> {
+        match next.take_if(|next| turns::starts_with_result(next)) {
+            Some(theirs) => vec![turns::with_results_first(&theirs, &results)],
+            None => vec![message("user", results)],
         }
-        let their_first = theirs.span(&theirs.parts()[0].span);
-        vec![apply(&theirs.raw, vec![Patch::before(their_first, Bytes::from(ours))]).into_bytes()]
     }
 
     fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment) {
@@ -103,15 +89,6 @@ impl PromptWriter for Messages {
     fn betas(&self, used: Features) -> Vec<&'static str> {
         BETAS.into_iter().filter(|(feature, _)| used.has(*feature)).map(|(_, beta)| beta).collect()
     }
-}
-
-fn is_between_reasoning(blocks: &[ContentBlock], at: usize) -> bool {
-    let is_reasoning = |at: usize| blocks.get(at).is_some_and(|block| block.kind == BlockKind::Reasoning);
-    at > 0 && is_reasoning(at - 1) && is_reasoning(at + 1)
-}
-
-fn starts_with_result(message: &Message) -> bool {
-    message.parts().first().is_some_and(|part| part.kind == BlockKind::Result)
 }
 
 fn continue_from(request: &Request, fields: &mut Fields, reply: &CallSummary) {

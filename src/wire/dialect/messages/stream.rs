@@ -117,7 +117,7 @@ impl Stream for MessagesStream {
 
     fn write_call(&mut self, call: &ContentBlock, index: u64, _request: &Request, out: &mut Rope) {
         for frame in self.frames_of(call, index) {
-            out.push(frame.raw);
+            out.push(frame.bytes());
         }
     }
 
@@ -133,11 +133,16 @@ impl Stream for MessagesStream {
     }
 
     fn fail(&mut self, error: &Bytes, out: &mut Rope) {
-        out.push(self.framing.frame(Some("error"), error).raw);
+        out.push(self.framing.frame(Some("error"), error).bytes());
     }
 
     fn ping(&self, out: &mut Rope) {
-        out.push(self.framing.frame(Some("ping"), br#"{"type":"ping"}"#).raw);
+        // In Amazon's framing a ping of this API would reach the callers of boto3.
+        if self.framing.is_binary() {
+            self.framing.keep_alive(out);
+        } else {
+            out.push(self.framing.frame(Some("ping"), br#"{"type":"ping"}"#).bytes());
+        }
     }
 }
 
@@ -278,7 +283,11 @@ impl MessagesStream {
         if joined.calls <= 1 {
             return Vec::new();
         }
-        let Some(reported) = frame.data().get("usage") else { return Vec::new() };
+        let [reported, metrics] = frame.data().pick(["usage", "amazon-bedrock-invocationMetrics"]);
+        if let Some(metrics) = metrics {
+            return usage::join_bedrocks_metrics(metrics, joined);
+        }
+        let Some(reported) = reported else { return Vec::new() };
         let input_counts = match &self.opening {
             Some(opening) => usage::closing_input_counts(opening, &self.tokens()),
             None => Vec::new(),
@@ -358,11 +367,7 @@ impl PartialBlock {
             None => {}
             Some("partial_json") => {
                 // Input that was cut short stays as it was at the start, since the API takes back only an object.
-                if let Some(input) = Json::known(&self.appended.quoted()).string()
-                    && Json::parse(input.as_bytes()).is_ok_and(Json::is_object)
-                {
-                    changes.push(set("input", input));
-                }
+                changes.extend(self.appended.as_object().map(|input| set("input", input)));
             }
             Some(field) => changes.push(set(field, self.appended.quoted())),
         }

@@ -69,6 +69,17 @@ pub fn join(reported: Json, input_counts: Vec<Change>, joined: &JoinedReply) -> 
     edit(reported, changes)
 }
 
+/// The patches that make the counts with which Bedrock ends a stream agree with the joined usage.
+pub fn join_bedrocks_metrics(metrics: Json, joined: &JoinedReply) -> Vec<Patch> {
+    let total = &joined.total;
+    let mut changes = vec![set("outputTokenCount", total[TokenKind::Output].to_string())];
+    if joined.reports_total_input {
+        let names = ["inputTokenCount", "cacheWriteInputTokenCount", "cacheReadInputTokenCount"];
+        changes.extend(names.into_iter().zip(input_counts(total)).map(|(name, count)| set(name, count.to_string())));
+    }
+    edit(metrics, changes)
+}
+
 /// The input counts that end a stream, which replace the `opening` ones that the client got with those of the `last`
 /// model call.
 ///

@@ -14,8 +14,8 @@ pub mod stored;
 mod stream;
 
 use super::{
-    ArgumentsForm, Dialect, FieldNames, Loading, MarkerStyle, NativeLoading, ParameterScope, Rules, ServerHistory,
-    TurnLayout, openai,
+    ArgumentsForm, BlockKeys, Dialect, FieldNames, Loading, MarkerForm, MarkerStyle, NativeLoading, Pairing,
+    ParameterScope, Rules, ServerHistory, ToolsPlace, TurnLayout, openai,
 };
 
 pub static RULES: Rules = Rules {
@@ -25,18 +25,25 @@ pub static RULES: Rules = Rules {
     server_history: ServerHistory::StoredResponses,
     turn_layout: TurnLayout::Blocks,
     parameter_scope: ParameterScope::WholePrompt,
+    pairing: Pairing::ById,
     marker_lifetimes: true,
     markers_on_tools: false,
     long_descriptions: false,
     reasoning_binds_tools: false,
     reasoning_needs_follower: true,
+    roles_alternate: false,
+    keeps_fragments: false,
+    looks_back_by_call: false,
     known: &known::KNOWN,
     fields: FieldNames {
         history: "input",
         system: Some("instructions"),
+        tools: ToolsPlace::TopLevel,
+        has_two_spellings: false,
         text_type: "input_text",
         marker: openai::MARKER,
         bare_marker: openai::BARE_MARKER,
+        marker_form: MarkerForm::Field,
         claude_markers: MarkerStyle::Unknown,
         parameters: &[
             "prompt_cache_key",
@@ -50,9 +57,10 @@ pub static RULES: Rules = Rules {
         references: &[&["previous_response_id"], &["prompt_cache_options", "comparison_response_id"]],
         secrets: openai::SECRETS,
         call_id: "call_id",
-        function: None,
+        function: &[],
         arguments: "arguments",
         arguments_form: ArgumentsForm::String,
+        blocks: BlockKeys::NONE,
     },
 };
 

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Responses;
 use crate::base::json::quote;
 use crate::base::splice::{concat, edited};
-use crate::wire::dialect::{Adjustment, Api, PromptWriter, openai};
+use crate::wire::dialect::{Adjustment, AnsweredTurn, Api, PromptWriter, openai};
 use crate::wire::outline::{BlockKind, ContentBlock, Message};
 use crate::wire::prompt::{Fields, ListPosition, Prompt};
 use crate::wire::request::Request;
@@ -69,7 +69,7 @@ impl PromptWriter for Responses {
         items
     }
 
-    fn results(&self, results: Vec<Bytes>, _next: &mut Option<Message>) -> Vec<Bytes> {
+    fn results(&self, results: Vec<Bytes>, _next: &mut Option<Message>, _turn: AnsweredTurn) -> Vec<Bytes> {
         results
     }
 

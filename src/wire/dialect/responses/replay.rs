@@ -12,7 +12,7 @@ use super::stored::Hidden;
 use super::stream::ResponsesStream;
 use crate::base::json::Maybe;
 use crate::base::splice::Rope;
-use crate::wire::framing::{Frame, FrameDecoder, Framing, TooLarge};
+use crate::wire::framing::{Frame, FrameDecoder, Framing, Undecodable};
 use crate::wire::outline::ContentBlock;
 use crate::wire::reply::{Event, JoinedReply, Stream, UpstreamIndex};
 use crate::wire::tools::Toolset;
@@ -71,7 +71,7 @@ impl Replay {
     }
 
     /// Takes the upstream's next chunk, or `None` at the end of a stream. Returns the bytes for the client.
-    pub fn feed(&mut self, hidden: &Hidden, chunk: Option<Bytes>) -> Result<Bytes, TooLarge> {
+    pub fn feed(&mut self, hidden: &Hidden, chunk: Option<Bytes>) -> Result<Bytes, Undecodable> {
         let mut events = Vec::new();
         if let Some(chunk) = chunk {
             self.decoder.feed(chunk);
@@ -148,7 +148,7 @@ impl Replay {
         self.next_index - 1
     }
 
-    fn without_known_events(&self, events: Bytes) -> Result<Bytes, TooLarge> {
+    fn without_known_events(&self, events: Bytes) -> Result<Bytes, Undecodable> {
         let Some(last_known) = self.starting_after else { return Ok(events) };
         let mut decoder = self.framing.decoder(events.len());
         decoder.feed(events);

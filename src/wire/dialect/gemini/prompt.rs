@@ -1,0 +1,91 @@
+//! Writes the tools, messages and settings that we add to a prompt.
+
+use bytes::Bytes;
+
+use super::{Gemini, pairing, part, signature};
+use crate::base::json::{Json, Maybe, quote};
+use crate::base::splice::{apply, array, concat, edit, edited, set};
+use crate::wire::dialect::turns::{self, bare_text};
+use crate::wire::dialect::{Adjustment, AnsweredTurn, Api, PromptWriter, RequestReader};
+use crate::wire::outline::{BlockKind, ContentBlock, Message};
+use crate::wire::prompt::{Fields, ListPosition, Prompt};
+use crate::wire::request::Request;
+
+impl PromptWriter for Gemini {
+    fn define(&self, name: &str, description: &str, schema: &str) -> Bytes {
+        let opening = format!(r#"{{"name":{},"description":{},"#, quote(name), quote(description));
+        concat([opening.as_bytes(), br#""parametersJsonSchema":"#, &with_open_objects(schema), b"}"])
+    }
+
+    fn preface(&self, prompt: &mut Prompt, escaped: &[u8], position: ListPosition) -> Option<Bytes> {
+        let mut parts: Vec<Bytes> =
+            prompt.system.iter().flat_map(|system| self.blocks(system)).map(|part| part.json).collect();
+        let at = if position == ListPosition::First { 0 } else { parts.len() };
+        parts.insert(at, bare_text(&concat([b"\"", escaped, b"\""])));
+        let system = prompt.system.as_ref().map_or(Bytes::from("{}"), |system| system.raw.clone());
+        prompt.system = Some(Message::system(Api::Gemini, edited(&system, vec![set("parts", array(parts))])));
+        None
+    }
+
+    /// It is a message of its own, because some models refuse text beside results.
+    fn notice(&self, text: &str) -> Bytes {
+        turns::message("user", "parts", [bare_text(quote(text).as_bytes())])
+    }
+
+    /// A history in this API has no system messages.
+    fn instruction(&self, text: &str) -> Bytes {
+        self.notice(text)
+    }
+
+    fn call(&self, _id: &str, name: &str, arguments: &str) -> ContentBlock {
+        let json = format!(r#"{{"functionCall":{{"name":{},"args":{arguments}}}}}"#, quote(name));
+        ContentBlock { kind: BlockKind::Call, json: signature::or_placeholder(&json.into()) }
+    }
+
+    /// The result gets its call's name and id when it is put in a message.
+    fn result(&self, _call_id: &str, text: &str, is_error: bool) -> Bytes {
+        let key = if is_error { "error" } else { "output" };
+        format!(r#"{{"functionResponse":{{"response":{{"{key}":{}}}}}}}"#, quote(text)).into()
+    }
+
+    fn assistant(&self, blocks: &[ContentBlock]) -> Vec<Bytes> {
+        let mut parts = Vec::new();
+        let mut follows_a_call = false;
+        for block in blocks.iter().filter(|block| !part::is_empty(block.value())) {
+            if block.kind == BlockKind::Call && std::mem::replace(&mut follows_a_call, true) {
+                parts.push(signature::without_placeholder(&block.json));
+            } else {
+                parts.push(block.json.clone());
+            }
+        }
+        if parts.is_empty() { Vec::new() } else { vec![turns::message("model", "parts", parts)] }
+    }
+
+    fn results(&self, results: Vec<Bytes>, next: &mut Option<Message>, turn: AnsweredTurn) -> Vec<Bytes> {
+        let theirs = next.take_if(|next| next.parts().iter().any(|part| part.kind == BlockKind::Result));
+        vec![pairing::merge(results, theirs.as_ref(), turn)]
+    }
+
+    fn redirect_results<'a>(
+        &self,
+        turn: &[Message],
+        results: &Message,
+        rename: &dyn Fn(&str) -> Option<&'a str>,
+    ) -> Option<Bytes> {
+        Some(pairing::redirect(turn, results, rename))
+    }
+
+    fn adjust(&self, _request: &Request, _fields: &mut Fields, _adjustment: Adjustment) {}
+}
+
+/// The schema with each of its bare objects opened. Gemini writes no key into an object that does not allow it outright.
+fn with_open_objects(schema: &str) -> Bytes {
+    let schema = Bytes::copy_from_slice(schema.as_bytes());
+    let mut patches = Vec::new();
+    for property in Json::known(&schema).get("properties").into_iter().flat_map(Json::members) {
+        if property.value.get("type").is("object") {
+            patches.extend(edit(property.value, vec![set("additionalProperties", "true")]));
+        }
+    }
+    apply(&schema, patches).into_bytes()
+}

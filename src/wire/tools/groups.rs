@@ -1,0 +1,64 @@
+//! Tools that a request holds in groups: `[{"functionDeclarations": [A, B]}, {"googleSearch": {}}]`.
+//!
+//! Everywhere else they are one flat list, `[A, B, {"googleSearch": {}}]`.
+
+use bytes::Bytes;
+
+use super::ToolList;
+use crate::base::json::{Json, Member};
+use crate::base::splice::{Rope, array, concat, copy};
+use crate::wire::Api;
+use crate::wire::dialect::ToolsPlace;
+use crate::wire::spelling::is_field;
+
+/// The flat list for a request's groups, whose functions stand under `key`. A list that is flat already stays as it is.
+pub fn flatten(groups: Json, key: &str) -> Bytes {
+    let mut tools = Vec::new();
+    for group in groups.elements() {
+        if group.get("name").is_some() {
+            tools.push(copy(group));
+            continue;
+        }
+        for Member { key: field, value } in group.members().filter(|member| !member.value.is_null()) {
+            if is_field(field, key) {
+                // The API takes a single declaration in place of a list of one.
+                tools.extend(value.is_object().then(|| copy(value)));
+                tools.extend(value.elements().map(copy));
+            } else {
+                tools.push(concat([b"{", field.bytes(), b":", value.bytes(), b"}"]));
+            }
+        }
+    }
+    array(tools)
+}
+
+/// The groups for a flat list: one with all its functions, and then one for each other tool.
+pub fn group(list: &ToolList, key: &str) -> Rope {
+    let mut groups = Rope::from(format!(r#"[{{"{key}":"#));
+    if list.typed.is_empty() {
+        groups.share(&list.json, &list.json);
+        groups.push("}]");
+        return groups;
+    }
+    let is_typed = |start: usize| list.typed.binary_search_by_key(&start, |tool| tool.span.start).is_ok();
+    let (others, functions): (Vec<_>, Vec<_>) = list.ends.iter().partition(|end| is_typed(end.span.start));
+    if functions.is_empty() {
+        return list.json.clone().into();
+    }
+    groups.push(array(functions.iter().map(|end| &list.json[end.span.clone()])));
+    groups.push("}");
+    for end in others {
+        groups.push(",");
+        groups.push(&list.json[end.span.clone()]);
+    }
+    groups.push("]");
+    groups
+}
+
+/// How many tools a request's list holds in any API, counted no further than `most`.
+pub fn count(api: Api, list: Json, most: usize) -> usize {
+    match api.fields().tools {
+        ToolsPlace::InGroups(key) => Json::known(&flatten(list, key)).elements().take(most).count(),
+        ToolsPlace::TopLevel | ToolsPlace::InObject(_) => list.elements().take(most).count(),
+    }
+}
