@@ -52,11 +52,25 @@ pub fn at_first_import(target: &Database, present: i64) -> Result<i64, Error> {
     let pattern = format!("{ALIASES_NOTE}%");
     target.each("SELECT name, value FROM notes WHERE name LIKE ?1", &values![&pattern], |row| {
         if row.blob(1)?.as_chunks().0.contains(&present.to_le_bytes()) {
-            let name: String = row.get(0)?;
-            let digits = name.split('/').nth(1).unwrap_or_default();
-            first = u64::from_str_radix(digits, 16).map_or(present, u64::cast_signed);
+            first = in_note_name(&row.get::<String>(0)?).unwrap_or(present);
         }
         Ok(())
     })?;
     Ok(first)
+}
+
+/// Finds a later state of a file of format 1 among the sources that `is_imported` knows. Any of the file's rows may have
+/// become the first.
+pub fn of_later_state(source: &Database, is_imported: impl Fn(i64) -> bool) -> Result<Option<i64>, Error> {
+    let mut found = None;
+    source.each("SELECT id FROM requests", &[], |row| {
+        found = found.or(Some(of_row(&row.get::<String>(0)?)).filter(|identity| is_imported(*identity)));
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// The identity in the name of a note about a source, such as `aliases/00c0ffee00c0ffee/...`.
+pub fn in_note_name(name: &str) -> Option<i64> {
+    u64::from_str_radix(name.split('/').nth(1)?, 16).ok().map(u64::cast_signed)
 }

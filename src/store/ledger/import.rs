@@ -3,7 +3,7 @@
 //! PostgreSQL itself refuses a row that it has. For the rows that it has had and has since deleted, it keeps notes of how
 //! far each source has been read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Context;
@@ -53,8 +53,12 @@ impl Ledger {
     fn import_from(&mut self, source: &Database) -> Result<Imported, Error> {
         let mut imported = Imported::default();
         let Some(present_identity) = identity::of(source)? else { return Ok(imported) };
-        let identity = identity::at_first_import(&self.database, present_identity)?;
+        let mut identity = identity::at_first_import(&self.database, present_identity)?;
         let may_change_identity = source.integer("PRAGMA user_version", &[])? == Some(1);
+        let imported_before = Progress::identities(&self.database)?;
+        if may_change_identity && !imported_before.contains(&identity) {
+            identity = identity::of_later_state(source, |later| imported_before.contains(&later))?.unwrap_or(identity);
+        }
         imported.days = self.import_days(source, identity)?;
         let mut after = 0;
         loop {
@@ -150,6 +154,13 @@ impl Progress {
             set_number(transaction, &Self::note_name(identity, name), value)?;
         }
         Ok(())
+    }
+
+    /// The identities of all the sources that have been imported.
+    fn identities(database: &Database) -> Result<BTreeSet<i64>, Error> {
+        let select = format!("SELECT name FROM {} WHERE name LIKE 'import/%'", database.names().numbers);
+        let names = database.all(&select, &[], |row| row.get::<String>(0))?;
+        Ok(names.iter().filter_map(|name| identity::in_note_name(name)).collect())
     }
 
     fn note_name(identity: i64, field: &str) -> String {

@@ -210,6 +210,8 @@ async fn a_file_of_format_1_is_known_again_after_it_has_lost_its_first_rows() {
     let file = rusqlite::Connection::open(format!("{}/ledger.db", source.state())).unwrap();
     file.pragma_update(None, "user_version", 1).unwrap();
     assert!(import(&postgres, source.state()).contains("6 new"));
+    let earlier_copy = format!("{}/earlier.db", source.state());
+    file.execute("VACUUM INTO ?1", [&earlier_copy]).unwrap();
 
     // Version 0.1.0 deletes rows in this way, and the next version then turns the oldest of the rest into daily totals.
     file.execute_batch("DELETE FROM requests WHERE sequence <= 2; PRAGMA user_version = 2").unwrap();
@@ -218,4 +220,10 @@ async fn a_file_of_format_1_is_known_again_after_it_has_lost_its_first_rows() {
     Telemetry::open(&shorter).unwrap().flush();
     assert!(import(&postgres, source.state()).contains("0 new, 2 already counted\n"));
     assert_eq!(fleet.get_json("/report.json").await["totals"]["dollars"], 6.0);
+
+    // Neither does the other order count a request twice.
+    let other = Postgres::start();
+    import(&other, source.state());
+    assert!(import(&other, &earlier_copy).contains("0 new"));
+    assert_eq!(replica_on(Some(&other)).get_json("/report.json").await["totals"]["dollars"], 6.0);
 }
