@@ -27,6 +27,8 @@ pub struct Model {
     /// Whether this is Claude behind a gateway, which caches only where a request has Anthropic's `cache_control`
     /// markers, even a request to Chat Completions.
     pub takes_cache_control: bool,
+    /// Whether a refusal that comes before any output usually costs nothing.
+    pub has_free_refusals: bool,
     /// Tokens that the provider adds to any prompt with tools.
     pub tool_preamble: u32,
 }

@@ -88,13 +88,7 @@ impl Pricing {
 
     /// The dollars for a call's uses of server tools.
     pub fn fees_for(&self, at: Time, usage: &Usage) -> f64 {
-        let mut dollars = 0.0;
-        for (counter, uses) in &usage.uses {
-            if let Some((_, fee)) = self.list(at).fees.iter().find(|(name, _)| name == counter) {
-                dollars += fee * *uses as f64;
-            }
-        }
-        dollars
+        self.list(at).fees.iter().fold(0.0, |dollars, (counter, fee)| dollars + fee * usage.uses_of(counter) as f64)
     }
 
     fn list(&self, at: Time) -> &PriceList {

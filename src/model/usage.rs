@@ -3,6 +3,8 @@
 use super::media::MediaTokens;
 use super::tokens::{Lifetime, TokenKind, Tokens};
 
+const SEARCHES: &str = "web_search_requests";
+
 /// The usage in one reply, in the same form for every API.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -31,11 +33,20 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Notes the queries that a model sent to Google Search. Some models charge for each, and some once for the prompt.
-    pub fn note_google_searches(&mut self, queries: u64) {
-        if queries > 0 {
-            self.uses = vec![("web_search_requests".into(), queries), ("grounded_prompts".into(), 1)];
+    /// Notes the web searches of a call, unless more of them are on record already.
+    pub fn note_searches(&mut self, queries: u64) {
+        if queries > self.uses_of(SEARCHES) {
+            self.uses.retain(|(counter, _)| counter != SEARCHES);
+            self.uses.push((SEARCHES.into(), queries));
         }
+    }
+
+    /// How often the call used the server tool with this counter. Some models charge once for a prompt that searched at all.
+    pub fn uses_of(&self, counter: &str) -> u64 {
+        if counter == "grounded_prompts" {
+            return self.uses_of(SEARCHES).min(1);
+        }
+        self.uses.iter().filter(|(name, _)| name == counter).map(|(_, uses)| *uses).fold(0, u64::saturating_add)
     }
 
     /// Books the writes anew: up to `long_tokens` of them with the `long` lifetime, and the rest with the `short` one.

@@ -116,8 +116,8 @@ pub struct CallSummary {
     pub usage: Option<Usage>,
     /// Whether the model was stopped, by a limit or a refusal, rather than done.
     pub cut_short: bool,
-    /// Whether the model refused before any output, where the API does not say why. A gateway's Chat Completions does not.
-    pub refused_outright: bool,
+    /// Whether a gateway says that the model refused, which it does without saying why.
+    pub is_filtered: bool,
     /// Whether the model tried to call a tool, and the provider dropped the call as undeclared or malformed.
     pub has_lost_call: bool,
     /// The sandbox that server tools ran in, which the next call must use too.

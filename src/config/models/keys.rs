@@ -33,6 +33,7 @@ pub(super) struct ModelKeys {
     drops_reasoning: Option<bool>,
     trailing_instructions: Option<bool>,
     cache_control: Option<bool>,
+    free_refusals: Option<bool>,
     tool_preamble: Option<u32>,
 }
 
@@ -56,6 +57,7 @@ impl ModelKeys {
             prewarm: self.prewarm.or(base.prewarm),
             drops_reasoning: self.drops_reasoning.or(base.drops_reasoning),
             trailing_instructions: self.trailing_instructions.or(base.trailing_instructions),
+            free_refusals: self.free_refusals.or(base.free_refusals),
             cache_control: self.cache_control.or(base.cache_control),
             tool_preamble: self.tool_preamble.or(base.tool_preamble),
             ..self
@@ -127,6 +129,7 @@ impl ModelKeys {
             caching,
             features,
             can_prewarm,
+            has_free_refusals: self.free_refusals == Some(true),
             takes_cache_control: self.takes_cache_control(kind),
             tool_preamble,
         }

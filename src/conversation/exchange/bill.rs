@@ -50,8 +50,8 @@ impl Bill {
             if model.pricing.is_none() {
                 model = find(&summary.model);
             }
-            // Anthropic bills such a refusal only in a few rare categories, and a gateway does not name the category.
-            usage.is_free |= summary.refused_outright && model.takes_cache_control;
+            // Anthropic bills a refusal before any output only in a few rare categories, which a gateway does not name.
+            usage.is_free |= summary.is_filtered && usage.tokens[TokenKind::Output] == 0 && model.has_free_refusals;
             let caching = if model.pricing.is_some() { model.caching } else { context.model.caching };
             if caching.style == CacheStyle::Explicit && !usage.states_lifetimes && usage.tokens.written() > 0 {
                 let long = caching.long.unwrap_or(caching.short);

@@ -50,10 +50,8 @@ impl UsageFields {
         };
         usage.tokens[TokenKind::Output] = output + thinking_apart;
         usage.media = media_tokens(&usage.tokens, input_details, output_details);
-        if usage.uses.is_empty() {
-            // This is where LiteLLM counts Gemini's searches.
-            usage.note_google_searches(input_details.get("web_search_requests").count().unwrap_or(0));
-        }
+        // This is where LiteLLM counts Gemini's searches.
+        usage.note_searches(input_details.get("web_search_requests").count().unwrap_or(0));
         amounts::update(&mut usage.amounts, reported);
         if let Some(tier) = service_tier.string() {
             usage.conditions.push(format!("service_tier={tier}"));

@@ -211,23 +211,27 @@ async fn each_attempt_of_a_fallback_is_free_or_billed_by_itself() {
 
 #[tokio::test]
 async fn claudes_refusal_through_a_gateway_is_free_before_any_output() {
-    gateway()
-        .run(async |fixture| {
-            for (model, content, stated, millionths) in [
-                ("claude-opus-5-5", Value::Null, json!({}), 0.0),
-                ("anthropic/claude-opus-5.5", json!(""), json!({}), 0.0),
-                ("claude-opus-5-5", json!("Well"), json!({}), 4000.0),
-                ("claude-opus-5-5", Value::Null, json!({"cost": 0.004}), 4000.0),
-                ("grok-4.7", Value::Null, json!({}), 2000.0),
-            ] {
-                let reply = json!({
-                    "usage": chat_usage(1000, 0, stated), "finish_reason": "content_filter",
-                    "message": {"role": "assistant", "content": content},
-                });
-                assert_reply_bills(fixture, model, reply, millionths).await;
-            }
-        })
-        .await;
+    gateway().run(assert_refusals_are_free).await;
+    agent_on(Api::Responses).config(OBSERVE).run(assert_refusals_are_free).await;
+}
+
+async fn assert_refusals_are_free(fixture: &mut Fixture) {
+    for (model, output, stated, millionths) in [
+        ("claude-opus-5-5", 0, json!({}), 0.0),
+        ("anthropic/claude-opus-5.5", 0, json!({}), 0.0),
+        ("claude-opus-5-5", 100, json!({}), 6000.0),
+        ("claude-opus-5-5", 0, json!({"cost": 0.004}), 4000.0),
+        ("grok-4.7", 0, json!({}), 2000.0),
+    ] {
+        let mut usage = chat_usage(1000, output, stated);
+        usage["input_tokens"] = 1000.into();
+        usage["output_tokens"] = output.into();
+        let reply = json!({
+            "usage": usage, "finish_reason": "content_filter", "message": {"role": "assistant", "content": null},
+            "status": "incomplete", "incomplete_details": {"reason": "content_filter"},
+        });
+        assert_reply_bills(fixture, model, reply, millionths).await;
+    }
 }
 
 #[tokio::test]
@@ -255,8 +259,13 @@ async fn googles_searches_are_billed_by_the_query_or_by_the_prompt() {
         .run(async |fixture| {
             for (model, millionths) in [("gemini-3.5-flash", 1500.0 + 42_000.0), ("gemini-2.5-flash", 300.0 + 35_000.0)]
             {
-                let usage = chat_usage(1000, 0, json!({"prompt_tokens_details": {"web_search_requests": 3}}));
-                assert_bills(fixture, model, usage, millionths).await;
+                for (in_details, in_uses) in [(3, 0), (0, 3), (3, 3)] {
+                    let counts = json!({
+                        "prompt_tokens_details": {"web_search_requests": in_details},
+                        "server_tool_use": {"web_search_requests": in_uses},
+                    });
+                    assert_bills(fixture, model, chat_usage(1000, 0, counts), millionths).await;
+                }
             }
         })
         .await;

@@ -35,7 +35,7 @@ impl ReplyReader for Chat {
         let blocks = choice.get("message").map(assistant::blocks).unwrap_or_default();
         let mut summary = CallSummary::default();
         summarise(&mut summary, completion);
-        note_finish(&mut summary, choice, || has_output(&blocks));
+        note_finish(&mut summary, choice);
         Some((summary, blocks))
     }
 
@@ -87,22 +87,12 @@ pub fn summarise(summary: &mut CallSummary, completion: Json) {
 }
 
 /// Adds to `summary` what the choice with the finish reason says.
-pub fn note_finish(summary: &mut CallSummary, choice: Option<Json>, has_output: impl FnOnce() -> bool) {
+pub fn note_finish(summary: &mut CallSummary, choice: Option<Json>) {
     let reason = choice.get("finish_reason").word();
     summary.cut_short = !matches!(&*reason, "tool_calls" | "stop" | "function_call" | "");
-    let is_refusal = matches!(&*reason, "content_filter" | "refusal");
-    summary.refused_outright = is_refusal && !has_output();
+    summary.is_filtered = matches!(&*reason, "content_filter" | "refusal");
     // Moonshot streams the usage inside the choice.
     if summary.usage.is_none() {
         summary.usage = USAGE.read(choice.get("usage"), None);
     }
-}
-
-fn has_output(blocks: &[ContentBlock]) -> bool {
-    let has_text = |block: &ContentBlock| {
-        PROSE_FIELDS
-            .iter()
-            .any(|field| block.value().get(field.key).and_then(Json::escaped).is_some_and(|text| !text.is_empty()))
-    };
-    blocks.iter().any(|block| block.kind.is_client_call() || has_text(block))
 }

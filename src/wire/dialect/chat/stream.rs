@@ -344,9 +344,7 @@ impl PartialCompletion {
     }
 
     fn finish(&mut self, frame: &Frame) {
-        let has_output =
-            || !self.tool_calls.calls.is_empty() || self.prose.iter().flatten().any(|text| !text.is_empty());
-        note_finish(&mut self.summary, frame.data().get("choices").elements().next(), has_output);
+        note_finish(&mut self.summary, frame.data().get("choices").elements().next());
         self.finished = true;
         self.add_to_ending(frame);
     }

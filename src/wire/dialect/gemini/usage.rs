@@ -79,7 +79,7 @@ impl Counts {
         usage.media.audio_output = self.output_audio;
         usage.media.image_output = self.output_image;
         usage.conditions.extend(self.tier.map(|tier| format!("service_tier={tier}")));
-        usage.note_google_searches(self.searches);
+        usage.note_searches(self.searches);
         Some(usage)
     }
 }

@@ -69,6 +69,7 @@ pub fn summarise(response: Json) -> CallSummary {
         id: id.string().unwrap_or_default(),
         model: model.string().unwrap_or_default(),
         usage,
+        is_filtered: status.is("incomplete") && response.get("incomplete_details").get("reason").is("content_filter"),
         cut_short: matches!(&*status.word(), "incomplete" | "failed" | "cancelled"),
         reasoning_dropped: transformations.elements().filter(|change| drops_reasoning(*change)).count() as u32,
         ..CallSummary::default()
