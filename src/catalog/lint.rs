@@ -1,6 +1,7 @@
 //! Faults in tool definitions: those that a provider refuses, and those that make a model choose or call badly.
 
 pub mod credentials;
+mod openapi;
 mod refused;
 mod rule;
 mod schema;
@@ -61,6 +62,9 @@ pub fn findings(contracts: &[Contract]) -> Vec<Finding> {
         // The name, description and schema of a built-in tool are the provider's.
         if contract.built_in.is_none() {
             check_name(contract, &mut findings);
+            if contract.format == ToolFormat::Converse && contract.has_empty_description {
+                findings.add(Rule::EmptyDescription, &["description"], "is empty, which Converse refuses");
+            }
             wording::check(contract, &mut findings);
             schema::check(contract, &mut findings);
         }
@@ -92,12 +96,19 @@ impl ToolFindings {
 }
 
 fn check_name(contract: &Contract, findings: &mut ToolFindings) {
-    let longest = if contract.format == ToolFormat::OpenAi { 64 } else { 128 };
+    let (longest, punctuation) = match contract.format {
+        ToolFormat::OpenAi | ToolFormat::Converse => (64, "_-"),
+        ToolFormat::Anthropic | ToolFormat::Mcp => (128, "_-"),
+        ToolFormat::Gemini => (128, "_-.:"),
+    };
     let name = &contract.name;
-    if let Some(illegal) = name.chars().find(|letter| !letter.is_ascii_alphanumeric() && !matches!(letter, '_' | '-')) {
+    if let Some(illegal) = name.chars().find(|letter| !letter.is_ascii_alphanumeric() && !punctuation.contains(*letter))
+    {
         findings.add(Rule::IllegalName, &["name"], format!("holds {illegal:?}"));
     } else if !(1..=longest).contains(&name.len()) {
         findings.add(Rule::IllegalName, &["name"], format!("has {} characters, not 1 to {longest}", name.len()));
+    } else if contract.format == ToolFormat::Gemini && !refused::begins_like_identifier(name) {
+        findings.add(Rule::IllegalName, &["name"], "does not begin with a letter or `_`, as Gemini requires");
     }
 }
 

@@ -176,7 +176,7 @@ fn compare(old: &Contract, new: &Contract) -> Vec<Change> {
     if old.description != new.description {
         reworded.push("description");
     }
-    if old.schema != new.schema && changes.is_empty() {
+    if old.written_schema() != new.written_schema() && changes.is_empty() {
         reworded.push("schema's text");
     }
     if old.extras != new.extras {

@@ -19,7 +19,7 @@ pub mod request;
 pub mod screen;
 pub mod secrets;
 pub mod sniff;
-mod spelling;
+pub mod spelling;
 pub mod tool_file;
 pub mod tools;
 

@@ -3,9 +3,14 @@
 //! The dialects say which fields of a definition are its name, description and schema. This module adds the documents
 //! in which definitions are found, and the format of MCP, which is no API that we proxy.
 
+mod converse;
+mod document;
+mod gemini;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+pub use self::document::{ToolFileError, read_tools};
 use crate::base::json::Json;
 use crate::wire::Api;
 use crate::wire::tools::TOOL_MARKER;
@@ -23,8 +28,14 @@ pub struct ToolDefinition {
     /// The Responses namespace that holds the tool.
     pub namespace: Option<String>,
     pub description: String,
+    /// Whether the description is an empty string, rather than left out.
+    pub has_empty_description: bool,
     /// The JSON Schema of its arguments, or `Null` if it has none.
     pub schema: Value,
+    /// The OpenAPI schema from which `schema` was converted, if the tool is Gemini's and has one.
+    pub openapi: Option<Value>,
+    /// Whether the tool has a schema of each of the two kinds that Gemini takes. `schema` is then the JSON Schema.
+    pub has_two_schemas: bool,
     /// The type of a tool that takes no schema of the client's, such as a provider's web search.
     pub built_in: Option<String>,
     pub format: ToolFormat,
@@ -40,29 +51,23 @@ pub enum ToolFormat {
     Anthropic,
     OpenAi,
     Mcp,
+    Converse,
+    Gemini,
 }
 
-/// Why a document could not be read as tools.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ToolFileError {
-    #[error("found no tools; expected an array of tools, a request with `tools`, or a tools/list result")]
-    NoTools,
-    /// The item's number counts from one.
-    #[error("item {0} is not a tool with a `name`")]
-    NotATool(usize),
-}
-
-/// Reads an array of tools, one tool, a whole request, or an MCP `tools/list` result.
-pub fn read_tools(document: Value) -> Result<Vec<ToolDefinition>, ToolFileError> {
-    let mut tools = Vec::new();
-    collect_tools(document, None, &mut tools)?;
-    Ok(tools)
+/// Whose a definition is if it has no `type`, and nothing else tells its format.
+#[derive(Clone, Copy, PartialEq)]
+enum Untyped {
+    /// With `parameters` it is one of OpenAI's older functions, and without it is Anthropic's.
+    Unknown,
+    Gemini,
 }
 
 impl ToolDefinition {
-    /// Reads the JSON of one tool. Returns `None` if it is no tool.
+    /// Reads the JSON of one tool that a provider has accepted. Returns `None` if it is no tool.
     pub fn parse(definition: &[u8]) -> Option<Self> {
-        Self::from_value(serde_json::from_slice(definition).ok()?)
+        // Anthropic would have asked for a schema of its own, and OpenAI for a type.
+        Self::from_value(serde_json::from_slice(definition).ok()?, Untyped::Gemini)
     }
 
     /// The name, after that of its namespace if it has one.
@@ -78,6 +83,11 @@ impl ToolDefinition {
         Some((EXAMPLES, self.extras.get(EXAMPLES)?))
     }
 
+    /// The schema as the provider gets it. A conversion loses what only guides the model, such as the order of fields.
+    pub fn written_schema(&self) -> &Value {
+        self.openapi.as_ref().unwrap_or(&self.schema)
+    }
+
     /// The tool as compact JSON that is the same for every format. The schema's keys keep their author's order.
     pub fn neutral_json(&self) -> Vec<u8> {
         #[derive(Serialize)]
@@ -90,13 +100,41 @@ impl ToolDefinition {
             #[serde(flatten)]
             extras: &'a Map<String, Value>,
         }
-        let Self { name, description, schema, built_in, extras, .. } = self;
-        let neutral = Neutral { name, built_in: built_in.as_deref(), description, input_schema: schema, extras };
+        let Self { name, description, built_in, extras, .. } = self;
+        let input_schema = self.written_schema();
+        let neutral = Neutral { name, built_in: built_in.as_deref(), description, input_schema, extras };
         serde_json::to_vec(&neutral).unwrap_or_default()
     }
 
-    fn from_value(definition: Value) -> Option<Self> {
-        let Value::Object(mut fields) = definition else { return None };
+    /// A function with no schema. `extras` are the fields that its format has not read.
+    fn new(format: ToolFormat, name: String, description: Option<String>, mut extras: Map<String, Value>) -> Self {
+        extras.retain(|key, value| key != TOOL_MARKER && !value.is_null());
+        Self {
+            name,
+            namespace: None,
+            has_empty_description: description.as_deref() == Some(""),
+            description: description.unwrap_or_default(),
+            schema: Value::Null,
+            openapi: None,
+            has_two_schemas: false,
+            built_in: None,
+            format,
+            strict: false,
+            extras,
+        }
+    }
+
+    fn from_value(definition: Value, untyped: Untyped) -> Option<Self> {
+        let Value::Object(fields) = definition else { return None };
+        if converse::is_tool(&fields) {
+            return converse::read(fields);
+        }
+        let may_be_geminis = !["type", "input_schema", MCP_SCHEMA].iter().any(|key| fields.contains_key(*key));
+        if may_be_geminis && untyped == Untyped::Gemini { gemini::read(fields) } else { Self::from_fields(fields) }
+    }
+
+    /// Reads a tool in the format of Anthropic, OpenAI or MCP.
+    fn from_fields(mut fields: Map<String, Value>) -> Option<Self> {
         let kind = take_string(&mut fields, "type");
         if let Some(kind) = &kind {
             unnest(&mut fields, kind);
@@ -112,16 +150,15 @@ impl ToolDefinition {
             Some(name) => name,
             None => built_in_name(built_in.as_deref()?, &fields),
         };
-        let description = keys.description.and_then(|key| take_string(&mut fields, &key)).unwrap_or_default();
+        let description = keys.description.and_then(|key| take_string(&mut fields, &key));
 
         if format == ToolFormat::Mcp {
             // An MCP client passes none of the other fields on to the provider.
             fields.clear();
         }
-        fields.retain(|key, value| key != TOOL_MARKER && !value.is_null());
         let strict = keys.strict && format != ToolFormat::Mcp;
         let schema = schema.unwrap_or_default();
-        Some(Self { name, namespace: None, description, schema, built_in, format, strict, extras: fields })
+        Some(Self { schema, built_in, strict, ..Self::new(format, name, description, fields) })
     }
 }
 
@@ -196,58 +233,6 @@ fn built_in_name(kind: &str, fields: &Map<String, Value>) -> String {
     server.unwrap_or(kind).to_owned()
 }
 
-fn collect_tools(
-    document: Value,
-    namespace: Option<&str>,
-    tools: &mut Vec<ToolDefinition>,
-) -> Result<(), ToolFileError> {
-    let items = match document {
-        Value::Array(items) => items,
-        Value::Object(fields) => items_in(fields)?,
-        _ => return Err(ToolFileError::NoTools),
-    };
-    for (index, mut item) in items.into_iter().enumerate() {
-        if item["type"] == "namespace" {
-            collect_tools(item["tools"].take(), item["name"].as_str(), tools)?;
-            continue;
-        }
-        // A message can have a name or a type too, and would pass for a tool.
-        let is_message = item.get("role").is_some();
-        match ToolDefinition::from_value(item) {
-            Some(tool) if !is_message => tools.push(ToolDefinition { namespace: namespace.map(Into::into), ..tool }),
-            _ => return Err(ToolFileError::NotATool(index + 1)),
-        }
-    }
-    Ok(())
-}
-
-/// The definitions in an object, which is a JSON-RPC response, a request, a `tools/list` result or a single tool.
-fn items_in(mut fields: Map<String, Value>) -> Result<Vec<Value>, ToolFileError> {
-    if let Some(Value::Object(result)) = fields.remove("result") {
-        return items_in(result);
-    }
-    let lists = tool_lists(&fields);
-    if !lists.is_empty() {
-        return Ok(lists.into_iter().flatten().cloned().collect());
-    }
-    let is_one_tool = fields.contains_key("function") || FieldKeys::recognize(&fields).schema.is_some();
-    if is_one_tool { Ok(vec![fields.into()]) } else { Err(ToolFileError::NoTools) }
-}
-
-/// Every list of tools in a request. Chat Completions has the older `functions` too, and Responses takes further tools
-/// among its input.
-fn tool_lists(request: &Map<String, Value>) -> Vec<&Vec<Value>> {
-    let mut lists = vec![request.get("tools"), request.get("functions")];
-    if let Some(Value::Array(input)) = request.get("input") {
-        for item in input {
-            if item["type"] == "additional_tools" {
-                lists.push(item.get("tools"));
-            }
-        }
-    }
-    lists.into_iter().filter_map(|list| list?.as_array()).collect()
-}
-
 /// Removes a field and returns it, if it is a string.
 fn take_string(fields: &mut Map<String, Value>, key: &str) -> Option<String> {
     let text = fields.get(key)?.as_str()?.to_owned();
@@ -294,6 +279,20 @@ mod tests {
     fn a_built_in_tool_goes_by_its_server_or_its_type() {
         assert_eq!(read_one(json!({"type": "mcp", "server_label": "wiki"})).name, "wiki");
         assert_eq!(read_one(json!({"type": "web_search"})).name, "web_search");
+    }
+
+    #[test]
+    fn a_tool_that_was_accepted_with_no_type_and_no_schema_of_anthropics_is_geminis() {
+        for (definition, format) in [
+            (json!({"name": "t", "parameters": {"type": "object"}}), ToolFormat::Gemini),
+            (json!({"name": "t"}), ToolFormat::Gemini),
+            (json!({"google_search": {}}), ToolFormat::Gemini),
+            (json!({"name": "t", "type": "function", "parameters": {}}), ToolFormat::OpenAi),
+            (json!({"name": "t", "input_schema": {}}), ToolFormat::Anthropic),
+            (json!({"toolSpec": {"name": "t"}}), ToolFormat::Converse),
+        ] {
+            assert_eq!(ToolDefinition::parse(definition.to_string().as_bytes()).unwrap().format, format);
+        }
     }
 
     #[test]

@@ -17,18 +17,18 @@ fn run(arguments: &[&str], files: &[&[u8]]) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
-fn run_on(arguments: &[&str], documents: &[&Value]) -> (i32, String) {
+pub fn run_on(arguments: &[&str], documents: &[&Value]) -> (i32, String) {
     let files: Vec<_> = documents.iter().map(|document| document.to_string()).collect();
     run(arguments, &files.iter().map(String::as_bytes).collect::<Vec<_>>())
 }
 
-fn codes(output: &str, list: &str) -> Vec<String> {
+pub fn codes(output: &str, list: &str) -> Vec<String> {
     let output: Value = serde_json::from_str(output).unwrap();
     output[list].as_array().unwrap().iter().map(|entry| entry["code"].as_str().unwrap().into()).collect()
 }
 
 /// The example in the manual.
-fn good() -> Value {
+pub fn good() -> Value {
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/lint.md")).unwrap();
     serde_json::from_str(manual.split("```json").nth(1).unwrap().split("```").next().unwrap()).unwrap()
 }

@@ -7,11 +7,13 @@ use serde::{Serialize, Serializer};
 pub enum Rule {
     Credential,
     InvalidSchema,
+    NotOpenApi,
     TopLevelKeyword,
     IllegalFieldName,
     MissingItems,
     RefusedStrict,
     StrictLimits,
+    EmptyDescription,
     DuplicateName,
     IllegalName,
     Unportable,
@@ -28,14 +30,16 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 22] = [
         Self::Credential,
         Self::InvalidSchema,
+        Self::NotOpenApi,
         Self::TopLevelKeyword,
         Self::IllegalFieldName,
         Self::MissingItems,
         Self::RefusedStrict,
         Self::StrictLimits,
+        Self::EmptyDescription,
         Self::DuplicateName,
         Self::IllegalName,
         Self::Unportable,
@@ -81,12 +85,16 @@ impl Rule {
         match self {
             Self::Credential => ("credential", "Revoke it, and let the code that runs the tool supply it."),
             Self::InvalidSchema => ("invalid-schema", "Give the tool a valid JSON Schema of \"type\": \"object\"."),
+            Self::NotOpenApi => {
+                ("not-openapi", "Rewrite this part, or give a JSON Schema under \"parametersJsonSchema\".")
+            }
+            Self::EmptyDescription => ("empty-description", "Say what the tool does, or leave the field out."),
             Self::TopLevelKeyword => (
                 "top-level-keyword",
                 "List all the fields under \"properties\" and say in the description which go together, or split the tool.",
             ),
             Self::IllegalFieldName => {
-                ("illegal-field-name", "Use up to 64 ASCII letters, digits, underscores, dots and hyphens.")
+                ("illegal-field-name", "Use up to 64 ASCII letters, digits and underscores, a letter first.")
             }
             Self::MissingItems => {
                 ("missing-items", "Say what the array holds, as in \"items\": {\"type\": \"string\"}.")

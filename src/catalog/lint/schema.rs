@@ -4,15 +4,21 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{Rule, ToolFindings, refused, strict, wording};
+use super::{Rule, ToolFindings, openapi, refused, strict, wording};
 use crate::catalog::contract::Contract;
 use crate::wire::tool_file::ToolFormat;
 
 pub fn check(contract: &Contract, findings: &mut ToolFindings) {
     let schema = &contract.schema;
+    if let Some(written) = &contract.openapi {
+        openapi::check(written, findings);
+    }
+    if contract.has_two_schemas {
+        findings.add(Rule::InvalidSchema, &["schema"], "is given under both `parameters` and `parametersJsonSchema`");
+    }
     if schema.is_null() {
-        // OpenAI reads a function with no schema as one with no parameters.
-        if contract.format != ToolFormat::OpenAi {
+        // These two read a function with no schema as one with no parameters.
+        if !matches!(contract.format, ToolFormat::OpenAi | ToolFormat::Gemini) {
             findings.add(Rule::InvalidSchema, &["schema"], "is missing");
         }
         return;
@@ -59,7 +65,7 @@ impl<'a> SchemaWalk<'a> {
         if let Some(message) = schema["description"].as_str().and_then(wording::live_data) {
             self.add(Rule::LiveData, message);
         }
-        for (rule, message) in refused::faults(self.contract.format, schema, self.nesting()) {
+        for (rule, message) in refused::faults(self.contract, schema, self.nesting()) {
             self.add(rule, &message);
         }
         if let Some(message) = strict::refusals(self.contract, schema, self.nesting()) {
@@ -109,8 +115,9 @@ impl<'a> SchemaWalk<'a> {
             .all(|keyword| schema.get(keyword).is_none_or(|others| others == true));
         // An object that names no field is a map by design, unless it is the arguments themselves.
         let is_record = fields(schema).next().is_some() || self.nesting() == Nesting::Root;
-        // To close an object whose branches name further fields would forbid those.
-        if is_record && takes_any_field && !has_fields_in_branches(schema) {
+        // To close an object whose branches name further fields would forbid those. AI Studio's OpenAPI cannot close one.
+        let can_be_closed = self.contract.openapi.is_none() && !has_fields_in_branches(schema);
+        if is_record && takes_any_field && can_be_closed {
             self.add(Rule::UnknownFields, "takes fields that it does not name");
         }
         if schema["additionalProperties"] == false
@@ -128,7 +135,7 @@ impl<'a> SchemaWalk<'a> {
         }
         let is_bounded = has_any(schema, &["maxLength", "pattern", "format", "anyOf", "oneOf"]);
         // Anthropic's strict mode refuses `maxLength`, so such a tool could not follow our advice.
-        let cannot_be_bounded = self.contract.strict && self.contract.format == ToolFormat::Anthropic;
+        let cannot_be_bounded = strict::is_strict_for_claude(self.contract);
         if is_free_string(schema) && !is_bounded && !cannot_be_bounded {
             self.add(Rule::UnboundedString, "takes a string of any length");
         }

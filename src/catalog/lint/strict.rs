@@ -55,12 +55,17 @@ pub fn refusals(contract: &Contract, schema: &Value, nesting: Nesting) -> Option
     Some(message)
 }
 
+/// Whether Anthropic's strict mode applies. A tool for Converse does not name its model, and most are for Claude.
+pub fn is_strict_for_claude(contract: &Contract) -> bool {
+    contract.strict && matches!(contract.format, ToolFormat::Anthropic | ToolFormat::Converse)
+}
+
 /// The index of the tool with which the strict tools pass Anthropic's limits on one request, and a message.
 pub fn first_past_limits(contracts: &[Contract]) -> Option<(usize, String)> {
     let mut load = StrictLoad::default();
     let mut first = None;
     for (index, contract) in contracts.iter().enumerate() {
-        if contract.strict && contract.format == ToolFormat::Anthropic {
+        if is_strict_for_claude(contract) {
             load.add_tool(Some(Json::known(contract.schema.to_string().as_bytes())));
             if first.is_none() && !load.is_within_limits() {
                 first = Some(index);

@@ -1,1 +1,3 @@
 //! Bedrock, Vertex, Gemini and WebSocket.
+
+mod tool_files;
