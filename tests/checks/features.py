@@ -7,9 +7,11 @@ The SDKs are those that tests/checks/clients pins. The lists are in src/wire/dia
 says how to add to them.
 """
 
+import ast
 import collections.abc
 import importlib
 import importlib.metadata
+import inspect
 import re
 import sys
 import types
@@ -43,9 +45,9 @@ Lists = dict[str, set[str]]
 def main() -> None:
     check_versions()
     missing = []
-    for dialect in REQUESTS:
+    sdks = {dialect: read_sdk(dialect) for dialect in REQUESTS} | {"converse": read_botocore(), "gemini": read_genai()}
+    for dialect, in_sdk in sdks.items():
         source = (ROOT / "src/wire/dialect" / dialect / "known.rs").read_text()
-        in_sdk = read_sdk(dialect)
         missing += [f"{dialect}: {name}" for name in unlisted(in_sdk, read_lists(source))]
         check_that_gaps_show(in_sdk, source)
         print(f"{dialect}: the SDK has " + ", ".join(f"{len(names)} {kind}" for kind, names in in_sdk.items()))
@@ -55,7 +57,7 @@ def main() -> None:
 
 def check_versions() -> None:
     pins = dict(line.split("==") for line in (ROOT / "tests/checks/clients/requirements.txt").read_text().split())
-    for package in ("anthropic", "openai"):
+    for package in ("anthropic", "botocore", "google-genai", "openai"):
         installed = importlib.metadata.version(package)
         if installed != pins[package]:
             sys.exit(f"{package} {installed} is installed, but {pins[package]} is pinned.")
@@ -88,6 +90,54 @@ def read_sdk(dialect: str) -> Lists:
     for kind, paths in PATHS[dialect].items():
         found[kind] = {name for path in paths for name in literals_at(requests, [*path.split("."), "type"])}
     return found
+
+
+def read_botocore() -> Lists:
+    """In Converse a tool or a block is an object with one key, which is its type."""
+    service = importlib.import_module("botocore.session").get_session().get_service_model("bedrock-runtime")
+    fields: set[str] = set()
+    tools: set[str] = set()
+    blocks: set[str] = set()
+    for operation in ("Converse", "ConverseStream"):
+        request = service.operation_model(operation).input_shape.members
+        content = request["messages"].member.members["content"].member.members
+        fields.update(request)
+        tools.update(request["toolConfig"].members["tools"].member.members)
+        blocks.update(
+            content, request["system"].member.members, content["toolResult"].members["content"].member.members
+        )
+    return {"fields": fields, "tools": tools, "blocks": blocks}
+
+
+def read_genai() -> Lists:
+    """In Gemini's API each field of a tool or of a part counts as a type.
+
+    The SDK has no type for a request's body, so the fields come from the functions that write one.
+    """
+    writers, sdk_types = importlib.import_module("google.genai.models"), importlib.import_module("google.genai.types")
+    fields = set()
+    for platform in ("mldev", "vertex"):
+        for part, body in (("Parameters", "to_object"), ("Config", "parent_object")):
+            fields |= keys_written(getattr(writers, f"_GenerateContent{part}_to_{platform}"), body)
+    tools, blocks = (
+        {field.alias for field in model.model_fields.values()} for model in (sdk_types.Tool, sdk_types.Part)
+    )
+    # What is written under this key goes into the path.
+    return {"fields": fields - {"_url"}, "tools": tools, "blocks": blocks}
+
+
+def keys_written(function: types.FunctionType, target: str) -> set[str]:
+    """The first key of each `setv(target, [key, ...], value)` in a function of google-genai."""
+    keys = set()
+    for node in ast.walk(ast.parse(inspect.getsource(function))):
+        match node:
+            case ast.Call(ast.Name("setv"), [ast.Name(name), ast.List([ast.Constant(str(key)), *_]), _]) if (
+                name == target
+            ):
+                keys.add(key)
+    if not keys:
+        sys.exit(f"{function.__name__} writes nothing to {target}. The SDK's code may have changed.")
+    return keys
 
 
 def load(name: str) -> object:
