@@ -11,8 +11,11 @@ from operations.rig import fetch
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "warmfront-checks"
 
 
-def spawn(stack: ExitStack, command: list[str | Path]) -> "subprocess.Popen[str]":
-    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+def spawn(
+    stack: ExitStack, command: list[str | Path], variables: dict[str, str] | None = None
+) -> "subprocess.Popen[str]":
+    environment = os.environ | (variables or {})
+    process = stack.enter_context(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True))
     stack.callback(process.kill)
     return process
 

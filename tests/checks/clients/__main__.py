@@ -2,7 +2,6 @@
 
     python3 tests/checks/clients WARMFRONT SIMULATOR [--only TEXT]
     python3 tests/checks/clients --install
-    python3 tests/checks/clients --install
 
 It needs Linux, root (for `unshare -n`), iproute2, Node.js and npm. The first run installs the pinned clients under
 ~/.cache/warmfront-checks. Each case then runs in a network namespace of its own that has only loopback, with a clean
@@ -21,8 +20,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from cases import CASES
 from common import CACHE
+from trial import ALL_CASES
 
 HERE = Path(__file__).resolve().parent
 INSTALLED = CACHE / "clients"
@@ -30,8 +29,6 @@ SECONDS_A_CASE = 240
 
 
 def main() -> None:
-    if sys.argv[1:] == ["--install"]:
-        return install()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("warmfront", type=Path, nargs="?")
     parser.add_argument("simulator", type=Path, nargs="?", help="the built example of that name")
@@ -43,9 +40,9 @@ def main() -> None:
         return
     if not arguments.simulator:
         parser.error("give the paths of warmfront and of the simulator")
-    names = [name for name in CASES if arguments.only in name]
+    names = [name for name in ALL_CASES if arguments.only in name]
     if not names:
-        parser.error(f"no case is named like that. The cases are: {', '.join(CASES)}")
+        parser.error(f"no case is named like that. The cases are: {', '.join(ALL_CASES)}")
 
     install()
     binaries = [arguments.warmfront.resolve(), arguments.simulator.resolve()]
@@ -103,6 +100,11 @@ def furnish(scratch: Path) -> dict[str, str]:
         "TMPDIR": f"{scratch}/tmp",
         "LANG": "C.UTF-8",
         "DO_NOT_TRACK": "1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
+        "METADATA_SERVER_DETECTION": "none",
+        "OTEL_SDK_DISABLED": "true",
+        "LANGSMITH_TRACING": "false",
     }
 
 

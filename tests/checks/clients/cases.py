@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import scenario
+from relay import Fault
 
 KEY = "sk-made-up"
 # This model signs its thinking over the whole prompt, so the provider refuses a history that was restored wrongly.
@@ -27,6 +28,9 @@ class Setting:
     def program(self, name: str) -> Path:
         return self.scratch / "node_modules/.bin" / name
 
+    def python(self, program: str) -> Command:
+        return [self.scratch / "venv/bin/python", self.scratch / "programs" / program]
+
     def mcp_server(self) -> list[str]:
         return [sys.executable, str(self.scratch / "programs/mcp_server.py")]
 
@@ -41,6 +45,18 @@ class Case:
     harness: str | None = None
     """Its set in config/harnesses.toml."""
     turns: list[scenario.Turn] = field(default_factory=lambda: scenario.TURNS)
+    has_tools: bool = True
+    upstream: str | None = None
+    """The settings of the proxy's one upstream, but for its URL. The default is one each for Anthropic and OpenAI."""
+    settings: str = ""
+    """Any further settings for the proxy."""
+    proxy_keys: dict[str, str] = field(default_factory=dict)
+    """The AWS variables with which the proxy must sign every call."""
+    fault: Fault | None = None
+    keep_alive: str = ""
+    """What a keep-alive looks like on the wire. A slow call waits until the client has been sent two."""
+    raises: str | None = None
+    """The pattern of the exception with which the client must end, instead of finishing the task."""
 
 
 def library(program: str, model: str, options: list[str], setting: Setting) -> list[Command]:
@@ -53,7 +69,12 @@ def library(program: str, model: str, options: list[str], setting: Setting) -> l
 
 
 def claude_code(tool_search: bool, setting: Setting) -> list[Command]:
-    os.environ.update(ANTHROPIC_BASE_URL=setting.url, ANTHROPIC_API_KEY=KEY, CLAUDE_CODE_TMPDIR=os.environ["TMPDIR"])
+    os.environ.update(ANTHROPIC_BASE_URL=setting.url, ANTHROPIC_API_KEY=KEY)
+    return claude_code_session(tool_search, setting)
+
+
+def claude_code_session(tool_search: bool, setting: Setting) -> list[Command]:
+    os.environ.update(CLAUDE_CODE_TMPDIR=os.environ["TMPDIR"])
     quiet = ["DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"]
     os.environ.update(dict.fromkeys([*quiet, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"], "1"))
     os.environ.update({} if tool_search else {"ENABLE_TOOL_SEARCH": "false"})

@@ -1,5 +1,6 @@
 """A TCP relay that keeps every byte between a client and the proxy, as a client's output may hide a leak."""
 
+import base64
 import json
 import re
 import socket
@@ -22,7 +23,10 @@ class Tap:
         return b"".join(self.sent).decode(errors="replace")
 
     def replies(self) -> str:
-        return b"".join(self.received).decode(errors="replace")
+        """InvokeModel's streams hold their events in base64, so those follow in plain text."""
+        received = b"".join(self.received)
+        events = map(base64.b64decode, re.findall(rb'"bytes": ?"([A-Za-z0-9+/=]+)"', received))
+        return b"\n".join([received, *events]).decode(errors="replace")
 
     def bodies(self) -> list[dict[str, Any]]:
         text = self.requests()

@@ -1,11 +1,22 @@
-"""The `anthropic` package: a hand-written loop, or its tool runner."""
+"""The `anthropic` package, direct or on a cloud: a hand-written loop, or its tool runner."""
 
 from typing import Any
 
-from anthropic import Anthropic, beta_tool
+from anthropic import Anthropic, AnthropicBedrock, AnthropicBedrockMantle, AnthropicVertex, beta_tool
 from task import MODEL, OPTIONS, PROMPTS, STREAMS, SYSTEM, TOOLS, run
 
-client = Anthropic(max_retries=0)
+
+def connect() -> Any:
+    if "invoke" in OPTIONS:
+        return AnthropicBedrock(max_retries=0)
+    if "mantle" in OPTIONS:
+        return AnthropicBedrockMantle(max_retries=0)
+    if "vertex" in OPTIONS:
+        return AnthropicVertex(access_token="ya29.made-up", max_retries=0)
+    return Anthropic(max_retries=0)
+
+
+client = connect()
 SETTINGS: dict[str, Any] = {"model": MODEL, "max_tokens": 2000, "system": SYSTEM}
 
 
