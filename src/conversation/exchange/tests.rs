@@ -34,6 +34,7 @@ impl UpstreamFacts for Vendor {
             features: Features::DEFERRAL,
             can_prewarm: false,
             takes_cache_control: false,
+            has_free_refusals: false,
             tool_preamble: 0,
         })
     }

@@ -103,7 +103,7 @@ impl Ledger {
         for row in rows {
             let encoded = row.decode()?;
             if may_change_identity && row.sequence > progress.last_row {
-                aliases.push(identity::of_row(&encoded.request.id.to_string()));
+                aliases.push(identity::of_row(encoded.request.id));
             }
             if !progress.has_counted(row.sequence, &encoded.request, horizon) {
                 requests.push(encoded);
