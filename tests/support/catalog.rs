@@ -87,18 +87,26 @@ impl Tool {
     }
 
     pub fn to_json(&self, api: Api) -> Value {
-        let schema_key = if api == Api::Messages { "input_schema" } else { "parameters" };
+        let schema_key = match api {
+            Api::Messages => "input_schema",
+            Api::Responses | Api::Chat => "parameters",
+            Api::Converse => "inputSchema",
+            Api::Gemini => "parametersJsonSchema",
+        };
         // `json!` would rebuild the schema key by key, and tests write every tool for every request.
         let mut definition = if api == Api::Responses { json!({"type": "function"}) } else { json!({}) };
         definition["name"] = self.name.as_str().into();
         definition["description"] = self.description.as_str().into();
-        definition[schema_key] = self.schema.clone();
+        let schema =
+            if api == Api::Converse { &mut definition[schema_key]["json"] } else { &mut definition[schema_key] };
+        *schema = self.schema.clone();
         let definition = merged(definition, self.extra.clone());
-        if api != Api::Chat {
-            return definition;
-        }
-        let mut wrapper = json!({"type": "function"});
-        wrapper["function"] = definition;
+        let (mut wrapper, key) = match api {
+            Api::Chat => (json!({"type": "function"}), "function"),
+            Api::Converse => (json!({}), "toolSpec"),
+            _ => return definition,
+        };
+        wrapper[key] = definition;
         wrapper
     }
 }

@@ -120,9 +120,14 @@ impl Response {
         serde_json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error}: {} {}", self.status, self.text()))
     }
 
+    /// Each complete frame of an AWS event stream.
+    pub fn frames(&self) -> Vec<super::event_stream::Frame> {
+        super::event_stream::frames(&self.body)
+    }
+
     /// The name and data of each complete server-sent event.
     pub fn events(&self) -> Vec<(String, String)> {
-        let text = self.text();
+        let text = self.text().replace("\r\n", "\n");
         let frames = text.split_inclusive("\n\n").filter(|frame| frame.ends_with("\n\n"));
         let field = |frame: &str, name: &str| -> String {
             frame.lines().filter_map(|line| line.strip_prefix(name)).map(str::trim_start).collect()

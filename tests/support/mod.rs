@@ -13,6 +13,7 @@
 
 pub mod catalog;
 pub mod client;
+pub mod event_stream;
 pub mod http;
 pub mod json;
 pub mod machine;
@@ -21,6 +22,7 @@ pub mod postgres;
 pub mod provider;
 pub mod proxy;
 pub mod redis;
+pub mod route;
 pub mod sockets;
 pub mod task;
 
@@ -32,15 +34,19 @@ pub use provider::{
     Addition, At, Block, Call, Encoding, Fault, Gate, Options, Prompt, Provider, Refusing, Reply, Stop,
 };
 pub use proxy::{Launch, Proxy, eventually};
+pub use route::{Cloud, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Api {
     Messages,
     Responses,
     Chat,
+    Converse,
+    Gemini,
 }
 
 impl Api {
+    /// The APIs of Anthropic and OpenAI. The others are reached by [`Route::CLOUDS`].
     pub const ALL: [Api; 3] = [Api::Messages, Api::Responses, Api::Chat];
 
     /// Each API, streamed and not.
@@ -53,24 +59,27 @@ impl Api {
             Api::Messages => "/v1/messages",
             Api::Responses => "/v1/responses",
             Api::Chat => "/v1/chat/completions",
+            Api::Converse | Api::Gemini => panic!("this API's path holds its model, so ask the client for it"),
         }
     }
 
     /// The model that clients use unless told otherwise.
     pub fn model(self) -> &'static str {
         match self {
-            Api::Messages => "claude-sonnet-5-5",
+            Api::Messages | Api::Converse => "claude-sonnet-5-5",
             Api::Responses => "gpt-6.1-sol",
             Api::Chat => "gpt-5.5",
+            Api::Gemini => "gemini-3.8-flash",
         }
     }
 
     /// A second model, with fewer or different features.
     pub fn other_model(self) -> &'static str {
         match self {
-            Api::Messages => "claude-sonnet-4-6",
+            Api::Messages | Api::Converse => "claude-sonnet-4-6",
             Api::Responses => "gpt-5.5",
             Api::Chat => "gpt-4.1",
+            Api::Gemini => "gemini-2.5-flash",
         }
     }
 }

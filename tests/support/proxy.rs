@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Address, Http, Metrics, Provider, Response};
+use super::{Address, Cloud, Http, Metrics, Provider, Response, Route};
 
 /// How to start a proxy. One with no upstream is refused, so that nothing can reach a vendor's API.
 #[derive(Clone, Debug)]
@@ -66,6 +66,17 @@ impl Launch {
             return self;
         }
         self.flags(&["--upstream", &format!("anthropic={url}"), "--upstream", &format!("openai={url}")])
+    }
+
+    /// Names the provider as the upstream of this route's cloud, with these further settings. A vendor's route has none.
+    pub fn upstream_on(mut self, route: Route, provider: &Provider, settings: &str) -> Launch {
+        let Some(cloud) = route.cloud() else { return self.upstream(provider) };
+        let kind = cloud.kind();
+        let region = if cloud == Cloud::Bedrock { "region = \"us-east-1\"\n" } else { "" };
+        let url = provider.url();
+        self.upstream_config +=
+            &format!("[upstreams.{kind}]\nkind = \"{kind}\"\nurl = \"{url}\"\n{region}{settings}\n");
+        self
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Launch {
@@ -127,6 +138,11 @@ impl Launch {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("OTEL_")) {
             command.env_remove(name);
         }
+        // Nor may a developer's own AWS credentials be used, or a metadata service be asked for any.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {
+            command.env_remove(name);
+        }
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command.envs(self.environment.iter().cloned()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{}: {error}", self.binary.display()));
         let stdout = BufReader::new(child.stdout.take().expect("a piped stdout"));

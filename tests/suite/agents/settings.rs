@@ -105,6 +105,7 @@ async fn total_usage_counts_the_input_of_every_call() {
                 Api::Messages => &usage["cache_read_input_tokens"],
                 Api::Chat => &usage["prompt_tokens_details"]["cached_tokens"],
                 Api::Responses => &usage["input_tokens_details"]["cached_tokens"],
+                Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
             };
             assert_eq!(read.count(), bill.of("cache_read"));
             if fixture.api != Api::Messages {

@@ -20,6 +20,7 @@ async fn reporting(fixture: &mut Fixture, model: &str, usage: Value) -> Metrics 
         ),
         Api::Responses => (response.clone(), vec![json!({"type": "response.completed", "response": response})]),
         Api::Chat => (chat(said("message"), &usage), vec![chat(said("delta"), &Value::Null), chat(json!([]), &usage)]),
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     };
     let frame = |event: &Value| match event["type"].as_str() {
         Some(name) => format!("event: {name}\ndata: {event}\n\n"),

@@ -16,6 +16,7 @@ pub fn raw_reply(fixture: &Fixture, fields: Value) -> Reply {
             (response.clone(), vec![json!({"type": "response.completed", "response": response})])
         }
         Api::Chat => completion(fields),
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     };
     if !fixture.stream {
         return fixture.raw_reply(whole.to_string());

@@ -1,3 +1,5 @@
 //! Bedrock, Vertex, Gemini and WebSocket.
 
 mod tool_files;
+
+mod simulated_routes;

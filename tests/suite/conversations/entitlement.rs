@@ -27,6 +27,7 @@ fn words_with_image(api: Api, image: &str) -> Value {
             json!([{"type": "input_image", "image_url": url}, {"type": "input_text", "text": "File it."}])
         }
         Api::Chat => json!([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "File it."}]),
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     };
     json!({"role": "user", "content": content})
 }

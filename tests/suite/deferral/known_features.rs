@@ -61,6 +61,7 @@ async fn a_conversation_keeps_deferring_even_under_a_new_plan() {
                 Api::Messages => json!({"type": "web_search_20250305", "name": "web_search"}),
                 Api::Responses => json!({"type": "web_search"}),
                 Api::Chat => json!({"type": "custom", "custom": {"name": "draw"}}),
+                Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
             });
             fixture.client.say("Hello.");
             let mut body = fixture.client.request();
@@ -308,5 +309,6 @@ fn ask_for_json(api: Api, body: &mut Value) {
         }
         Api::Responses => body["text"] = json!({"format": {"type": "json_object"}}),
         Api::Chat => body["response_format"] = json!({"type": "json_object"}),
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     }
 }

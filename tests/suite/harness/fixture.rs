@@ -7,6 +7,7 @@ use super::*;
 /// A simulated provider, a proxy in front of it, and a client of the proxy. Both servers stop when it is dropped.
 pub struct Fixture {
     pub api: Api,
+    pub route: Route,
     pub stream: bool,
     /// The provider acts as a self-hosted server.
     pub compatible: bool,
@@ -54,13 +55,15 @@ impl Fixture {
     pub fn offer_web_search(&mut self) {
         self.client.typed_tools.push(match self.api {
             Api::Messages => json!({"type": "web_search_20250305", "name": "web_search"}),
+            Api::Converse => json!({"systemTool": {"name": "nova_grounding"}}),
+            Api::Gemini => json!({"googleSearch": {}}),
             _ => json!({"type": "web_search"}),
         });
     }
 
     /// Whether the API itself can add a definition to the end of a prompt.
     pub fn loads_natively(&self) -> bool {
-        !self.compatible && self.api != Api::Chat
+        !self.compatible && matches!(self.api, Api::Messages | Api::Responses)
     }
 }
 
@@ -87,7 +90,7 @@ impl Fixture {
 
     /// Sends these bytes to the API's path, with the client's headers.
     pub async fn post(&self, body: impl Into<bytes::Bytes>) -> Response {
-        Response::read(self.client.open(self.api.path(), body).await).await
+        Response::read(self.client.open(&self.client.path(), body).await).await
     }
 
     /// Starts a request whose reply the provider holds at this moment, until the gate opens.

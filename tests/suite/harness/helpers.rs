@@ -15,6 +15,23 @@ pub fn assert_our_error(api: Api, response: &Response, status: u16, cause: &str)
     assert!(shaped && response.header("x-warmfront-request-id").is_some(), "{body}");
 }
 
+/// The same check for any route. Bedrock's own paths and Gemini have errors of their own shapes.
+#[track_caller]
+pub fn assert_our_error_on(route: Route, response: &Response, status: u16, cause: &str) {
+    if !route.is_aws_native() && route.api() != Api::Gemini {
+        return assert_our_error(route.api(), response, status, cause);
+    }
+    assert_eq!(response.status, status, "{} {:?}", response.text(), response.cut);
+    let mut error = response.json();
+    if route.is_aws_native() {
+        assert!(response.header("x-amzn-errortype").is_some_and(|kind| kind.contains("Exception")), "{response:?}");
+    } else {
+        error = error["error"].take();
+        assert!(error["code"] == status && error["status"].is_string(), "{error}");
+    }
+    assert!(error["message"].text().starts_with("warmfront") && error["message"].text().contains(cause), "{error}");
+}
+
 /// Checks that a value differs from the expected one by at most this share of it.
 #[track_caller]
 pub fn assert_close(actual: f64, expected: f64, share: f64) {

@@ -6,11 +6,14 @@ use futures_util::FutureExt;
 
 use super::*;
 
-/// One combination of API, streaming and kind of upstream.
+/// One combination of route, streaming and kind of upstream.
 #[derive(Clone, Copy, Debug)]
 pub struct Variant {
     pub api: Api,
+    pub route: Route,
     pub stream: bool,
+    /// Gemini's stream comes as a JSON array.
+    pub json_array: bool,
     /// The upstream is a self-hosted server that is compatible with the API, and not the vendor's own.
     pub compatible: bool,
 }
@@ -23,6 +26,7 @@ pub struct Matrix {
     variants: Vec<Variant>,
     client: ClientKind,
     has_machine: bool,
+    cloud_settings: Option<String>,
 }
 
 /// What the fixture's client sends.
@@ -55,15 +59,54 @@ pub fn agent_on(api: Api) -> Matrix {
     agent_on_vendors().apis(&[api])
 }
 
+/// The same agent on each of [`Route::CLOUDS`], streamed and not, and with Gemini's streams as a JSON array too.
+pub fn agent_on_clouds() -> Matrix {
+    agent_on_vendors().on_clouds()
+}
+
+impl Variant {
+    fn on(route: Route, stream: bool) -> Variant {
+        Variant { api: route.api(), route, stream, json_array: false, compatible: false }
+    }
+}
+
 impl Matrix {
     fn new(client: ClientKind) -> Matrix {
         let mut variants = Vec::new();
         for (api, stream) in Api::ways() {
             for compatible in [false, true] {
-                variants.push(Variant { api, stream, compatible });
+                variants.push(Variant { compatible, ..Variant::on(Route::Vendor(api), stream) });
             }
         }
-        Matrix { launch: Launch::built(), options: Options::default(), variants, client, has_machine: false }
+        Matrix {
+            launch: Launch::built(),
+            options: Options::default(),
+            variants,
+            client,
+            has_machine: false,
+            cloud_settings: None,
+        }
+    }
+
+    /// Replaces the variants with those of the clouds' routes. Each proxy has its route's cloud as its only upstream.
+    pub fn on_clouds(mut self) -> Matrix {
+        self.variants.clear();
+        for route in Route::CLOUDS {
+            self.variants.extend([Variant::on(route, false), Variant::on(route, true)]);
+        }
+        self.variants.push(Variant { json_array: true, ..Variant::on(Route::VertexGemini, true) });
+        self
+    }
+
+    /// Keeps the variants of these routes.
+    pub fn routes(self, routes: &[Route]) -> Matrix {
+        self.only(|variant| routes.contains(&variant.route))
+    }
+
+    /// Adds these lines to the table of a cloud's upstream. Without this call, Gemini's routes get `defer = true`.
+    pub fn cloud_settings(mut self, settings: &str) -> Matrix {
+        self.cloud_settings = Some(settings.into());
+        self
     }
 
     /// Keeps the variants that the predicate accepts.
@@ -108,7 +151,12 @@ impl Matrix {
 
     /// Starts one fixture on a vendor's upstream, for a test that needs no more.
     pub async fn start(&self, api: Api, stream: bool) -> Fixture {
-        self.start_variant(Variant { api, stream, compatible: false }).await
+        self.start_on(Route::of(api), stream).await
+    }
+
+    /// Starts one fixture on this route.
+    pub async fn start_on(&self, route: Route, stream: bool) -> Fixture {
+        self.start_variant(Variant::on(route, stream)).await
     }
 
     /// Runs the test on a fresh fixture for each variant, and names all the variants in which it failed.
@@ -133,9 +181,11 @@ impl Matrix {
         }
     }
 
-    async fn start_variant(&self, Variant { api, stream, compatible }: Variant) -> Fixture {
+    async fn start_variant(&self, Variant { api, route, stream, json_array, compatible }: Variant) -> Fixture {
         let provider = Provider::with(Options { compatible, ..self.options.clone() }).await;
-        let mut launch = self.launch.clone().upstream(&provider);
+        let usual_settings = if api == Api::Gemini { "defer = true" } else { "" };
+        let settings = self.cloud_settings.as_deref().unwrap_or(usual_settings);
+        let mut launch = self.launch.clone().upstream_on(route, &provider, settings);
         let roots = NamedTempFile::new().unwrap();
         if self.options.tls {
             std::fs::write(&roots, provider.certificate()).unwrap();
@@ -146,8 +196,19 @@ impl Matrix {
             launch = machine.host(launch);
         }
         let proxy = launch.start();
-        let client = self.client.equip(Client::new(api, proxy.address()).streamed(stream));
-        Fixture { api, stream, compatible, provider, proxy, client, machine, expects_refusals: false, _roots: roots }
+        let client = self.client.equip(Client { stream, json_array, ..Client::on(route, proxy.address()) });
+        Fixture {
+            api,
+            route,
+            stream,
+            compatible,
+            provider,
+            proxy,
+            client,
+            machine,
+            expects_refusals: false,
+            _roots: roots,
+        }
     }
 }
 

@@ -13,6 +13,7 @@
 //! ```
 //!
 //! Begin with [`agent_on_vendors`] to test a whole conversation, and with [`proxy_with`] to test a setting or a fault.
+//! [`agent_on_clouds`] and [`Matrix::on_clouds`] run a test on the routes of Bedrock, Vertex and Gemini instead.
 
 mod fixture;
 mod helpers;
@@ -27,8 +28,8 @@ pub use tempfile::NamedTempFile;
 pub use self::{fixture::Fixture, helpers::*, matrix::*};
 pub use crate::support::{
     Addition, Address, Answer, Api, At, Block, Call, Client, Encoding, Failure, Fault, Gate, Habits, Http, Launch,
-    Metrics, Options, Prompt, Provider, Proxy, Refusing, Reply, Response, Stop, Tool, catalog, eventually, json::Json,
-    machine::Machine, provider, sockets, task,
+    Metrics, Options, Prompt, Provider, Proxy, Refusing, Reply, Response, Route, Stop, Tool, catalog, eventually,
+    json::Json, machine::Machine, provider, sockets, task,
 };
 
 /// A config that defers no tool.

@@ -55,6 +55,7 @@ async fn structured_output_is_one_document() {
                 Api::Messages => ("output_config", json!({"format": {"type": "json_schema", "schema": {}}})),
                 Api::Responses => ("text", json!({"format": format})),
                 Api::Chat => ("response_format", json!({"type": "json_object"})),
+                Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
             };
             // A stream that asks for structured output from its start gets no loader.
             fixture.assert_can_call(RESIDENT_TOOL).await;

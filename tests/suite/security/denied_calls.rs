@@ -66,6 +66,7 @@ fn answerable(api: Api, name: &str) -> Vec<Reply> {
             vec![responses(&[], &[item(name)]), responses(&[item_event("added", &item(name))], &[item(name)])]
         }
         Api::Messages => vec![messages(&[tool_use(name)], &[])],
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     }
 }
 
@@ -100,6 +101,7 @@ fn malformed(api: Api) -> Vec<Reply> {
             messages(&[], &[json!({"type": "content_block_start", "content_block": tool_use(DENIED)})]),
             messages(&[], &[json!({"type": "message_delta", "delta": {"content": [tool_use(DENIED)]}})]),
         ],
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     }
 }
 
@@ -173,6 +175,7 @@ async fn a_denied_call_anywhere_in_a_whole_reply_fails_the_request() {
                 .into(),
                 Api::Responses => vec![name_twice(json!({"output": [item(TOOL)]}))],
                 Api::Messages => vec![name_twice(json!({"content": [tool_use(TOOL)]}))],
+                Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
             };
             for body in bodies {
                 fixture.script([fixture.raw_reply(body)]);

@@ -183,6 +183,7 @@ async fn no_spelling_header_or_side_door_gets_a_tool_past_a_policy() {
                     body(fixture.client_with(|client| client.typed_tools = vec![holder]))
                         .replace("namespace", "n\\u0061mespace")
                 }
+                Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
             };
             assert_our_error(fixture.api, &fixture.post(refused).await, 403, "policy");
             assert_eq!(fixture.provider.calls().len(), 0);

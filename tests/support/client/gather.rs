@@ -1,15 +1,69 @@
 //! Rebuilds a reply from its stream, as strictly as the strictest SDK.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::super::{
-    Api, Response,
-    json::{Json, append, joined_text, merged, push, redacted, remove},
-    provider::streams_usage_unasked,
+use super::{
+    super::{
+        Api, Response, event_stream,
+        json::{Json, append, joined_text, merged, push, redacted, remove},
+        provider::streams_usage_unasked,
+    },
+    Client, converse, gemini,
 };
 
 /// The whole reply, or else as much of it as was finished.
-pub fn stream(api: Api, request: &Value, response: &Response) -> Result<Value, Value> {
+pub fn stream(client: &Client, request: &Value, response: &Response) -> Result<Value, Value> {
+    let (reply, is_whole) = match client.api {
+        _ if client.route.is_aws_native() => event_stream(client.api, response),
+        Api::Gemini => gemini::gather(response, client.json_array),
+        api => server_sent(api, request, response),
+    };
+    if is_whole { Ok(reply) } else { Err(reply) }
+}
+
+/// InvokeModel repeats a whole reply's usage in its headers, and the two must agree.
+pub fn check_usage_headers(response: &Response, usage: &Value) {
+    for (field, header, _) in INVOKE_COUNTS {
+        if let Some(count) = response.header(&format!("x-amzn-bedrock-{header}-token-count")) {
+            assert_eq!(count, usage[field].count().to_string(), "the header and the body disagree on {field}");
+        }
+    }
+}
+
+fn event_stream(api: Api, response: &Response) -> (Value, bool) {
+    assert_eq!(response.header("content-type"), Some(event_stream::CONTENT_TYPE), "{response:?}");
+    let frames = response.frames();
+    let failed = frames.iter().position(|frame| frame.header(":message-type") != "event");
+    let events = frames[..failed.unwrap_or(frames.len())].iter();
+    let events = events.map(|frame| (frame.header(":event-type").to_owned(), frame.json())).collect();
+    let (reply, is_whole) = if api == Api::Converse { converse::gather(events) } else { invoke_chunks(events) };
+    assert!(
+        is_whole || failed.is_some() || response.cut.is_some(),
+        "the stream ended early with no exception, so boto3 takes it for a whole one"
+    );
+    (reply, is_whole && failed.is_none())
+}
+
+fn invoke_chunks(frames: Vec<(String, Value)>) -> (Value, bool) {
+    let mut events = Vec::new();
+    for (_, chunk) in frames.iter().filter(|(kind, _)| kind == "chunk") {
+        let bytes = BASE64_STANDARD.decode(chunk["bytes"].text()).expect("a chunk in base64");
+        let event: Value = serde_json::from_slice(&bytes).expect("an event in JSON");
+        assert!(event["type"] != "ping" && event["type"] != "error", "boto3 hands this to its caller: {event}");
+        events.push(event);
+    }
+    let metrics = events.last().and_then(|last| last.get("amazon-bedrock-invocationMetrics")).cloned();
+    let (reply, is_whole) = message(events);
+    for (field, _, metric) in INVOKE_COUNTS {
+        if let Some(count) = metrics.as_ref().and_then(|metrics| metrics.get(metric)) {
+            assert_eq!(*count, reply["usage"][field].count(), "the metrics and the usage disagree on {field}");
+        }
+    }
+    (reply, is_whole)
+}
+
+fn server_sent(api: Api, request: &Value, response: &Response) -> (Value, bool) {
     assert!(response.header("content-type").is_some_and(|kind| kind.starts_with("text/event-stream")), "{response:?}");
     let (mut events, mut done) = (Vec::new(), false);
     for (name, data) in response.events() {
@@ -26,9 +80,9 @@ pub fn stream(api: Api, request: &Value, response: &Response) -> Result<Value, V
     let (reply, whole) = match api {
         Api::Messages => message(events),
         Api::Responses => self::response(request, events),
-        Api::Chat => completion(request, events, done),
+        _ => completion(request, events, done),
     };
-    if whole && failed.is_none() { Ok(reply) } else { Err(reply) }
+    (reply, whole && failed.is_none())
 }
 
 /// A response repeats parts of its request, and they must be the client's own, less any secret.
@@ -185,3 +239,11 @@ fn completion(request: &Value, chunks: Vec<Value>, done: bool) -> (Value, bool) 
     completion["choices"] = json!([{"index": 0, "message": message, "finish_reason": finish}]);
     (completion, whole)
 }
+
+/// Each count of InvokeModel, as its usage, its headers and its stream's metrics name it.
+const INVOKE_COUNTS: [(&str, &str, &str); 4] = [
+    ("input_tokens", "input", "inputTokenCount"),
+    ("output_tokens", "output", "outputTokenCount"),
+    ("cache_read_input_tokens", "cache-read-input", "cacheReadInputTokenCount"),
+    ("cache_creation_input_tokens", "cache-write-input", "cacheWriteInputTokenCount"),
+];

@@ -12,7 +12,11 @@ use super::{
 
 impl Client {
     pub fn say(&mut self, text: &str) {
-        self.history.push(json!({"role": "user", "content": text}));
+        match self.api {
+            Api::Converse => self.add_converse_blocks("user", vec![json!({"text": text})]),
+            Api::Gemini => self.history.push(json!({"parts": [{"text": text}], "role": "user"})),
+            _ => self.history.push(json!({"role": "user", "content": text})),
+        }
     }
 
     pub fn keep(&mut self, answer: &Answer) {
@@ -26,8 +30,8 @@ impl Client {
     /// Keeps what a stream had finished before it broke, and answers any calls in it.
     pub fn keep_partial(&mut self, partial: &Value) {
         let mut partial = partial.clone();
-        for field in ["content", "output"] {
-            if let Some(blocks) = partial.get_mut(field).and_then(Value::as_array_mut) {
+        for field in ["/content", "/output", "/output/message/content"] {
+            if let Some(blocks) = partial.pointer_mut(field).and_then(Value::as_array_mut) {
                 while blocks.pop_if(|block| is_reasoning(block)).is_some() {}
             }
         }
@@ -47,12 +51,16 @@ impl Client {
             Api::Messages => json!({"type": "tool_result", "tool_use_id": call.id, "content": result(call)}),
             Api::Responses => json!({"type": "function_call_output", "call_id": call.id, "output": result(call)}),
             Api::Chat => json!({"role": "tool", "tool_call_id": call.id, "content": result(call)}),
+            Api::Converse => json!({"toolResult": {"toolUseId": call.id, "content": [{"text": result(call)}]}}),
+            Api::Gemini => self.gemini_result(&call.id, &call.name, result(call)),
         });
         let results: Vec<_> = results.collect();
-        if self.api == Api::Messages && !results.is_empty() {
-            self.history.push(json!({"role": "user", "content": results}));
-        } else {
-            self.history.extend(results);
+        match self.api {
+            _ if results.is_empty() => {}
+            Api::Messages => self.history.push(json!({"role": "user", "content": results})),
+            Api::Responses | Api::Chat => self.history.extend(results),
+            Api::Converse => self.add_converse_blocks("user", results),
+            Api::Gemini => self.history.push(json!({"parts": results, "role": "user"})),
         }
     }
 
@@ -60,7 +68,11 @@ impl Client {
     pub fn forget_reasoning(&mut self) {
         self.held = None;
         self.history.retain(|item| !is_reasoning(item));
-        for entry in &mut self.history {
+        let mut history = std::mem::take(&mut self.history);
+        for entry in &mut history {
+            for part in entry.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
+                self.forget_signature(part);
+            }
             if entry["type"] != "item_reference" {
                 remove(entry, "id");
             }
@@ -68,20 +80,27 @@ impl Client {
                 blocks.retain(|block| !is_reasoning(block));
             }
         }
+        self.history = history;
     }
 
     /// Drops everything before the last `turns` user messages, as a sliding window does.
     pub fn trim(&mut self, turns: usize) {
-        let spoken = self
-            .history
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| entry["role"] == "user" && entry["content"].is_string());
+        let spoken = self.history.iter().enumerate().filter(|(_, entry)| self.spoken_in(entry).is_some());
         let start = spoken.map(|(index, _)| index).rev().nth(turns - 1).unwrap_or_default();
         self.history.drain(..start);
         self.held = None;
-        if self.api == Api::Messages {
+        if matches!(self.api, Api::Messages | Api::Converse) {
             self.forget_reasoning();
+        }
+    }
+
+    /// What the user said, if this entry of the history begins with that.
+    pub fn spoken_in<'a>(&self, entry: &'a Value) -> Option<&'a str> {
+        match self.api {
+            _ if entry["role"] != "user" => None,
+            Api::Converse => entry["content"][0]["text"].as_str(),
+            Api::Gemini => entry["parts"][0]["text"].as_str(),
+            _ => entry["content"].as_str(),
         }
     }
 
@@ -104,6 +123,8 @@ impl Client {
             }
             Api::Responses => body["output"].list().to_vec(),
             Api::Chat => message["tool_calls"].list().to_vec(),
+            Api::Converse => return self.echo_converse(body),
+            Api::Gemini => return self.echo_gemini(body),
         };
         blocks.retain(|block| !(self.habits.strips_thinking && is_reasoning(block)) && block["text"] != "");
         blocks.iter_mut().for_each(|block| self.mangle(block));
@@ -115,7 +136,7 @@ impl Client {
                 self.history.push(json!({"role": "assistant", "content": blocks}));
             }
             Api::Chat if blocks.is_empty() && message["content"].is_null() => {}
-            Api::Chat => {
+            _ => {
                 let mut message = message.clone();
                 if self.habits.drops_fields {
                     keep_only(&mut message, &["role", "content"]);
@@ -156,7 +177,7 @@ impl Client {
 }
 
 fn is_reasoning(block: &Value) -> bool {
-    matches!(block["type"].text(), "thinking" | "reasoning")
+    matches!(block["type"].text(), "thinking" | "reasoning") || block.get("reasoningContent").is_some()
 }
 
 const KNOWN_FIELDS: [&str; 15] = [

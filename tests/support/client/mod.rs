@@ -1,13 +1,16 @@
 //! A strict client. It panics on any reply that the provider could not have sent for its request.
 
+mod converse;
+mod envelope;
 mod gather;
+mod gemini;
 mod history;
 mod request;
 
 use serde_json::{Value, json};
 
 use super::{
-    Address, Api, Http, Response, Tool,
+    Address, Api, Http, Response, Route, Tool,
     json::{Json, is_void, joined_text},
 };
 
@@ -15,9 +18,16 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct Client {
     pub api: Api,
+    pub route: Route,
     pub address: Address,
     pub http: Http,
+    /// The model's id on the route. See [`Route::model_id`].
     pub model: String,
+    /// The project and the location in Vertex's paths.
+    pub project: String,
+    pub location: String,
+    /// Asks for Gemini's streams as a JSON array, and not as server-sent events.
+    pub json_array: bool,
     pub key: String,
     pub stream: bool,
     pub system: String,
@@ -53,6 +63,15 @@ pub struct Habits {
     pub item_references: bool,
     /// Does not ask for usage in Chat Completions streams.
     pub skips_usage: bool,
+    /// On Gemini, writes only camel case, returns signatures as they came, and joins a stream's chunks into one entry.
+    /// Google's Python SDK does none of these, and nor does a client without this habit.
+    pub like_javascript: bool,
+    /// Spells every one of Gemini's fields in snake case.
+    pub snake_case: bool,
+    /// Declares Gemini's tools with `parameters`, which is not JSON Schema.
+    pub open_api_schemas: bool,
+    /// Gives each of Gemini's declarations an entry of its own in `tools`.
+    pub spreads_declarations: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -89,11 +108,19 @@ pub struct Outcome {
 
 impl Client {
     pub fn new(api: Api, address: Address) -> Client {
+        Client::on(Route::of(api), address)
+    }
+
+    pub fn on(route: Route, address: Address) -> Client {
         Client {
-            api,
+            api: route.api(),
+            route,
             address,
             http: Http::default(),
-            model: api.model().into(),
+            model: route.model(),
+            project: "simulated-project".into(),
+            location: "global".into(),
+            json_array: false,
             key: "sk-simulated".into(),
             stream: false,
             system: "You are a careful assistant for an operations team. Use the tools, and report what they return."
@@ -148,7 +175,7 @@ impl Client {
     /// Sends one request, keeps its reply and answers its calls. Any failure is a panic.
     pub async fn step(&mut self) -> Answer {
         let answer =
-            self.send().await.unwrap_or_else(|failure| panic!("{:?}, streamed {}: {failure}", self.api, self.stream));
+            self.send().await.unwrap_or_else(|failure| panic!("{:?}, streamed {}: {failure}", self.route, self.stream));
         self.keep(&answer);
         self.give_results(&answer.calls);
         answer
@@ -160,7 +187,7 @@ impl Client {
     }
 
     pub async fn send_body(&self, body: &Value) -> Result<Answer, Box<Failure>> {
-        self.read(body, self.post(self.api.path(), body).await)
+        self.read(body, self.post(&self.path(), body).await)
     }
 
     /// Posts with this client's credential and headers, and checks nothing.
@@ -180,8 +207,8 @@ impl Client {
 
     /// Reads the response to a request, and checks that it shows no trace of the proxy.
     pub fn read(&self, request: &Value, response: Response) -> Result<Answer, Box<Failure>> {
-        let gathered = match (response.status, request["stream"] == true) {
-            (200, true) => gather::stream(self.api, request, &response),
+        let gathered = match (response.status, self.streams(request)) {
+            (200, true) => gather::stream(self, request, &response),
             (200, false) if response.cut.is_none() => Ok(response.json()),
             _ => Err(Value::Null),
         };
@@ -198,6 +225,12 @@ impl Client {
                 (body["output"].list().iter().map(|item| joined_text(&item["content"])).collect(), &body["status"])
             }
             Api::Chat => (joined_text(&body["choices"][0]["message"]["content"]), &body["choices"][0]["finish_reason"]),
+            Api::Converse => (joined_text(converse::content(&body)), &body["stopReason"]),
+            Api::Gemini => {
+                let spoken = gemini::parts(&body).list().iter().filter(|part| part["thought"] != true);
+                let stop = body["promptFeedback"].get("blockReason").unwrap_or(&body["candidates"][0]["finishReason"]);
+                (spoken.map(|part| part["text"].text()).collect(), stop)
+            }
         };
         let (calls, stop) = (self.calls_in(&body), stop.text().to_owned());
         match stop.as_str() {
@@ -206,8 +239,12 @@ impl Client {
             "" => panic!("no reason for stopping: {body}"),
             _ => {}
         }
-        if self.api == Api::Responses {
-            gather::check_echo(request, &body);
+        match self.api {
+            Api::Responses => gather::check_echo(request, &body),
+            Api::Converse => converse::check_usage(&body["usage"]),
+            Api::Gemini => gemini::check_usage(&body["usageMetadata"]),
+            _ if self.route == Route::Invoke => gather::check_usage_headers(&response, &body["usage"]),
+            _ => {}
         }
         Ok(Answer { body, response, text, calls, stop })
     }
@@ -218,15 +255,24 @@ impl Client {
             Api::Messages => &body["content"],
             Api::Responses => &body["output"],
             Api::Chat => &body["choices"][0]["message"]["tool_calls"],
+            Api::Converse => converse::content(body),
+            Api::Gemini => gemini::parts(body),
         };
         let parsed = |arguments: &Value| serde_json::from_str(arguments.text()).unwrap_or_else(|_| arguments.clone());
         let mut calls = Vec::new();
         for (index, block) in blocks.list().iter().enumerate() {
-            let (id, name, arguments) = match block["type"].text() {
+            let (id, name, arguments) = match self.kind_of(block) {
+                "toolUse" => {
+                    (&block["toolUse"]["toolUseId"], &block["toolUse"]["name"], block["toolUse"]["input"].clone())
+                }
+                "functionCall" => {
+                    let call = &block["functionCall"];
+                    (&call["id"], &call["name"], call["args"].clone())
+                }
                 "tool_use" => (&block["id"], &block["name"], block["input"].clone()),
                 "function_call" => (&block["call_id"], &block["name"], parsed(&block["arguments"])),
                 "function" => (&block["id"], &block["function"]["name"], parsed(&block["function"]["arguments"])),
-                "text" | "thinking" | "message" | "reasoning" => continue,
+                "text" | "thinking" | "message" | "reasoning" | "reasoningContent" => continue,
                 "fallback" if !self.extra["fallbacks"].is_null() => continue,
                 "compaction" if self.extra.get("compaction").or(self.extra.get("context_management")).is_some() => {
                     continue;
@@ -252,6 +298,15 @@ impl Client {
         calls
     }
 
+    /// Converse and Gemini have no field for a block's type, which is the name of its member.
+    fn kind_of<'a>(&self, block: &'a Value) -> &'a str {
+        if !matches!(self.api, Api::Converse | Api::Gemini) {
+            return block["type"].text();
+        }
+        let mut names = block.as_object().into_iter().flat_map(|members| members.keys());
+        names.find(|name| !name.starts_with("thought")).map_or("text", String::as_str)
+    }
+
     /// Whether the tool is among `tools`, as the history's `configuration_update` items have changed them.
     pub fn offers(&self, name: &str) -> bool {
         let is_in = |tools: &Value| tools.list().iter().any(|tool| tool["name"] == name);
@@ -269,14 +324,28 @@ impl Client {
 }
 
 impl Answer {
+    pub fn usage(&self) -> &Value {
+        self.body.get("usageMetadata").unwrap_or(&self.body["usage"])
+    }
+
     /// The size of the context, as a client would work it out from the usage.
     pub fn context_tokens(&self) -> u64 {
-        let fields = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "prompt_tokens"];
-        fields.iter().map(|field| self.body["usage"][field].count()).sum()
+        self.count(&["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "prompt_tokens"])
+            + self.count(&["inputTokens", "cacheWriteInputTokens", "cacheReadInputTokens", "promptTokenCount"])
     }
 
     pub fn output_tokens(&self) -> u64 {
-        self.body["usage"]["output_tokens"].count() + self.body["usage"]["completion_tokens"].count()
+        self.count(&[
+            "output_tokens",
+            "completion_tokens",
+            "outputTokens",
+            "candidatesTokenCount",
+            "thoughtsTokenCount",
+        ])
+    }
+
+    fn count(&self, fields: &[&str]) -> u64 {
+        fields.iter().map(|field| self.usage()[field].count()).sum()
     }
 }
 

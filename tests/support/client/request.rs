@@ -7,13 +7,28 @@ use super::{
     super::{
         Api, catalog,
         json::{hash, merged},
-        provider::GATEWAY_CLAUDE,
+        provider::{GATEWAY_CLAUDE, vendors_name},
     },
     Client,
 };
 
 impl Client {
     pub fn request(&self) -> Value {
+        match self.api {
+            Api::Converse => {
+                let mut body = merged(self.converse_request(), self.extra.clone());
+                // A choice of tool stands beside the tools, and must not replace them.
+                if self.extra.get("toolConfig").is_some() && body["toolConfig"]["tools"].is_null() {
+                    body["toolConfig"]["tools"] = self.tools_json().into();
+                }
+                body
+            }
+            Api::Gemini => self.gemini_request(),
+            _ => self.wrap(self.vendor_request()),
+        }
+    }
+
+    fn vendor_request(&self) -> Value {
         let held = self.held.as_ref().filter(|_| self.habits.server_state && self.api != Api::Chat);
         let mut history = self.history[held.map_or(0, |(_, length)| *length)..].to_vec();
         let mut body = json!({"model": self.model});
@@ -44,7 +59,7 @@ impl Client {
                         .insert(0, json!({"role": "developer", "content": self.marked(self.system.as_str().into())}));
                 }
             }
-            Api::Chat => {
+            _ => {
                 if !self.system.is_empty() {
                     history.insert(0, json!({"role": "system", "content": self.system}));
                 }
@@ -72,27 +87,19 @@ impl Client {
         merged(body, self.extra.clone())
     }
 
-    pub fn request_headers(&self) -> Vec<(String, String)> {
-        let mut headers = vec![("content-type", "application/json".to_owned())];
-        if self.api == Api::Messages {
-            headers.extend([("x-api-key", self.key.clone()), ("anthropic-version", "2023-06-01".into())]);
-            headers.extend(self.habits.server_state.then(|| ("anthropic-beta", "message-threads-2026-08-12".into())));
-        } else {
-            headers.push(("authorization", format!("Bearer {}", self.key)));
-        }
-        headers.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(self.headers.iter().cloned()).collect()
-    }
-
     /// Makes the model call this tool from now on.
     pub fn force(&mut self, tool: &str) {
-        self.extra["tool_choice"] = match self.api {
+        let field = if matches!(self.api, Api::Converse | Api::Gemini) { "toolConfig" } else { "tool_choice" };
+        self.extra[field] = match self.api {
             Api::Messages => json!({"type": "tool", "name": tool}),
             Api::Responses => json!({"type": "function", "name": tool}),
             Api::Chat => json!({"type": "function", "function": {"name": tool}}),
+            Api::Converse => json!({"toolChoice": {"tool": {"name": tool}}}),
+            Api::Gemini => json!({"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [tool]}}),
         };
     }
 
-    fn tools_json(&self) -> Vec<Value> {
+    pub(super) fn tools_json(&self) -> Vec<Value> {
         let mut tools: Vec<_> = self.tools.iter().map(|tool| tool.to_json(self.api)).collect();
         if self.habits.shuffles_tools {
             let mut random =
@@ -109,7 +116,7 @@ impl Client {
         let (kind, marker) = match self.api {
             _ if !self.habits.marks => return content,
             Api::Messages | Api::Chat => ("text", json!({"cache_control": {"type": "ephemeral"}})),
-            _ if self.model.starts_with("gpt-6") => {
+            _ if vendors_name(&self.model).starts_with("gpt-6") => {
                 ("input_text", json!({"prompt_cache_breakpoint": {"mode": "explicit"}}))
             }
             _ => return content,

@@ -15,6 +15,10 @@ pub type Writes = Vec<(u64, (Duration, Lifetime))>;
 
 impl Cache {
     pub fn look_up(&self, prompt: &Prompt, caching: Caching, now: Duration) -> (Tokens, Writes) {
+        if let Some(cached) = prompt.explicitly_cached {
+            let input = prompt.tokens().saturating_sub(cached) + REPLY_OPENING;
+            return (Tokens::from([("cache_read", cached), ("input", input)]), Writes::new());
+        }
         let (marked, tried) = breakpoints(prompt, caching);
         let life = |segment: &Segment| self.0.get(&segment.key).filter(|(end, _)| *end > now).map(|(_, life)| *life);
         let missed_hour = marked.iter().rfind(|(segment, wanted)| *wanted == Lifetime::Hour && life(segment).is_none());
@@ -25,7 +29,7 @@ impl Cache {
             tried.into_iter().filter_map(|segment| Some((segment, life(segment)?))).filter(counts).collect();
         let mut covered = found.iter().map(|(segment, _)| segment.total).max().unwrap_or_default();
         if caching == Caching::Automatic {
-            covered -= covered % 128;
+            covered -= covered % prompt.model.cache_step;
         }
         let mut tokens = Tokens::from([("cache_read", covered)]);
         for (segment, lifetime) in marked.iter().filter(|_| caching != Caching::Automatic) {

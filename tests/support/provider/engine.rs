@@ -5,17 +5,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use super::{
     super::{
-        Api,
-        json::{hash, merged},
+        Api, Cloud, Route,
+        json::{hash, merged, remove},
     },
     Bill, Block, Call, Counts, Options, Prompt, Refusing, Reply, Stop,
-    cache::{Cache, REPLY_OPENING, Writes},
-    chat, messages, model, openai,
+    cache::{Cache, REPLY_OPENING},
+    chat, converse,
+    envelope::{self, Action, Envelope},
+    gemini::{self, Caches},
+    messages, model,
+    outgoing::{Outgoing, usage_headers},
     prices::{Caching, tokens_in},
     prompt::{Checked, Refusal},
     responses,
@@ -32,21 +36,13 @@ pub struct Engine {
     pub skipped: Duration,
     pub threads: messages::Threads,
     pub stored: responses::Stored,
+    pub caches: Caches,
+    /// The route of the call in hand, and the tool calls that its reply has so far. The form of ids depends on them.
+    answering: Option<Route>,
+    calls_in_reply: usize,
     started: Instant,
     seed: u64,
     issued: u64,
-}
-
-/// A reply, ready for the socket.
-#[derive(Default)]
-pub struct Outgoing {
-    pub status: u16,
-    pub content_type: &'static str,
-    pub events: Vec<Bytes>,
-    pub error_event: Bytes,
-    pub writes: Writes,
-    /// Its script, with the provider's own headers added.
-    pub reply: Reply,
 }
 
 /// What an adapter needs to write a reply.
@@ -78,6 +74,9 @@ impl Engine {
             skipped,
             threads,
             stored,
+            caches: Caches::default(),
+            answering: None,
+            calls_in_reply: 0,
             started,
             seed,
             issued: 0,
@@ -88,7 +87,23 @@ impl Engine {
         (self.cache, self.threads, self.stored) = Default::default();
     }
 
+    pub fn now(&self) -> Duration {
+        self.started.elapsed() + self.skipped
+    }
+
+    /// A new id with this prefix, as the route would write it.
     pub fn id(&mut self, prefix: &str) -> String {
+        let prefix = match (self.answering, prefix) {
+            // Bedrock's Responses has been recorded counting each reply's calls from zero.
+            (Some(Route::BedrockResponses), "call_") => {
+                self.calls_in_reply += 1;
+                return format!("call_{}", self.calls_in_reply - 1);
+            }
+            (Some(Route::Converse), "toolu_") => "tooluse_".into(),
+            (Some(Route::Invoke | Route::BedrockMessages), "toolu_" | "msg_") => format!("{prefix}bdrk_"),
+            (Some(Route::VertexClaude), "toolu_" | "msg_" | "req_") => format!("{prefix}vrtx_"),
+            _ => prefix.to_owned(),
+        };
         self.issued += 1;
         if self.options.compatible {
             return format!("{prefix}{}", self.issued);
@@ -101,6 +116,9 @@ impl Engine {
             let report = merged(json!(self.counts), json!({"dollars": self.bill.dollars, "tokens": self.bill.tokens}));
             return Outgoing::json(200, &report);
         }
+        if call.path == "/simulator/calls" {
+            return Outgoing::json(200, &self.calls.iter().map(|call| describe(call)).collect());
+        }
         let mut outgoing = self.route(&mut call).unwrap_or_else(|refusal| {
             if call.refused_addition.is_some() {
                 self.counts.refused_additions += 1;
@@ -109,9 +127,13 @@ impl Engine {
                 self.counts.last_refusal = Some(refusal.message.clone());
             }
             call.refusal = Some(refusal.message.clone());
-            Outgoing::json(refusal.status, &error_body(call.api, &refusal))
+            Outgoing::error(call.route, &refusal)
         });
-        let id_header = if call.api == Some(Api::Messages) { "request-id" } else { "x-request-id" };
+        let id_header = match call.api {
+            _ if call.route.and_then(Route::cloud) == Some(Cloud::Bedrock) => "x-amzn-requestid",
+            Some(Api::Messages) => "request-id",
+            _ => "x-request-id",
+        };
         outgoing.reply.headers.push((id_header.into(), self.id("req_")));
         if !self.options.no_records {
             (call.status, call.reply_body) = (outgoing.status, outgoing.events.concat().into());
@@ -122,14 +144,17 @@ impl Engine {
 
     fn route(&mut self, call: &mut Call) -> Checked<Outgoing> {
         let path = call.path.split('?').next().unwrap_or_default().to_owned();
-        let endpoints =
-            [("/messages", Api::Messages), ("/responses", Api::Responses), ("/chat/completions", Api::Chat)];
-        let found = endpoints.into_iter().find_map(|(name, api)| Some((api, path.split_once(name)?.1)));
-        call.api = found.map(|(api, _)| api);
+        let found = envelope::api_in(&path);
+        self.address(call, found.map(|(api, _)| Route::Vendor(api)));
+        if let Some(envelope) = Envelope::of(&call.path).filter(|_| call.method == "POST") {
+            return self.serve(envelope, call);
+        }
+        if let Some(route) = Caches::route_of(&path) {
+            self.address(call, Some(route));
+            let (id, now) = (self.id(""), self.now());
+            return Ok(Outgoing::json(200, &self.caches.serve(route, call, &path, id, now)?));
+        }
         let plain = match (call.method.as_str(), found) {
-            ("POST", Some((api, rest @ ("" | "/count_tokens" | "/input_tokens" | "/compact")))) => {
-                return self.serve(api, rest, call);
-            }
             ("GET", Some((Api::Responses, rest))) => self.stored.fetch(rest)?,
             ("GET", None) if path.ends_with("/models") => {
                 json!({"object": "list", "data": [], "models": [], "has_more": false})
@@ -139,31 +164,50 @@ impl Engine {
         Ok(Outgoing::json(200, &plain))
     }
 
-    fn serve(&mut self, api: Api, endpoint: &str, call: &mut Call) -> Checked<Outgoing> {
+    fn address(&mut self, call: &mut Call, route: Option<Route>) {
+        call.route = route;
+        call.api = route.map(Route::api);
+        self.answering = route;
+        self.calls_in_reply = 0;
+    }
+
+    fn serve(&mut self, mut envelope: Envelope, call: &mut Call) -> Checked<Outgoing> {
+        self.address(call, Some(envelope.route));
         let invalid = |error| Refusal::new(400, None, format!("The request body is not valid JSON: {error}"));
         let mut body: Value = serde_json::from_slice(&call.body).map_err(invalid)?;
         if !body.is_object() {
             return Err(Refusal::new(400, None, "The request body must be a JSON object."));
         }
-        if endpoint.is_empty() {
+        envelope.unwrap_count(&mut body)?;
+        envelope.open(call, &mut body)?;
+        self.address(call, Some(envelope.route));
+        if envelope.action == Action::Generate {
             for refusing in &mut self.refusing {
                 refusing.check(call, &body)?;
             }
         }
-        let prompt = match api {
+        let prompt = match envelope.route.api() {
             Api::Messages => messages::read(self, call, &mut body)?,
             Api::Responses => responses::read(self, &mut body)?,
             Api::Chat => chat::read(&self.options, &body)?,
+            Api::Converse => converse::read(self, call, &mut body)?,
+            Api::Gemini => gemini::read(self, &envelope, &mut body)?,
         };
-        let outgoing = match endpoint {
-            "" | "/compact" => self.generate(api, endpoint, &body, &prompt, call),
-            _ => Outgoing::json(200, &json!({"input_tokens": prompt.tokens() + REPLY_OPENING})),
+        let count_field = match envelope.route {
+            Route::Invoke | Route::Converse => "inputTokens",
+            Route::Gemini | Route::VertexGemini => "totalTokens",
+            _ => "input_tokens",
+        };
+        let outgoing = match envelope.action {
+            Action::Generate | Action::Compact => self.generate(&envelope, &body, &prompt, call),
+            Action::Count => Outgoing::json(200, &json!({count_field: prompt.tokens() + REPLY_OPENING})),
         };
         call.prompt = Some(prompt);
         Ok(outgoing)
     }
 
-    fn generate(&mut self, api: Api, endpoint: &str, body: &Value, prompt: &Prompt, call: &mut Call) -> Outgoing {
+    fn generate(&mut self, envelope: &Envelope, body: &Value, prompt: &Prompt, call: &mut Call) -> Outgoing {
+        let route = envelope.route;
         if self.options.repeatable_ids {
             self.seed = prompt.key();
             self.issued = 0;
@@ -173,20 +217,24 @@ impl Engine {
         let scripted = self.scripts.iter().position(|(text, _)| prompt.contains(text));
         let mut reply = scripted.map(|index| self.scripts.remove(index).1).unwrap_or_default();
         if let Some((status, content_type, bytes)) = reply.raw.take() {
-            return Outgoing { status, content_type, events: halves(bytes), reply, ..Outgoing::default() };
+            return Outgoing { reply, ..Outgoing::raw(status, content_type, bytes) };
         }
         if let Some(status) = reply.error {
-            let error = error_body(Some(api), &Refusal::new(status, None, "A scripted failure."));
-            return Outgoing { reply, ..Outgoing::json(status, &error) };
+            let mut error = Outgoing::error(Some(route), &Refusal::new(status, None, "A scripted failure."));
+            reply.headers.append(&mut error.reply.headers);
+            return Outgoing { reply, ..error };
         }
-        if !prompt.prewarm && endpoint.is_empty() {
+        if !prompt.prewarm && envelope.action == Action::Generate {
             call.blocks = std::mem::take(&mut reply.opening);
             call.blocks.extend(reply.blocks.take().unwrap_or_else(|| self.unscripted(body, prompt)));
             if let Some(model) = reply.fallback {
                 call.blocks = [&call.blocks[..], &[Block::Fallback(model)], &call.blocks].concat();
             }
         }
-        let blocks: Vec<_> = call.blocks.iter().map(|block| dispatched(prompt, block)).collect();
+        let mut blocks = call.blocks.clone();
+        if !reply.bypasses_dispatcher {
+            blocks = blocks.iter().map(|block| dispatched(prompt, block)).collect();
+        }
         let loads =
             |block: &&Block| matches!(block, Block::Call(name, _) if name != "ToolSearch" && model::is_helper(name));
         self.counts.loader_calls += blocks.iter().filter(loads).count();
@@ -196,31 +244,40 @@ impl Engine {
 
         let caching = if self.options.compatible && !prompt.is_behind_gateway {
             Caching::Automatic
+        } else if route == Route::Converse {
+            // A model that takes no `cachePoint` has no cache there.
+            Caching::Markers
         } else {
             prompt.model.caching
         };
-        let (mut tokens, writes) = self.cache.look_up(prompt, caching, self.started.elapsed() + self.skipped);
+        let (mut tokens, writes) = self.cache.look_up(prompt, caching, self.now());
         tokens.insert("output", blocks.iter().map(output_tokens).sum());
         call.bill = prompt.model.bill(tokens);
+        call.bill.dollars *= envelope.price_factor();
         self.bill.add(&call.bill);
 
         let generated = Generated { body, prompt, blocks, stop, bill: &call.bill, unstored: reply.unstored };
-        let mut whole = match api {
+        let mut whole = match route.api() {
             Api::Messages => messages::write(self, call, generated),
-            Api::Responses if endpoint == "/compact" => responses::compact(self, generated),
+            Api::Responses if envelope.action == Action::Compact => responses::compact(self, generated),
             Api::Responses => responses::write(self, generated),
             Api::Chat => chat::write(self, generated),
+            Api::Converse => converse::write(self, call, generated),
+            Api::Gemini => gemini::write(self, route, generated),
         };
-        if self.options.no_usage {
-            super::super::json::remove(&mut whole, "usage");
+        if matches!(route, Route::BedrockResponses | Route::BedrockChat) {
+            whole["model"] = envelope.model_id.as_str().into();
         }
-        reply.headers.extend(rate_limits(api, &call.bill).into_iter().filter(|_| !self.options.compatible));
-        let outgoing = match (body["stream"] == true, api) {
-            (false, _) => Outgoing::json(200, &whole),
-            (true, Api::Messages) => Outgoing::stream(api, messages::stream(&whole)),
-            (true, Api::Responses) => Outgoing::stream(api, responses::stream(&whole)),
-            (true, Api::Chat) => Outgoing::stream(api, chat::stream(&whole, body)),
-        };
+        if self.options.no_usage {
+            remove(&mut whole, "usage");
+            remove(&mut whole, "usageMetadata");
+        }
+        let is_stream = body["stream"] == true;
+        if !self.options.compatible {
+            reply.headers.extend(usage_headers(route, is_stream, &call.bill));
+        }
+        let outgoing =
+            if is_stream { Outgoing::stream(envelope, &whole, body, &call.bill) } else { Outgoing::json(200, &whole) };
         call.reply = whole;
         Outgoing { writes, reply, ..outgoing }
     }
@@ -236,45 +293,10 @@ impl Engine {
     }
 }
 
-impl Outgoing {
-    fn json(status: u16, body: &Value) -> Outgoing {
-        Outgoing {
-            status,
-            content_type: "application/json",
-            events: halves(body.to_string().into()),
-            ..Outgoing::default()
-        }
-    }
-
-    fn stream(api: Api, events: Vec<Value>) -> Outgoing {
-        let frame = |event: &Value| match event["type"].as_str() {
-            Some(name) => Bytes::from(format!("event: {name}\ndata: {event}\n\n")),
-            None => Bytes::from(format!("data: {event}\n\n")),
-        };
-        let mut events: Vec<_> = events.iter().map(frame).collect();
-        events.extend((api == Api::Chat).then(|| Bytes::from("data: [DONE]\n\n")));
-        let error = match api {
-            Api::Responses => json!({"type": "error", "code": "server_error", "message": "Overloaded", "param": null}),
-            _ => error_body(Some(api), &Refusal::new(529, None, "Overloaded")),
-        };
-        Outgoing {
-            status: 200,
-            content_type: "text/event-stream",
-            events,
-            error_event: frame(&error),
-            ..Outgoing::default()
-        }
-    }
-}
-
 /// Text as a stream's deltas carry it.
 pub fn pieces(text: &str) -> Vec<String> {
     let letters: Vec<char> = text.chars().collect();
     letters.chunks(letters.len().div_ceil(3).max(7)).map(String::from_iter).collect()
-}
-
-fn halves(body: Bytes) -> Vec<Bytes> {
-    vec![body.slice(..body.len() / 2), body.slice(body.len() / 2..)]
 }
 
 fn dispatched(prompt: &Prompt, block: &Block) -> Block {
@@ -297,39 +319,12 @@ fn output_tokens(block: &Block) -> u64 {
     }
 }
 
-fn error_body(api: Option<Api>, refusal: &Refusal) -> Value {
-    let kind = match refusal.status {
-        401 => "authentication_error",
-        404 => "not_found_error",
-        413 => "request_too_large",
-        429 => "rate_limit_error",
-        529 => "overloaded_error",
-        500.. => "api_error",
-        _ => "invalid_request_error",
-    };
-    if api != Some(Api::Messages) {
-        return openai::error(kind, refusal);
-    }
-    let details = refusal.code.map(|code| json!({"details": {"error_code": code}}));
-    json!({"type": "error", "error": merged(json!({"type": kind, "message": refusal.message}), details.into())})
-}
-
-/// The limits are fixed, and each call finds them untouched.
-fn rate_limits(api: Api, bill: &Bill) -> Vec<(String, String)> {
-    let limits = match api {
-        Api::Messages => vec![
-            ("requests", 4_000, 1),
-            ("input-tokens", 2_000_000, bill.prompt() - bill.of("cache_read")),
-            ("output-tokens", 400_000, bill.of("output")),
-        ],
-        _ => vec![("requests", 5_000, 1), ("tokens", 4_000_000, bill.prompt() + bill.of("output"))],
-    };
-    let name = |what: &str, figure: &str| match api {
-        Api::Messages => format!("anthropic-ratelimit-{what}-{figure}"),
-        _ => format!("x-ratelimit-{figure}-{what}"),
-    };
-    let both = |(what, limit, used): (&str, u64, u64)| {
-        [(name(what, "limit"), limit.to_string()), (name(what, "remaining"), limit.saturating_sub(used).to_string())]
-    };
-    limits.into_iter().flat_map(both).collect()
+/// A call as it arrived, for a checker in another process.
+fn describe(call: &Call) -> Value {
+    let headers =
+        call.headers.iter().map(|(name, value)| json!([name.as_str(), String::from_utf8_lossy(value.as_bytes())]));
+    json!({
+        "method": call.method, "path": call.path, "headers": headers.collect::<Value>(),
+        "body_base64": BASE64_STANDARD.encode(&call.raw_body), "status": call.status, "refusal": call.refusal,
+    })
 }

@@ -2,11 +2,15 @@
 
 mod cache;
 mod chat;
+mod converse;
 mod engine;
+mod envelope;
 mod gateway;
+mod gemini;
 mod messages;
 pub mod model;
 mod openai;
+mod outgoing;
 mod prices;
 mod prompt;
 mod refusing;
@@ -19,6 +23,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 pub use chat::streams_usage_unasked;
+pub use envelope::{TOOL_SEARCH_BETA, vendors_name};
 use http::HeaderMap;
 use parking_lot::Mutex;
 pub use prices::{Bill, Tokens};
@@ -27,7 +32,7 @@ pub use refusing::{Addition, Refusing};
 pub use script::{At, Block, Encoding, Fault, Gate, Reply, Stop};
 use serde_json::Value;
 
-use super::{Address, Api};
+use super::{Address, Api, Route};
 
 /// The usual Claude model, as a gateway names it on Chat Completions.
 pub const GATEWAY_CLAUDE: &str = "anthropic/claude-sonnet-5.5";
@@ -53,7 +58,7 @@ pub struct Options {
     pub port: u16,
 }
 
-/// It serves until dropped. `GET /simulator` gives its [`Counts`] and bill.
+/// It serves until dropped. `GET /simulator` gives its [`Counts`] and bill, and `GET /simulator/calls` its records.
 pub struct Provider {
     engine: Arc<Mutex<engine::Engine>>,
     server: server::Server,
@@ -71,6 +76,9 @@ pub struct Call {
     pub raw_body: Bytes,
     pub body: Bytes,
     pub api: Option<Api>,
+    pub route: Option<Route>,
+    /// The betas, on a route that takes them in the body and ignores the header.
+    pub body_betas: Option<Vec<String>>,
     /// Present if the request passed validation.
     pub prompt: Option<Prompt>,
     pub status: u16,
@@ -218,7 +226,17 @@ impl Call {
         self.prompt.as_ref().unwrap_or_else(|| panic!("the provider refused the request: {:?}", self.refusal))
     }
 
-    fn betas(&self) -> std::collections::BTreeSet<&str> {
+    /// The API key or the token, wherever the route has it.
+    pub fn key(&self) -> &str {
+        let bearer = self.header("authorization").map(|value| value.trim_start_matches("Bearer "));
+        let in_query = || self.path.split(['?', '&']).find_map(|pair| pair.strip_prefix("key="));
+        self.header("x-api-key").or(self.header("x-goog-api-key")).or(bearer).or_else(in_query).unwrap_or_default()
+    }
+
+    pub fn betas(&self) -> std::collections::BTreeSet<&str> {
+        if let Some(betas) = &self.body_betas {
+            return betas.iter().map(String::as_str).collect();
+        }
         let lines = self.headers.get_all("anthropic-beta").iter().filter_map(|line| line.to_str().ok());
         lines.flat_map(|line| line.split(',')).map(str::trim).collect()
     }

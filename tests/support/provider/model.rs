@@ -89,11 +89,13 @@ fn find(prompt: &Prompt, since: &[Entry], name: &str) -> Option<Block> {
 }
 
 fn summary(prompt: &Prompt, since: &[Entry], unreached: &[String]) -> String {
-    let calls: Vec<_> = since.iter().filter_map(|entry| prompt.real_call(entry)).collect();
     let mut text = String::from("Done.");
-    for entry in since {
+    for (index, entry) in since.iter().enumerate() {
+        // Some providers use an id again, so a result answers the latest call that has its id.
         if let Entry::Result { id, text: result } = entry
-            && let Some((_, name)) = calls.iter().find(|(call, _)| call == id)
+            && let Some(call) =
+                since[..index].iter().rfind(|call| matches!(call, Entry::Call { id: made, .. } if made == id))
+            && let Some((_, name)) = prompt.real_call(call)
         {
             text += &format!(" The result of {name} was: {}", result.chars().take(300).collect::<String>().trim_end());
         }

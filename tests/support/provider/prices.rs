@@ -17,7 +17,7 @@ pub enum Caching {
     Markers,
     /// Entries at markers and at the last message's end, found at messages' ends.
     MessageEnds,
-    /// Every prefix is an entry, free to write and read in steps of 128 tokens.
+    /// Every prefix is an entry, free to write and read in steps.
     Automatic,
 }
 
@@ -27,6 +27,10 @@ pub struct Model {
     prices: [f64; 3],
     pub minimum: u64,
     pub caching: Caching,
+    /// An automatic cache is read in multiples of this many tokens.
+    pub cache_step: u64,
+    /// Nova's cache costs nothing to write.
+    writes_are_free: bool,
     /// Thinks unasked, binds signatures to the prefix, takes system messages and refuses a forced tool.
     pub newest_claude: bool,
     pub defers: bool,
@@ -45,7 +49,7 @@ impl Model {
         let (prices, minimum) = listed.map_or(([0.0; 3], 1024), |&(_, prices, minimum)| (prices, minimum));
         let is_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let caching = match () {
-            () if is_any(&["claude"]) => Caching::Markers,
+            () if is_any(&["claude", "nova"]) => Caching::Markers,
             () if is_any(&["gpt-5.6", "gpt-6"]) => Caching::MessageEnds,
             () => Caching::Automatic,
         };
@@ -55,6 +59,8 @@ impl Model {
             prices,
             minimum,
             caching,
+            cache_step: 128,
+            writes_are_free: is_any(&["nova"]),
             newest_claude,
             defers: !is_any(&["claude-opus-4-1", "claude-3"]),
             takes_system_messages: changes_tools || name == "claude-sonnet-5",
@@ -68,6 +74,7 @@ impl Model {
         let price = |kind| match kind {
             "cache_read" => read,
             "output" => output,
+            "cache_write_5m" if self.writes_are_free => 0.0,
             "cache_write_5m" | "cache_write_30m" => input * 1.25,
             "cache_write_1h" => input * 2.0,
             "cache_write_12h" => input * 2.5,
@@ -104,7 +111,7 @@ pub fn tokens_in(text: &str) -> u64 {
     (text.len() as u64 * 10).div_ceil(37)
 }
 
-const MODELS: [(&str, [f64; 3], u64); 15] = [
+const MODELS: [(&str, [f64; 3], u64); 21] = [
     ("claude-sonnet-5-5", [2.0, 0.1, 10.0], 512),
     ("claude-sonnet-5-6", [2.0, 0.1, 10.0], 512),
     ("claude-opus-5-5", [4.0, 0.2, 20.0], 512),
@@ -119,5 +126,11 @@ const MODELS: [(&str, [f64; 3], u64); 15] = [
     ("gpt-5.5", [5.0, 0.5, 30.0], 1024),
     ("gpt-4.1", [2.0, 0.5, 8.0], 1024),
     ("deepseek-v4-pro", [1.32, 0.044, 3.96], 128),
-    ("gemini-3.8-flash", [0.75, 0.075, 3.75], 4096),
+    ("gemini-3.8-flash", [1.5, 0.15, 7.5], 4096),
+    ("gemini-2.5-flash", [0.3, 0.03, 2.5], 1024),
+    ("gemini-3-flash-preview", [0.5, 0.05, 3.0], 4096),
+    ("gemini-3.1-pro-preview", [2.0, 0.2, 12.0], 4096),
+    ("gemini-4-argon", [4.0, 0.2, 20.0], 6144),
+    ("nova-pro", [0.8, 0.2, 3.2], 1000),
+    ("nova-2-lite", [0.3, 0.075, 2.5], 1000),
 ];

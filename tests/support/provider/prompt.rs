@@ -1,4 +1,4 @@
-//! A request as the provider renders it, in one form for all three APIs.
+//! A request as the provider renders it, in one form for all APIs.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -34,6 +34,8 @@ pub struct Prompt {
     pub structured: bool,
     /// The last block is a result that holds only `tool_reference`s.
     pub ends_in_reference: bool,
+    /// The tokens that Gemini reads from the explicit cache that the request names.
+    pub explicitly_cached: Option<u64>,
     /// It is for Claude, through a gateway's Chat Completions.
     pub(super) is_behind_gateway: bool,
     /// The lifetime of each marker that the gateway passes on.
@@ -169,6 +171,7 @@ impl Prompt {
             dropped_reasoning: 0,
             structured: formats.iter().any(|format| format["type"].text().starts_with("json")),
             ends_in_reference: false,
+            explicitly_cached: None,
             is_behind_gateway: false,
             gateway_markers: Vec::new(),
             trailer: String::new(),

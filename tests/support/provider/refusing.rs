@@ -7,7 +7,7 @@ use super::{super::json::Json, Call, prompt::Refusal};
 /// Something that the proxy may add to a request. The provider cannot tell who added it, and refuses a client's too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addition {
-    /// `cache_control` or `prompt_cache_breakpoint`, anywhere.
+    /// `cache_control`, `prompt_cache_breakpoint` or `cachePoint`, anywhere.
     Markers,
     /// A `ttl` on a marker or in `prompt_cache_options`, or `prompt_cache_retention`.
     Lifetimes,
@@ -70,8 +70,7 @@ impl Refusing {
 
     /// Counts a model call, and refuses it if it holds the addition.
     pub(super) fn check(&mut self, call: &mut Call, body: &Value) -> Result<(), Refusal> {
-        let bearer = call.header("authorization").map(|value| value.trim_start_matches("Bearer "));
-        if !call.header("x-api-key").or(bearer).unwrap_or_default().starts_with(&self.key) {
+        if !call.key().starts_with(&self.key) {
             return Ok(());
         }
         if self.spared_calls > 0 {
@@ -113,7 +112,7 @@ impl Addition {
             }
             Addition::CacheOptions => body["prompt_cache_options"].is_object(),
             Addition::StreamOptions => body["stream_options"].is_object(),
-            Addition::DeferredTools => anywhere(&body["tools"], &|tool| {
+            Addition::DeferredTools => anywhere(body.get("tools").unwrap_or(&body["toolConfig"]), &|tool| {
                 tool["defer_loading"] == true || tool["name"].text().starts_with("tools__")
             }),
             Addition::LoadResult => anywhere(history, &|value| match value["type"].text() {
@@ -142,6 +141,6 @@ fn anywhere(value: &Value, test: &impl Fn(&Value) -> bool) -> bool {
     }
 }
 
-const MARKERS: [&str; 2] = ["cache_control", "prompt_cache_breakpoint"];
+const MARKERS: [&str; 3] = ["cache_control", "prompt_cache_breakpoint", "cachePoint"];
 const BETAS: [&str; 3] = ["inline-tools-", "mid-conversation-tool-changes-", "thinking-binding-controls-"];
 const VAGUE_WORDS: &str = "The request could not be processed.";

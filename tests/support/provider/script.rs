@@ -13,6 +13,7 @@ pub struct Reply {
     pub(super) opening: Vec<Block>,
     pub(super) fallback: Option<&'static str>,
     pub(super) unstored: bool,
+    pub(super) bypasses_dispatcher: bool,
     pub(super) stop: Option<Stop>,
     pub(super) error: Option<u16>,
     pub(super) raw: Option<(u16, &'static str, Bytes)>,
@@ -56,6 +57,8 @@ pub enum Stop {
     Refusal,
     /// Messages only: `server_timeout`, with a resumption token if the request enabled that.
     Timeout,
+    /// Converse and Gemini only: the model wrote a call that could not be parsed.
+    MalformedCall,
 }
 
 /// A moment in a reply. A reply that is not streamed counts as two events, its halves.
@@ -130,6 +133,11 @@ impl Reply {
     /// Serves a thread's turn without storing it, so that a `continue` gets `thread_not_found`.
     pub fn unstored(self) -> Reply {
         Reply { unstored: true, ..self }
+    }
+
+    /// Calls each tool by its own name, though it is not declared. Gemini makes `UNEXPECTED_TOOL_CALL` of that.
+    pub fn bypassing_dispatcher(self) -> Reply {
+        Reply { bypasses_dispatcher: true, ..self }
     }
 
     pub fn stop(self, stop: Stop) -> Reply {

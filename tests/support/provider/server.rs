@@ -27,10 +27,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{
-    At, Call, Fault,
-    engine::{Engine, Outgoing},
-};
+use super::{At, Call, Fault, engine::Engine, outgoing::Outgoing};
 
 type Shared = Arc<Mutex<Engine>>;
 
@@ -134,12 +131,13 @@ async fn respond(request: Request<Incoming>, engine: Shared) -> io::Result<Respo
         };
         gate.pass().await;
     }
+    let is_stream = outgoing.is_stream();
     engine.lock().cache.write(outgoing.writes);
 
     let mut response = Response::builder().status(outgoing.status).header("content-type", outgoing.content_type);
     if let Some(encoding) = outgoing.reply.encoding {
         response = response.header("content-encoding", encoding.name());
-    } else if outgoing.content_type != "text/event-stream" {
+    } else if !is_stream {
         response = response.header("content-length", outgoing.events.iter().map(Bytes::len).sum::<usize>());
     }
     let response = outgoing.reply.headers.iter().fold(response, |response, (name, value)| response.header(name, value));
@@ -162,13 +160,13 @@ fn steps(outgoing: &Outgoing) -> VecDeque<Step> {
     let place = |at: &At| match at {
         At::Head => None,
         At::Event(count) => Some((*count).min(events.len() - 1)),
-        At::After(text) => Some(events.iter().position(|event| String::from_utf8_lossy(event).contains(text))? + 1),
+        At::After(text) => Some(outgoing.event_with(text)? + 1),
         At::End => Some(events.len() - 1),
     };
     let faults: Vec<_> = reply.faults.iter().filter_map(|(at, fault)| Some((place(at)?, fault))).collect();
     for (place, fault) in faults.iter().filter(|(_, fault)| matches!(fault, Fault::EndEarly | Fault::ErrorEvent)) {
         events.truncate(*place);
-        events.extend(matches!(fault, Fault::ErrorEvent).then(|| outgoing.error_event.clone()));
+        events.extend(matches!(fault, Fault::ErrorEvent).then(|| outgoing.error_after(*place)));
     }
     if let Some(encoding) = reply.encoding {
         events = encoding.encode_each(&events);

@@ -198,6 +198,7 @@ impl<'a> Conversation<'a> {
             Api::Messages => self.client.model == Api::Messages.model(),
             Api::Responses => !self.resident.contains(name),
             Api::Chat => false,
+            Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
         };
         // A tool that can never be deferred is changed in `tools` alone.
         name != RESERVED_NAME && self.holds_an_id() && self.has_plan && (kind == "withdraw" || defines)

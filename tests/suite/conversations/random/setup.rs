@@ -127,6 +127,7 @@ impl Feature {
                         json!({"text": {"format": {"type": "json_schema", "name": "a", "schema": schema}}})
                     }
                     Api::Chat => json!({"response_format": {"type": "json_object"}}),
+                    Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
                 };
             }
             Feature::HostedTool => client.typed_tools.push(match api {
@@ -225,6 +226,7 @@ fn draw_client(random: &mut StdRng, client: &mut Client, compatible: bool) {
             GATEWAY_CLAUDE,
             GATEWAY_CLAUDE,
         ],
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     };
     client.model = models.choose(random).expect("a model").to_string();
     let mut sometimes = || random.random_bool(0.25);
@@ -240,6 +242,7 @@ fn draw_client(random: &mut StdRng, client: &mut Client, compatible: bool) {
         server_state: stores && !item_references,
         item_references,
         skips_usage: sometimes(),
+        ..Habits::default()
     };
 }
 
@@ -271,6 +274,7 @@ fn features(api: Api, compatible: bool) -> Vec<Feature> {
             features.extend([BadSchema, HostedTool, ConfigurationUpdates, ReservedName, McpAuthorization])
         }
         Api::Chat => features.push(BadSchema),
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     }
     features
 }
@@ -282,5 +286,6 @@ fn additions(api: Api) -> &'static [Addition] {
         Api::Messages => &[Markers, Lifetimes, DeferredTools, LoadResult, Notices, Beta],
         Api::Responses => &[Markers, Lifetimes, CacheOptions, DeferredTools, LoadResult, Notices],
         Api::Chat => &[Markers, Lifetimes, CacheOptions, StreamOptions, DeferredTools, Notices],
+        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
     }
 }

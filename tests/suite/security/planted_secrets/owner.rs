@@ -125,6 +125,7 @@ impl Owner {
             Api::Messages => "/content/0/content",
             Api::Responses => "/output",
             Api::Chat => "/content",
+            Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
         };
         *self.client.history.last_mut().unwrap().pointer_mut(result).unwrap() = content;
     }
@@ -172,6 +173,7 @@ fn part(api: Api, kind: &str, word: &str) -> Value {
         (Api::Chat, "document") => json!({"type": "file", "file": {"filename": "a.pdf", "file_data": pdf}}),
         (Api::Chat, "image") => json!({"type": "image_url", "image_url": {"url": png}}),
         (Api::Chat, _) => json!({"type": "file", "file": {"file_id": word}}),
+        (Api::Converse | Api::Gemini, _) => unreachable!("not among this test's variants"),
     }
 }
 

@@ -85,7 +85,7 @@ pub fn write(engine: &mut Engine, call: &Call, generated: Generated) -> Value {
     let stop_reason = match generated.stop {
         _ if prompt.prewarm => "max_tokens",
         Stop::End if body["compaction"].is_object() => "compaction",
-        Stop::End => "end_turn",
+        Stop::End | Stop::MalformedCall => "end_turn",
         Stop::ToolUse => "tool_use",
         Stop::MaxTokens => "max_tokens",
         Stop::PauseTurn => "pause_turn",
