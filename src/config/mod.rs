@@ -2,6 +2,7 @@
 
 mod agents;
 mod capture;
+mod cloud_route;
 mod error;
 mod globs;
 mod log_target;
@@ -23,6 +24,7 @@ use serde::Deserialize;
 
 pub use agents::AgentSection;
 pub use capture::CaptureSection;
+pub use cloud_route::CloudRoute;
 pub use error::Error;
 pub use globs::Globs;
 pub use log_target::LogTarget;

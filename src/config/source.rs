@@ -28,7 +28,7 @@ pub struct Source {
     /// Where the status page and the metrics are [default: 127.0.0.1:8788]
     #[arg(long, value_name = "ADDRESS", value_parser = values::parse_address)]
     pub admin: Option<SocketAddr>,
-    /// Where requests go; KIND is anthropic, openai or compatible [default: the two vendors' own APIs]
+    /// Where requests go; KIND is anthropic, openai, compatible, bedrock, vertex or gemini [default: the two vendors' own APIs]
     #[arg(long = "upstream", value_name = "KIND=URL")]
     pub upstreams: Vec<String>,
     /// The folder for the journal and the ledger [default: your user's data folder]

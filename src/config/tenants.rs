@@ -1,6 +1,7 @@
 //! The `[tenants]` section, which names each team by the hashes of its keys.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -25,7 +26,17 @@ struct KeyHash([u8; 32]);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct TenantName(Arc<str>);
 
+impl fmt::Debug for Tenants {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} keys", self.0.len())
+    }
+}
+
 impl Tenants {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn name_of(&self, key: &str) -> Option<&Arc<str>> {
         if self.0.is_empty() {
             return None;

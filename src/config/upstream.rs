@@ -9,10 +9,12 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::error::{Document, Error, nearest};
-use super::models::{ModelTable, Models};
+use super::models::{ModelTable, UpstreamModels};
+use super::tenants::Tenants;
 use crate::conversation::settings::UpstreamFacts;
 use crate::model::Model;
 use crate::provider::UpstreamKind;
+use crate::provider::cloud::{CloudApi, Site, Zone};
 
 /// A server that requests go to.
 #[derive(Debug)]
@@ -21,15 +23,28 @@ pub struct Upstream {
     pub kind: UpstreamKind,
     /// `http` or `https`, with no query. Its path is `/`, or has no slash at its end.
     pub url: Uri,
+    /// Whether the settings give no URL. A request's path then chooses among the cloud's hosts, and `url` is the usual one.
+    pub uses_clouds_hosts: bool,
+    pub site: Site,
+    /// `None` unless we sign its calls with our own AWS credentials.
+    pub signing: Option<Signing>,
     /// It starts with a slash, and has none at its end.
     pub prefix: Option<String>,
     /// `None` leaves it to the agent's settings, and then to the upstream's kind.
     defer: Option<bool>,
     pub ca_file: Option<PathBuf>,
     pub http1_only: bool,
-    models: Models,
+    models: UpstreamModels,
     /// The features that the operator has declared harmless.
     harmless: GlobSet,
+}
+
+/// What an upstream with `sign = true` needs.
+#[derive(Debug)]
+pub struct Signing {
+    pub region: String,
+    /// Who may have a call signed. If there are none, anyone on this machine may.
+    pub caller_tokens: Tenants,
 }
 
 impl Upstream {
@@ -38,17 +53,34 @@ impl Upstream {
         self.models.get(name).clone()
     }
 
-    fn new(name: &str, kind: UpstreamKind, url: Uri, models: Models, harmless: &GlobSet) -> Self {
+    /// Where a request goes. The error says why its path leads to none of the cloud's hosts.
+    pub fn url_for(&self, target: &str) -> Result<Uri, &'static str> {
+        if self.uses_clouds_hosts { clouds_url(self.kind, &self.site, target) } else { Ok(self.url.clone()) }
+    }
+
+    pub(super) fn model_on_cloud(&self, api: CloudApi, zone: Zone, name: &str) -> Arc<Model> {
+        self.models.get_on_cloud(api, zone, name).clone()
+    }
+
+    /// Whether the upstream's or the agent's settings turn deferral on or off. Either can turn it off.
+    pub(super) fn chosen_deferral(&self, is_wanted: Option<bool>) -> Option<bool> {
+        if is_wanted == Some(false) { is_wanted } else { self.defer.or(is_wanted) }
+    }
+
+    fn new(name: &str, kind: UpstreamKind, url: Uri, models: ModelTable, harmless: &GlobSet) -> Self {
         let harmless = harmless.clone();
         Self {
             name: name.into(),
             kind,
+            site: kind.provider().site_of(&url),
             url,
+            uses_clouds_hosts: false,
+            signing: None,
             prefix: None,
             defer: None,
             ca_file: None,
             http1_only: false,
-            models,
+            models: UpstreamModels::new(models, kind),
             harmless,
         }
     }
@@ -59,6 +91,7 @@ impl Upstream {
         match (&self.prefix, &other.prefix) {
             (Some(ours), Some(theirs)) => is_under(ours, theirs) || is_under(theirs, ours),
             (Some(prefix), None) | (None, Some(prefix)) => is_under(prefix, "/v1"),
+            (None, None) if self.kind.provider().traits().is_cloud => self.kind == other.kind,
             (None, None) => self.kind.provider().traits().main_api == other.kind.provider().traits().main_api,
         }
     }
@@ -74,11 +107,7 @@ impl UpstreamFacts for Upstream {
     }
 
     fn allows_deferral(&self, is_wanted: Option<bool>) -> bool {
-        match (self.defer, is_wanted) {
-            (Some(false), _) | (_, Some(false)) => false,
-            (Some(true), _) | (_, Some(true)) => true,
-            (None, None) => self.is_vendor(),
-        }
+        self.chosen_deferral(is_wanted).unwrap_or(self.is_vendor())
     }
 
     fn is_vendor(&self) -> bool {
@@ -95,13 +124,54 @@ impl UpstreamFacts for Upstream {
 #[serde(deny_unknown_fields)]
 pub(super) struct UpstreamKeys {
     kind: UpstreamKind,
-    url: Spanned<String>,
+    url: Option<Spanned<String>>,
+    region: Option<Spanned<String>>,
+    mantle: Option<bool>,
+    sign: Option<bool>,
+    caller_tokens: Option<Tenants>,
     prefix: Option<Spanned<String>>,
     defer: Option<bool>,
     models: Option<PathBuf>,
     ca_file: Option<PathBuf>,
     #[serde(default)]
     http1_only: bool,
+}
+
+impl UpstreamKeys {
+    /// What the section says of where the upstream is, or else what its URL shows.
+    fn site(&self, url: Option<&Uri>, document: &Document) -> Result<Site, Error> {
+        let provider = self.kind.provider();
+        let mut site = url.map(|url| provider.site_of(url)).unwrap_or_default();
+        site.is_mantle = self.mantle.unwrap_or(site.is_mantle);
+        if let Some(region) = &self.region {
+            if !provider.is_region(region.get_ref()) {
+                let fix = match self.kind {
+                    UpstreamKind::Bedrock => "expected one of AWS's regions, such as \"us-east-1\"",
+                    UpstreamKind::Vertex => "expected one of Google's locations, such as \"global\" or \"us-east5\"",
+                    _ => "only the kinds `bedrock` and `vertex` have regions",
+                };
+                return Err(document.error(region.span(), fix));
+            }
+            site.region = Some(region.get_ref().clone());
+        }
+        Ok(site)
+    }
+
+    fn signing(&self, site: &Site) -> Result<Option<Signing>, &'static str> {
+        let has_bedrocks_keys = self.sign == Some(true) || self.mantle == Some(true) || self.caller_tokens.is_some();
+        if has_bedrocks_keys && self.kind != UpstreamKind::Bedrock {
+            return Err("only the kind `bedrock` has `sign`, `caller_tokens` and `mantle`");
+        }
+        match (self.sign, &self.caller_tokens) {
+            (Some(true), Some(tokens)) if tokens.is_empty() => Err("`caller_tokens` lists no token"),
+            (Some(true), tokens) => {
+                let region = site.region.clone().ok_or("`sign = true` needs a `region`, such as \"us-east-1\"")?;
+                Ok(Some(Signing { region, caller_tokens: tokens.clone().unwrap_or_default() }))
+            }
+            (_, Some(_)) => Err("`caller_tokens` needs `sign = true`; to name the callers' own keys, use [tenants]"),
+            (_, None) => Ok(None),
+        }
+    }
 }
 
 pub(super) fn from_file(
@@ -113,22 +183,33 @@ pub(super) fn from_file(
     let mut upstreams = Vec::new();
     for (name, keys) in sections {
         let (span, keys) = (keys.span(), keys.into_inner());
-        let url = parse_url(keys.url.get_ref()).map_err(|fix| document.error(keys.url.span(), fix))?;
+        let in_section = |fix: &str| document.error(span.clone(), fix);
+        let url = keys.url.as_ref().map(|url| parse_url(url.get_ref()).map_err(|fix| document.error(url.span(), fix)));
+        let url = url.transpose()?;
+        let site = keys.site(url.as_ref(), document)?;
+        let signing = keys.signing(&site).map_err(in_section)?;
+        let url = match url {
+            Some(url) => url,
+            None => clouds_url(keys.kind, &site, "").map_err(in_section)?,
+        };
         let prefix =
             keys.prefix.map(|text| parse_prefix(text.get_ref()).map_err(|fix| document.error(text.span(), fix)));
         let mut models = models.on(keys.kind);
         if let Some(path) = keys.models {
             models.extend(&Document::read(&document.resolve(&path))?)?;
         }
-        let usual = Upstream::new(&name, keys.kind, url, models.finish(keys.kind), harmless);
+        let usual = Upstream::new(&name, keys.kind, url, models, harmless);
         let upstream = Upstream {
+            uses_clouds_hosts: keys.url.is_none(),
+            site,
+            signing,
             prefix: prefix.transpose()?,
             defer: keys.defer,
             ca_file: keys.ca_file.map(|path| document.resolve(&path)),
             http1_only: keys.http1_only,
             ..usual
         };
-        add(&mut upstreams, upstream).map_err(|fix| document.error(span, fix))?;
+        add(&mut upstreams, upstream).map_err(|fix| in_section(&fix))?;
     }
     Ok(upstreams)
 }
@@ -144,10 +225,15 @@ pub(super) fn from_flags(
     for flag in if flags.is_empty() { &vendors } else { flags } {
         let flag_error = |fix: String| Error(format!("--upstream: {fix}"));
         let (kind, url) = parse_flag(flag).map_err(flag_error)?;
-        let upstream = Upstream::new(kind.name(), kind, url, models.on(kind).finish(kind), harmless);
+        let upstream = Upstream::new(kind.name(), kind, url, models.on(kind), harmless);
         add(&mut upstreams, upstream).map_err(flag_error)?;
     }
     Ok(upstreams)
+}
+
+/// The URL of the cloud's own host for a request.
+fn clouds_url(kind: UpstreamKind, site: &Site, target: &str) -> Result<Uri, &'static str> {
+    parse_url(&format!("https://{}", kind.provider().host(site, target)?))
 }
 
 fn add(upstreams: &mut Vec<Arc<Upstream>>, upstream: Upstream) -> Result<(), String> {

@@ -96,4 +96,20 @@ pub trait UpstreamFacts: Send + Sync {
     fn is_harmless(&self, _feature: &str) -> bool {
         false
     }
+
+    fn beta_place(&self) -> BetaPlace {
+        BetaPlace::Header
+    }
+
+    /// Whether a request must ask for a beta before it may defer tools, as on the clouds.
+    fn has_deferral_in_beta(&self) -> bool {
+        false
+    }
+}
+
+/// Where a request names the beta features that it uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BetaPlace {
+    Header,
+    Body,
 }

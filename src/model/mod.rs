@@ -29,6 +29,12 @@ pub struct Model {
     pub takes_cache_control: bool,
     /// Whether a refusal that comes before any output usually costs nothing.
     pub has_free_refusals: bool,
+    /// Whether it takes a cache marker among its tools, in an API that has such markers.
+    pub takes_tool_markers: bool,
+    /// Whether the table of models knows it to be Claude, under whatever name.
+    pub is_claude: bool,
+    /// How many tokens of Bedrock's quota one token of its output uses.
+    pub burndown: u8,
     /// Tokens that the provider adds to any prompt with tools.
     pub tool_preamble: u32,
 }

@@ -1,9 +1,8 @@
 //! Anthropic's own API.
 
-use http::HeaderMap;
 use http::request::Parts;
 
-use super::credentials::{self, Credentials, KeyHeader};
+use super::credentials::{Credentials, KeyHeader};
 use super::vendor::Vendor;
 use super::{Affinity, Provider, Traits};
 use crate::model::tokens::Lifetime;
@@ -15,9 +14,11 @@ pub struct Anthropic;
 
 static TRAITS: Traits = Traits {
     name: "anthropic",
+    name_in_traces: None,
     default_url: Some("https://api.anthropic.com"),
     main_api: Api::Messages,
     is_vendor: true,
+    is_cloud: false,
     limits_count_reads: false,
     default_caching: Caching {
         style: CacheStyle::Explicit,
@@ -37,11 +38,13 @@ impl Provider for Anthropic {
 
     fn affinity(&self, request: &Parts) -> Affinity {
         // A key that shows no sign of being Anthropic's is most likely OpenAI's, whose SDKs send nothing else.
-        let unsure = || if credentials::has_any(request) { Affinity::Foreign } else { Affinity::Harmless };
-        Affinity::to(Vendor::Anthropic, request).unwrap_or_else(unsure)
+        Affinity::to(Vendor::Anthropic, request).unwrap_or_else(|| Affinity::to_stranger(request))
     }
 
-    fn credentials<'a>(&self, headers: &'a HeaderMap) -> Credentials<'a> {
-        Credentials::read(headers, [KeyHeader::XApiKey, KeyHeader::ApiKey, KeyHeader::Authorization, KeyHeader::Google])
+    fn credentials<'a>(&self, request: &'a Parts) -> Credentials<'a> {
+        Credentials::read(
+            &request.headers,
+            [KeyHeader::XApiKey, KeyHeader::ApiKey, KeyHeader::Authorization, KeyHeader::Google],
+        )
     }
 }

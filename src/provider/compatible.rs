@@ -1,6 +1,5 @@
 //! A server that imitates the vendors' APIs, such as vLLM, llama.cpp or a gateway.
 
-use http::HeaderMap;
 use http::request::Parts;
 
 use super::credentials::Credentials;
@@ -15,9 +14,11 @@ pub struct Compatible;
 
 static TRAITS: Traits = Traits {
     name: "compatible",
+    name_in_traces: None,
     default_url: None,
     main_api: Api::Chat,
     is_vendor: false,
+    is_cloud: false,
     limits_count_reads: true,
     default_caching: Caching { style: CacheStyle::Automatic, minimum: 0, short: Lifetime::Hour, long: None },
     default_tool_preamble: 0,
@@ -35,7 +36,7 @@ impl Provider for Compatible {
         OpenAi.affinity(request).max(Affinity::Possible)
     }
 
-    fn credentials<'a>(&self, headers: &'a HeaderMap) -> Credentials<'a> {
-        OpenAi.credentials(headers)
+    fn credentials<'a>(&self, request: &'a Parts) -> Credentials<'a> {
+        OpenAi.credentials(request)
     }
 }

@@ -42,9 +42,21 @@ impl<'a> Credentials<'a> {
             is_subscription: KeyHeader::Authorization.read(headers).starts_with("sk-ant-oat")
                 || headers::has_beta(headers, "oauth-")
                 || headers.contains_key(&CHATGPT_ACCOUNT),
-            signs_body: is_aws_signature(text(headers, AUTHORIZATION))
-                || BODY_DIGESTS.iter().any(|name| headers.contains_key(name)),
+            signs_body: is_signed_for_aws(headers) || BODY_DIGESTS.iter().any(|name| headers.contains_key(name)),
         }
+    }
+
+    /// Adds the keys in the query, for a provider that takes them there too.
+    pub(super) fn with_query(mut self, request: &'a Parts) -> Self {
+        for (_, key) in in_query(request).filter(|(_, key)| !key.is_empty()) {
+            if self.key.is_empty() {
+                self.key = key;
+            }
+            // An escaped key is the same key to the provider, and another to us.
+            self.has_second_key |= key != self.key || key.contains('%');
+        }
+        self.has_second_key |= has_disguised_parameter(request);
+        self
     }
 }
 
@@ -98,9 +110,12 @@ pub fn is_only_credential(request: &Parts, key: &str) -> bool {
             return false;
         }
     }
-    // A parameter whose name is percent-encoded could be any of them.
-    let has_disguised_name = parameters(request).any(|(name, _)| name.contains('%'));
-    !has_disguised_name && in_query(request).next().is_none()
+    !has_disguised_parameter(request) && in_query(request).next().is_none()
+}
+
+/// A parameter whose name is percent-encoded could be any of them. Google's SDKs escape only the `$` before a name.
+fn has_disguised_parameter(request: &Parts) -> bool {
+    parameters(request).any(|(name, _)| name.trim_start_matches("%24").contains('%'))
 }
 
 /// The names and the values of the query's parameters that hold credentials.
@@ -110,6 +125,7 @@ pub(super) fn in_query(request: &Parts) -> impl Iterator<Item = (&str, &str)> {
 
 /// Whether a query's parameter of this name holds a credential.
 pub fn is_credential_parameter(name: &str) -> bool {
+    let name = name.trim_start_matches("%24").trim_start_matches('$');
     CREDENTIAL_PARAMETERS.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
@@ -125,6 +141,11 @@ fn authorization_key(authorization: &str) -> &str {
         return token.split('/').next().unwrap_or(token);
     }
     token
+}
+
+/// Whether a request has a SigV4 signature, which covers the host that it was sent to.
+pub fn is_signed_for_aws(headers: &HeaderMap) -> bool {
+    is_aws_signature(text(headers, AUTHORIZATION))
 }
 
 fn is_aws_signature(authorization: &str) -> bool {
@@ -154,8 +175,17 @@ const CREDENTIAL_ENDINGS: [&str; 18] = [
     "secret",
     "password",
 ];
-const CREDENTIAL_PARAMETERS: [&str; 7] =
-    ["key", "api-key", "api_key", "apikey", "subscription-key", "access_token", "x-amz-signature"];
+const CREDENTIAL_PARAMETERS: [&str; 9] = [
+    "key",
+    "api-key",
+    "api_key",
+    "apikey",
+    "subscription-key",
+    "access_token",
+    "bearer_token",
+    "oauth_token",
+    "x-amz-signature",
+];
 
 static API_KEY: HeaderName = HeaderName::from_static("api-key");
 static X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");

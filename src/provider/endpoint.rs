@@ -11,6 +11,8 @@ use crate::wire::request::Target;
 pub enum Endpoint {
     /// A request whose body is a prompt.
     Prompt(Target, Purpose),
+    /// Bedrock's InvokeModel, for a model whose id does not say that it is Claude. Only the body can tell.
+    Invoke(Target),
     /// A request about a response that the provider has stored.
     StoredResponse {
         id: String,
@@ -58,13 +60,18 @@ impl Endpoint {
         match self {
             Self::Prompt(target, _) => Some(target.api),
             Self::StoredResponse { .. } => Some(Api::Responses),
-            Self::Batch | Self::Other => None,
+            Self::Invoke(_) | Self::Batch | Self::Other => None,
         }
     }
 }
 
+/// A target without its query.
+pub fn path_of(target: &str) -> &str {
+    target.split_once('?').map_or(target, |(path, _)| path)
+}
+
 /// Whether a path, with or without its query, is one to which clients upload files.
 pub fn takes_files(target: &str) -> bool {
-    let path = target.split('?').next().unwrap_or_default();
+    let path = path_of(target);
     ["/files", "/uploads", "/audio/", "/images/", "/videos", "/skills"].iter().any(|part| path.contains(part))
 }

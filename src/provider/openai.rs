@@ -1,6 +1,5 @@
 //! OpenAI's own API, which Azure serves too.
 
-use http::HeaderMap;
 use http::request::Parts;
 
 use super::credentials::{Credentials, KeyHeader};
@@ -15,9 +14,11 @@ pub struct OpenAi;
 
 static TRAITS: Traits = Traits {
     name: "openai",
+    name_in_traces: None,
     default_url: Some("https://api.openai.com"),
     main_api: Api::Chat,
     is_vendor: true,
+    is_cloud: false,
     limits_count_reads: true,
     default_caching: Caching { style: CacheStyle::Automatic, minimum: 1024, short: Lifetime::FiveMinutes, long: None },
     default_tool_preamble: 0,
@@ -38,7 +39,10 @@ impl Provider for OpenAi {
         Affinity::to(Vendor::OpenAi, request).unwrap_or(Affinity::Possible)
     }
 
-    fn credentials<'a>(&self, headers: &'a HeaderMap) -> Credentials<'a> {
-        Credentials::read(headers, [KeyHeader::Authorization, KeyHeader::ApiKey, KeyHeader::XApiKey, KeyHeader::Google])
+    fn credentials<'a>(&self, request: &'a Parts) -> Credentials<'a> {
+        Credentials::read(
+            &request.headers,
+            [KeyHeader::Authorization, KeyHeader::ApiKey, KeyHeader::XApiKey, KeyHeader::Google],
+        )
     }
 }

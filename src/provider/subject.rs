@@ -1,12 +1,12 @@
 //! Whom a short-lived token stands for. That stays the same when the token is renewed.
 
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::Deserialize;
 
 use crate::base::digest::Digest;
 
-/// The issuer and the subject that a JSON Web Token claims.
+/// The issuer and the subject that a JSON Web Token claims, or what stands for them in a cloud's token.
 ///
 /// We do not check the signature, so anyone can claim any subject. Only the upstream's acceptance proves the claim.
 #[derive(Deserialize)]
@@ -18,6 +18,21 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub(super) fn new(issuer: &str, name: &str) -> Self {
+        Self { issuer: issuer.to_owned(), name: name.to_owned() }
+    }
+
+    /// A short-term key for Bedrock is a signed URL, and some clients make one for each request. All those that were
+    /// signed with the same access key stand for the same caller.
+    pub(super) fn of_bedrock_key(key: &str) -> Option<Self> {
+        let url = STANDARD_NO_PAD.decode(key.strip_prefix("bedrock-api-key-")?.trim_end_matches('=')).ok()?;
+        let query = url.splitn(2, |byte| *byte == b'?').nth(1)?;
+        let mut scopes =
+            form_urlencoded::parse(query).filter(|(name, _)| name.eq_ignore_ascii_case("x-amz-credential"));
+        let (Some((_, scope)), None) = (scopes.next(), scopes.next()) else { return None };
+        Some(Self::new("aws access key", scope.split_once('/')?.0))
+    }
+
     /// Returns `None` unless the key is a signed token with both claims.
     pub fn of(key: &str) -> Option<Self> {
         let (header, rest) = key.split_once('.')?;

@@ -100,7 +100,7 @@ impl Vendor {
     }
 
     /// The issuers of those of the request's keys that name one.
-    fn of_keys(request: &Parts) -> impl Iterator<Item = Self> {
+    pub(super) fn of_keys(request: &Parts) -> impl Iterator<Item = Self> {
         let in_headers = KeyHeader::ALL.into_iter().flat_map(|header| header.read_all(&request.headers));
         in_headers.chain(credentials::in_query(request).map(|(_, key)| key)).filter_map(Self::of_key)
     }
@@ -109,7 +109,7 @@ impl Vendor {
 fn is_googles_path(path: &str) -> bool {
     let method = path.rsplit_once(':').map(|(_, method)| method);
     is_under_any(path, &GOOGLE_PATHS)
-        || (path.starts_with("/v1/projects/") && path.contains("/locations/"))
+        || super::vertex::has_path(path)
         || method.is_some_and(|method| GOOGLE_METHODS.contains(&method))
 }
 
@@ -140,9 +140,9 @@ const OPENAI_PATHS: [&str; 16] = [
     "/v1/uploads",
     "/v1/vector_stores",
 ];
-const BEDROCK_PATHS: [&str; 3] = ["/model", "/guardrail", "/async-invoke"];
-const GOOGLE_PATHS: [&str; 6] =
-    ["/v1beta", "/v1beta1", "/v1alpha", "/upload/v1beta", "/v1/publishers", "/v1/cachedContents"];
+const BEDROCK_PATHS: [&str; 4] = ["/model", "/guardrail", "/async-invoke", "/inference-profiles"];
+const GOOGLE_PATHS: [&str; 7] =
+    ["/v1beta", "/v1beta1", "/v1alpha", "/upload/v1beta", "/v1/publishers", "/v1/cachedContents", "/v1/interactions"];
 /// These follow a colon at the end of a path. A colon alone is no sign, as OpenAI's fine-tuned models have some too.
 const GOOGLE_METHODS: [&str; 8] = [
     "generateContent",

@@ -39,15 +39,17 @@ pub fn identify(
     settings: &Settings,
     upstream: Arc<Upstream>,
     request: &Parts,
+    target: &str,
     now: Time,
 ) -> Result<Caller, Failure> {
     let config = &settings.config;
     let headers = &request.headers;
-    let credentials = upstream.kind.provider().credentials(headers);
+    let provider = upstream.kind.provider();
+    let credentials = provider.credentials(request);
     let named_tenant = tenant_from_header(config, headers);
     let Identity { tenant, policy_name, shown_name, token, listed_key } = match named_tenant {
         Some(name) => Identity::named(proxy, name, credentials.key),
-        None => Identity::of_key(proxy, config, &upstream, request, credentials.key),
+        None => Identity::of_key(proxy, config, &upstream, request, target, credentials.key),
     };
     // A key does not escape the policy that names it by being given to a team.
     let key_name = listed_key.map(|key| hashed_name(KEY_PREFIX, key));
@@ -67,6 +69,7 @@ pub fn identify(
     if holds_credential(&agent_name, credentials.key) {
         agent_name = hashed_name(KEY_PREFIX, proxy.secret.hash(agent_name.as_bytes()));
     }
+    let accounts = credentials.account.into_iter().chain(provider.cache_place(target).into_iter().flatten());
     Ok(Caller {
         upstream,
         settings: settings.for_agent(&agent_name, &tenant_names),
@@ -79,7 +82,7 @@ pub fn identify(
         former_tenant: listed_key.or(token.map(|token| token.hash)),
         token,
         // A team's keys may belong to different workspaces.
-        account: credentials.account.into_iter().fold(listed_key.unwrap_or(tenant), Digest::tagged),
+        account: accounts.fold(listed_key.unwrap_or(tenant), Digest::tagged),
         asks_to_observe: asks_to_observe(headers)?,
         allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
         is_subscription: credentials.is_subscription,
@@ -114,7 +117,7 @@ impl Identity {
         Self { tenant, policy_name, shown_name, token: None, listed_key: None }
     }
 
-    fn of_key(proxy: &Proxy, config: &Config, upstream: &Upstream, request: &Parts, key: &str) -> Self {
+    fn of_key(proxy: &Proxy, config: &Config, upstream: &Upstream, request: &Parts, target: &str, key: &str) -> Self {
         let hash = proxy.secret.hash(key.as_bytes());
         if let Some(name) = config.tenants.name_of(key) {
             let tenant = tenant_of_name(proxy, name.as_bytes());
@@ -127,11 +130,11 @@ impl Identity {
             };
         }
         let policy_name = hashed_name(KEY_PREFIX, hash);
-        let Some(subject) = checked_subject(upstream, request, key) else {
+        let Some(subject) = checked_subject(upstream, request, target, key) else {
             return Self { tenant: hash, shown_name: policy_name.clone(), policy_name, token: None, listed_key: None };
         };
         let tenant = proxy.secret.hash(&subject.digest().0).tagged("subject");
-        let token = Token { hash, is_proven: proxy.proven_tokens.contains(hash, upstream) };
+        let token = Token { hash, is_proven: proxy.proven_tokens.contains(hash, tenant, upstream) };
         let shown_name = hashed_name(subject::NAME_PREFIX, tenant);
         Self { tenant, policy_name, shown_name, token: Some(token), listed_key: None }
     }
@@ -146,12 +149,13 @@ impl ProvenTokens {
     /// Notes that the upstream has accepted a prompt from this caller. Other paths prove nothing, as some need no key.
     pub fn accept(&self, caller: &Caller) {
         if let Some(token) = caller.token.filter(|token| !token.is_proven) {
-            self.0.insert(token.hash.named(caller.upstream.name()), ());
+            self.0.insert(token.hash.then(caller.tenant).named(caller.upstream.name()), ());
         }
     }
 
-    fn contains(&self, token: Digest, upstream: &Upstream) -> bool {
-        self.0.get(&token.named(upstream.name())).is_some()
+    /// A token that is good for one of Vertex's projects proves nothing about another.
+    fn contains(&self, token: Digest, tenant: Digest, upstream: &Upstream) -> bool {
+        self.0.get(&token.then(tenant).named(upstream.name())).is_some()
     }
 }
 
@@ -163,11 +167,11 @@ impl Default for ProvenTokens {
 
 /// The subject that a token claims, if the upstream would refuse the request were that claim false. A server that only
 /// imitates an API may check nothing, and any server may go by a second credential and ignore the token.
-fn checked_subject(upstream: &Upstream, request: &Parts, key: &str) -> Option<Subject> {
+fn checked_subject(upstream: &Upstream, request: &Parts, target: &str, key: &str) -> Option<Subject> {
     if !upstream.is_vendor() {
         return None;
     }
-    Subject::of(key).filter(|_| is_only_credential(request, key))
+    upstream.kind.provider().subject(target, key).filter(|_| is_only_credential(request, key))
 }
 
 fn hashed_name(prefix: &str, tenant: Digest) -> Arc<str> {

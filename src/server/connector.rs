@@ -36,6 +36,7 @@ pub struct Peer<'a> {
 }
 
 /// Opens sockets to one server.
+#[derive(Clone)]
 pub struct Connector {
     transport: Transport,
     connect_timeout: Duration,

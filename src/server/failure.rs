@@ -1,12 +1,15 @@
 //! The one place that turns our own errors into responses.
 
 use std::error::Error;
+use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 
 use super::body::Body;
+use super::pool::Pool;
+use super::route;
 pub use crate::conversation::failure::Failure;
 use crate::ledger::row::Outcome;
 use crate::provider::{self, Provider};
@@ -20,17 +23,25 @@ pub struct ErrorFormat {
 }
 
 impl ErrorFormat {
-    /// This goes by the request alone, because a request that no upstream serves needs an error too.
-    pub fn of(request: &Parts) -> Self {
-        let provider = provider::likeliest(request);
-        Self { provider, api: provider.endpoint(request).api().unwrap_or(provider.traits().main_api) }
+    /// This goes by the request, because one that no upstream serves needs an error too. Only a cloud's prefix says more.
+    pub fn of(request: &Parts, pools: &[Arc<Pool>]) -> Self {
+        let target = request.uri.path();
+        let to = |provider: &'static dyn Provider, target: &str| Self {
+            provider,
+            api: provider.error_form(&request.method, target),
+        };
+        match route::by_prefix(pools, target).map(|route| (route.pool.upstream.kind.provider(), route.target)) {
+            Some((provider, target)) if provider.traits().is_cloud => to(provider, &target),
+            _ => to(provider::likeliest(request), target),
+        }
     }
 
     pub fn response(self, failure: &Failure) -> Response<Body> {
-        let mut response = Response::new(self.provider.error(self.api, failure.status, &failure.to_string()).into());
+        let mut response = Response::new(self.api.dialect().error(failure.status, &failure.to_string()).into());
         *response.status_mut() = failure.status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        self.provider.label_error(failure.status, headers);
         if failure.status == StatusCode::SERVICE_UNAVAILABLE {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         } else if failure.status == StatusCode::UPGRADE_REQUIRED {

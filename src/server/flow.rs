@@ -19,11 +19,12 @@ use super::tracker::Tracker;
 use super::upstream::Outbound;
 use super::{Proxy, agent_name, caller, context, headers, intake, offload, pass, route, stored};
 use crate::base::trace::TraceContext;
-use crate::config::Config;
+use crate::config::{CloudRoute, Config};
 use crate::conversation::context::{Caller, Context, Purpose};
 use crate::conversation::exchange::driver::Driver;
 use crate::conversation::exchange::{Exchange, Output};
 use crate::provider::endpoint::Endpoint;
+use crate::wire::clouds;
 use crate::wire::request::Target;
 
 /// A request that has an upstream, a place within the limits, and a known caller.
@@ -52,7 +53,7 @@ pub async fn respond(proxy: Arc<Proxy>, request: Request<Incoming>, within_limit
     let id = tracker.id();
     let (mut head, body) = request.into_parts();
     agent_name::take_from_path(&tracker.proxy, &mut head);
-    let errors = ErrorFormat::of(&head);
+    let errors = ErrorFormat::of(&head, &tracker.proxy.settings.load().pools);
     let served = AssertUnwindSafe(serve(tracker, errors, head, body, within_limit)).catch_unwind().await;
     let mut response = served.unwrap_or_else(|_| errors.response(&Failure::bug()));
     if let Some(id) = id {
@@ -80,14 +81,19 @@ async fn serve(
         Ok(request) => request,
         Err(failure) => return refuse_unread(&mut tracker, failure, body),
     };
-    let Endpoint::Prompt(target, purpose) = request.endpoint.clone() else {
+    let (target, purpose) = match request.endpoint.clone() {
+        Endpoint::Prompt(target, purpose) => (target, purpose),
+        Endpoint::Invoke(target) => (target, Purpose::Generate),
         // This is boxed so that the far more common prompts do not carry the room for its state.
-        return Box::pin(serve_other(tracker, errors, request, body)).await;
+        _ => return Box::pin(serve_other(tracker, errors, request, body)).await,
     };
     if purpose != Purpose::CountTokens {
         tracker.speaks(target.api);
     }
     match intake::read(&mut body, &request.config.limits, &mut tracker.buffered).await {
+        Ok(bytes) if matches!(request.endpoint, Endpoint::Invoke(_)) && !clouds::is_for_claude(&bytes) => {
+            Box::pin(serve_other_model(tracker, errors, request, target, bytes)).await
+        }
         Ok(bytes) => serve_prompt(tracker, errors, request, target, purpose, bytes).await,
         Err(failure) => refuse_unread(&mut tracker, failure, body),
     }
@@ -104,8 +110,8 @@ fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<A
         return Err(Failure::busy("limits.connections"));
     }
     tracker.take_slot()?;
-    let endpoint = upstream.kind.provider().endpoint(&head);
-    let caller = caller::identify(&tracker.proxy, &settings, upstream, &head, tracker.arrived_at())?;
+    let endpoint = upstream.kind.provider().endpoint(&head.method, &target);
+    let caller = caller::identify(&tracker.proxy, &settings, upstream, &head, &target, tracker.arrived_at())?;
     headers::prepare_for_upstream(&mut head.headers);
     let outbound = Outbound { pool, method: head.method, target, headers: head.headers };
     Ok(Admitted { config: settings.config.clone(), caller, endpoint, outbound })
@@ -121,11 +127,17 @@ async fn serve_prompt(
 ) -> Response<Body> {
     let Admitted { config, mut caller, outbound, .. } = admitted;
     let read_at = Instant::now();
-    let prompt = context::RawRequest { target, body: body.clone(), encoding: Encoding::of(&outbound.headers) };
-    let request = match context::read_request(&mut tracker, &config.limits, &mut caller, prompt).await {
+    let prompt =
+        context::RawRequest { target: target.clone(), body: body.clone(), encoding: Encoding::of(&outbound.headers) };
+    let mut request = match context::read_request(&mut tracker, &config.limits, &mut caller, prompt).await {
         Ok(request) => request,
         Err(failure) => return refuse(&mut tracker, errors, &failure),
     };
+    let upstream = &outbound.pool.upstream;
+    if outbound.provider().traits().is_cloud {
+        caller.upstream = Arc::new(CloudRoute::new(upstream.clone(), &target, &outbound.target, &request.model));
+        request.options.unseen_tools |= outbound.provider().may_add_tools(&request.model);
+    }
     let is_large = offload::is_large(request.body.len().max(body.len()), &request.toolset);
     let mut received = ReceivedPrompt { tracker, errors, config, outbound, body, read_at };
     let respond = async move {
@@ -223,6 +235,20 @@ async fn serve_other(mut tracker: Tracker, errors: ErrorFormat, request: Admitte
         }
     }
     match pass::send(&mut tracker, &request, body).await {
+        Ok(response) => pass::relay(tracker, request.outbound.provider(), response),
+        Err(failure) => refuse(&mut tracker, errors, &failure),
+    }
+}
+
+/// Serves InvokeModel for another model than Claude. We do not know its format, but Bedrock counts its tokens.
+async fn serve_other_model(
+    mut tracker: Tracker,
+    errors: ErrorFormat,
+    request: Admitted,
+    _target: Target,
+    body: Bytes,
+) -> Response<Body> {
+    match pass::send_whole(&request, body).await {
         Ok(response) => pass::relay(tracker, request.outbound.provider(), response),
         Err(failure) => refuse(&mut tracker, errors, &failure),
     }

@@ -27,7 +27,7 @@ pub async fn send(
     request: &Admitted,
     mut body: Incoming,
 ) -> Result<Response<Download>, Failure> {
-    let Admitted { config, caller, endpoint, outbound } = request;
+    let Admitted { config, caller, outbound, .. } = request;
     if body.is_end_stream() {
         return outbound.send(Bytes::new().into()).await;
     }
@@ -35,17 +35,23 @@ pub async fn send(
         && endpoint::takes_files(&outbound.target);
     if caller.policy.is_some() && !is_upload {
         let body = intake::read(&mut body, &config.limits, &mut tracker.buffered).await?;
-        if *endpoint == Endpoint::Batch || Encoding::of(&outbound.headers) != Encoding::Plain || may_offer_tools(&body)
-        {
-            return Err(Failure::refused(StatusCode::FORBIDDEN, CANNOT_HOLD_POLICY));
-        }
-        return outbound.send(body.into()).await;
+        return send_whole(request, body).await;
     }
     let frames = stream::unfold((body, intake::PacedReader::new(&config.limits)), |(mut body, mut pace)| async move {
         let frame = pace.next(&mut body).await?;
         Some((frame.map_err(BoxError::from), (body, pace)))
     });
     outbound.send(Body::live(frames)).await
+}
+
+/// The same, for a body that has been read.
+pub async fn send_whole(request: &Admitted, body: Bytes) -> Result<Response<Download>, Failure> {
+    let Admitted { caller, endpoint, outbound, .. } = request;
+    let is_unreadable = *endpoint == Endpoint::Batch || Encoding::of(&outbound.headers) != Encoding::Plain;
+    if caller.policy.is_some() && (is_unreadable || may_offer_tools(&body)) {
+        return Err(Failure::refused(StatusCode::FORBIDDEN, CANNOT_HOLD_POLICY));
+    }
+    outbound.send(body.into()).await
 }
 
 /// Gives the client the upstream's reply. The request keeps its place in the limits until the reply has ended.

@@ -1,4 +1,5 @@
-//! Chooses the upstream that serves a request. Only the settings name hosts, and a request can only choose among them.
+//! Chooses the upstream that serves a request. Only the settings name hosts and clouds, and a request can only choose
+//! among them.
 
 use std::sync::Arc;
 
@@ -24,9 +25,15 @@ pub struct Route {
 pub fn find(pools: &[Arc<Pool>], request: &Parts) -> Result<Route, Failure> {
     let target = request.uri.path_and_query().map_or("", |target| target.as_str());
     refuse_unservable(request, target)?;
-    if let Some(route) = by_prefix(pools, target) {
-        return Ok(route);
-    }
+    let Route { pool, target } = match by_prefix(pools, target) {
+        Some(route) => route,
+        None => by_affinity(pools, request, target)?,
+    };
+    let pool = pool.for_target(&target).map_err(|cause| Failure::refused(StatusCode::BAD_REQUEST, cause))?;
+    Ok(Route { target: pool.upstream.kind.provider().complete_target(&pool.url, target), pool })
+}
+
+fn by_affinity(pools: &[Arc<Pool>], request: &Parts, target: &str) -> Result<Route, Failure> {
     let unprefixed = pools.iter().filter(|pool| pool.upstream.prefix.is_none());
     let rated = unprefixed.map(|pool| (affinity(&pool.upstream, request), pool));
     match rated.max_by_key(|(affinity, _)| *affinity) {
@@ -48,6 +55,7 @@ fn affinity(upstream: &Upstream, request: &Parts) -> Affinity {
     let by_kind = upstream.kind.provider().affinity(request);
     match Vendor::of_host(&upstream.url) {
         Some(host) if host.would_get_foreign_key(request) => Affinity::Foreign,
+        Some(_) if upstream.kind.provider().traits().is_cloud => by_kind,
         // A cloud's own paths pass through to that cloud, whichever kind it was given.
         Some(cloud @ (Vendor::Google | Vendor::Aws)) if Vendor::of(request) == Some(cloud) => {
             by_kind.max(Affinity::Likely)
@@ -61,8 +69,8 @@ fn no_upstream(request: &Parts) -> Failure {
     let (api, kinds) = match Vendor::of(request) {
         Some(Vendor::Anthropic) => ("Anthropic's API", "`anthropic` or `compatible`"),
         Some(Vendor::OpenAi) => ("OpenAI's API", "`openai` or `compatible`"),
-        Some(Vendor::Google) => ("Gemini or Vertex", "`compatible`"),
-        Some(Vendor::Aws) => ("Bedrock", "`compatible`"),
+        Some(Vendor::Google) => ("Gemini or Vertex", "`gemini` or `vertex`"),
+        Some(Vendor::Aws) => ("Bedrock", "`bedrock`"),
         Some(Vendor::Other) | None => ("another API", "`openai` or `compatible`"),
     };
     let message = format!(

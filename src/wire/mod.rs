@@ -6,6 +6,7 @@
 
 pub mod arguments;
 pub mod call;
+pub mod clouds;
 mod delta_template;
 pub mod dialect;
 pub mod framing;

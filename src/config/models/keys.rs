@@ -1,5 +1,7 @@
 //! One `[[model]]` entry as it is written, and the model that it describes.
 
+use std::num::NonZeroU8;
+
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -9,6 +11,7 @@ use crate::model::pricing::Pricing;
 use crate::model::tokens::Lifetime;
 use crate::model::{CacheStyle, Caching, Features, Model};
 use crate::provider::UpstreamKind;
+use crate::provider::cloud::CloudApi;
 use crate::wire::Api;
 
 /// One `[[model]]` entry. What it leaves out comes from the entry that it is laid over.
@@ -34,7 +37,19 @@ pub(super) struct ModelKeys {
     trailing_instructions: Option<bool>,
     cache_control: Option<bool>,
     free_refusals: Option<bool>,
+    tool_markers: Option<bool>,
     tool_preamble: Option<u32>,
+    burndown: Option<NonZeroU8>,
+    bedrock: Option<CloudKeys>,
+    vertex: Option<CloudKeys>,
+}
+
+/// How a model caches on one cloud, where that differs from its maker's own API.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CloudKeys {
+    caching: Option<CachingKeys>,
+    minimum: Option<u32>,
 }
 
 impl ModelKeys {
@@ -43,6 +58,11 @@ impl ModelKeys {
         if self.prices.is_none() {
             self.peak = self.peak.or_else(|| base.peak.clone());
             self.changes = self.changes.or_else(|| base.changes.clone());
+        }
+        // In the same way, a rule of caching that is stated holds on every cloud.
+        if self.caching.is_none() && self.minimum.is_none() {
+            self.bedrock = self.bedrock.or(base.bedrock);
+            self.vertex = self.vertex.or(base.vertex);
         }
         Self {
             kind: self.kind.or(base.kind),
@@ -59,7 +79,9 @@ impl ModelKeys {
             trailing_instructions: self.trailing_instructions.or(base.trailing_instructions),
             free_refusals: self.free_refusals.or(base.free_refusals),
             cache_control: self.cache_control.or(base.cache_control),
+            tool_markers: self.tool_markers.or(base.tool_markers),
             tool_preamble: self.tool_preamble.or(base.tool_preamble),
+            burndown: self.burndown.or(base.burndown),
             ..self
         }
     }
@@ -67,13 +89,62 @@ impl ModelKeys {
     /// A price goes wherever its model is served. How it caches, and its features, hold only at its vendor.
     pub fn on(&self, kind: UpstreamKind) -> Self {
         let keys = self.clone();
-        if self.takes_cache_control(kind) {
+        if kind.provider().traits().is_cloud {
+            // There the API decides, in `on_cloud`.
+            keys
+        } else if self.takes_cache_control(kind) {
             // A gateway passes Claude's markers on, so Claude caches there as it does at home.
             Self { features: None, prewarm: Some(false), ..keys }
         } else if kind.provider().traits().is_vendor && self.kind.is_none_or(|vendor| vendor == kind) {
             keys
         } else {
             Self { caching: None, minimum: None, features: None, prewarm: None, ..keys }
+        }
+    }
+
+    /// The entry as it holds on a cloud, in one of its APIs.
+    pub fn on_cloud(&self, cloud: UpstreamKind, api: CloudApi) -> Self {
+        let mut keys = self.clone();
+        let differences = match cloud {
+            UpstreamKind::Bedrock => self.bedrock.unwrap_or_default(),
+            UpstreamKind::Vertex => self.vertex.unwrap_or_default(),
+            _ => CloudKeys::default(),
+        };
+        keys.caching = differences.caching.or(self.caching);
+        keys.minimum = differences.minimum.or(self.minimum);
+        if !self.holds_in(cloud, api) {
+            keys = Self { caching: None, minimum: None, features: None, ..keys };
+        }
+        // A cloud charges for a narrower place by `regional`, and not by this as well.
+        if let Some(multipliers) = &mut keys.multipliers {
+            multipliers.retain(|condition, _| !condition.starts_with("inference_geo="));
+        }
+        if matches!(api, CloudApi::Messages | CloudApi::Invoke) {
+            // Only Claude is served here, whatever it is called. Its older versions have no long lifetime.
+            let short = NamedLifetime(Lifetime::FiveMinutes);
+            keys.caching = keys.caching.or(Some(CachingKeys { style: CacheStyle::Explicit, short, long: None }));
+            keys.minimum = keys.minimum.or(Some(UpstreamKind::Anthropic.provider().traits().default_caching.minimum));
+        }
+        if api != CloudApi::Messages {
+            keys.prewarm = Some(false);
+        }
+        if matches!(api, CloudApi::Converse | CloudApi::Gemini) {
+            keys.features = None;
+        }
+        if let Some(features) = &mut keys.features {
+            features.retain(|feature| !matches!(feature, Feature::InlineTools));
+        }
+        keys
+    }
+
+    /// Whether a cloud serves the model through this API with the caching and the features that the entry states.
+    fn holds_in(&self, cloud: UpstreamKind, api: CloudApi) -> bool {
+        match self.kind {
+            Some(UpstreamKind::Anthropic) => matches!(api, CloudApi::Messages | CloudApi::Invoke | CloudApi::Converse),
+            Some(UpstreamKind::OpenAi) => cloud == UpstreamKind::Bedrock && api == CloudApi::OpenAi,
+            Some(UpstreamKind::Gemini) => cloud != UpstreamKind::Bedrock,
+            Some(kind) => kind == cloud && api != CloudApi::OpenAi,
+            None => true,
         }
     }
 
@@ -131,6 +202,9 @@ impl ModelKeys {
             can_prewarm,
             has_free_refusals: self.free_refusals == Some(true),
             takes_cache_control: self.takes_cache_control(kind),
+            takes_tool_markers: self.tool_markers != Some(false),
+            is_claude: self.cache_control == Some(true),
+            burndown: self.burndown.map_or(1, NonZeroU8::get),
             tool_preamble,
         }
     }

@@ -8,7 +8,7 @@ mod schedule;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use serde::Deserialize;
@@ -21,9 +21,38 @@ use self::prices::Amount;
 use super::UpstreamKind;
 use super::error::{Document, Error, nearest};
 use crate::model::{Features, Model};
+use crate::provider::bedrock::ModelId;
+use crate::provider::cloud::{CloudApi, Zone};
+
+/// How much more a model costs in AWS GovCloud.
+const GOVERNMENT_FACTOR: f64 = 1.2;
 
 /// The models of one upstream.
-pub(super) struct Models {
+pub(super) struct UpstreamModels {
+    table: ModelTable,
+    kind: UpstreamKind,
+    usual: OnceLock<Models>,
+    /// A cloud's, for each of its APIs. Few of these are ever used, so each is made when it is first needed.
+    by_cloud_api: [OnceLock<Models>; CloudApi::COUNT],
+}
+
+impl UpstreamModels {
+    pub fn new(table: ModelTable, kind: UpstreamKind) -> Self {
+        let usual = if kind.provider().traits().is_cloud { OnceLock::new() } else { table.finish(kind, None).into() };
+        Self { table, kind, usual, by_cloud_api: Default::default() }
+    }
+
+    pub fn get(&self, name: &str) -> &Arc<Model> {
+        self.usual.get_or_init(|| self.table.finish(self.kind, None)).get(name)
+    }
+
+    pub fn get_on_cloud(&self, api: CloudApi, zone: Zone, name: &str) -> &Arc<Model> {
+        self.by_cloud_api[api as usize].get_or_init(|| self.table.finish(self.kind, Some(api))).get_in(zone, name)
+    }
+}
+
+/// The models of one upstream, or of one of a cloud's APIs.
+struct Models {
     known: HashMap<String, Variants>,
     /// What stands in for a model that is newer than the known ones of its family.
     successors: Families<Variants>,
@@ -31,7 +60,7 @@ pub(super) struct Models {
 }
 
 impl Models {
-    pub fn get(&self, name: &str) -> &Arc<Model> {
+    fn get(&self, name: &str) -> &Arc<Model> {
         if let Some(found) = self.find(name) {
             return &found.own;
         }
@@ -40,6 +69,26 @@ impl Models {
         };
         let found = self.find(name).or_else(|| self.find(&name.replace('.', "-"))).or_else(|| self.successor(name));
         found.map_or(&self.unknown, |found| if is_regional { &found.regional } else { &found.resold })
+    }
+
+    /// Finds a model by a cloud's name for it.
+    fn get_in(&self, zone: Zone, name: &str) -> &Arc<Model> {
+        let bedrock_id = ModelId::parse(name);
+        let makers_name = bedrock_id.as_ref().and_then(ModelId::makers_name);
+        let makers_name = makers_name.or_else(|| Some(without_platform(name)?.0)).unwrap_or(name);
+        // An entry for a whole id or an ARN states the price of just that.
+        if (makers_name != name || name.starts_with("arn:"))
+            && let Some(found) = self.known.get(name)
+        {
+            return &found.own;
+        }
+        let found = self.find(name).or_else(|| self.known.get(bedrock_id?.base));
+        let found = found.or_else(|| self.find(makers_name)).or_else(|| self.successor(makers_name));
+        found.map_or(&self.unknown, |found| match zone {
+            Zone::Global => &found.own,
+            Zone::Regional => &found.regional,
+            Zone::Government => &found.government,
+        })
     }
 
     fn find(&self, name: &str) -> Option<&Variants> {
@@ -52,9 +101,9 @@ impl Models {
     }
 }
 
-impl fmt::Debug for Models {
+impl fmt::Debug for UpstreamModels {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} names", self.known.len())
+        write!(formatter, "{} names", self.table.entries.len())
     }
 }
 
@@ -97,13 +146,20 @@ impl ModelTable {
     }
 
     /// The models as an upstream of this kind serves them.
-    pub fn finish(self, kind: UpstreamKind) -> Models {
+    fn finish(&self, kind: UpstreamKind, api: Option<CloudApi>) -> Models {
+        let served = |entry: &ModelKeys| api.map_or_else(|| entry.clone(), |api| entry.on_cloud(kind, api));
         let variants = |entry: &ModelKeys, forerunner: Option<&str>| {
-            let model = |scale| Model { forerunner: forerunner.map(Arc::from), ..entry.model(kind, scale) };
-            Variants {
-                own: Arc::new(model(self.scale)),
-                resold: Arc::new(resold(model(self.scale))),
-                regional: Arc::new(resold(model(self.scale * entry.regional.map_or(1.0, |factor| factor.0)))),
+            let entry = served(entry);
+            let model =
+                |factor| Model { forerunner: forerunner.map(Arc::from), ..entry.model(kind, self.scale * factor) };
+            let own = Arc::new(model(1.0));
+            let regional = model(entry.regional.map_or(1.0, |factor| factor.0));
+            if api.is_some() {
+                let government = Arc::new(model(GOVERNMENT_FACTOR));
+                Variants { resold: own.clone(), own, regional: Arc::new(regional), government }
+            } else {
+                let regional = Arc::new(resold(regional));
+                Variants { own, resold: Arc::new(resold(model(1.0))), government: regional.clone(), regional }
             }
         };
         Models {
@@ -111,7 +167,7 @@ impl ModelTable {
             successors: Families::new(
                 self.for_successors("").map(|(name, entry)| (name, variants(&entry, Some(name)))),
             ),
-            unknown: Arc::new(ModelKeys::default().model(kind, 1.0)),
+            unknown: Arc::new(served(&ModelKeys::default()).model(kind, 1.0)),
         }
     }
 
@@ -145,6 +201,7 @@ struct Variants {
     resold: Arc<Model>,
     /// By a cloud's name for it in one region, which may cost more.
     regional: Arc<Model>,
+    government: Arc<Model>,
 }
 
 #[derive(Deserialize)]
@@ -155,7 +212,7 @@ struct ModelsFile {
     model: Vec<ModelKeys>,
 }
 
-/// A model under a platform's name for it. No platform is known to pass the features on, and one that drops a deferred
+/// A model under a platform's name for it, behind a gateway. No gateway is known to pass the features on, and one that drops a deferred
 /// tool does so in silence. But the model still reads its prompt in the same order.
 fn resold(model: Model) -> Model {
     let features = Features(model.features.0 & Features::TRAILING_INSTRUCTIONS.0);

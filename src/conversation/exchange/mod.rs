@@ -42,12 +42,14 @@ use super::journal::{JournalBatch, JournalEntry, ReasoningRepair};
 use super::prompt::{Attempt, Draft};
 use super::reply::joiner::StreamJoiner;
 use super::reply::{AfterCall, BREAKS_POLICY, ReplyBuilder, Stage};
+use super::settings::BetaPlace;
 use crate::base::time::Time;
 use crate::cache::miss::Reason;
 use crate::ledger::account::Account;
 use crate::ledger::row::{Fallback, Outcome};
 use crate::ledger::upstream_call::UpstreamCall;
 use crate::model::Features;
+use crate::wire::dialect::Adjustment;
 use crate::wire::outline::ContentBlock;
 use crate::wire::refusal::Refusal;
 use crate::wire::reply::{CallSummary, JoinedReply};
@@ -210,12 +212,23 @@ impl Exchange {
         if self.reasoning_repair() == Some(ReasoningRepair::DropUnbound) {
             features = features.with(Features::REASONING_CONTROLS);
         }
+        // The beta may be part of the cached prefix, so it is there before the first load.
+        let defers = self.reply.draft.plan.as_ref().is_some_and(|plan| plan.loads_natively());
+        features = if defers && self.context.caller.upstream.has_deferral_in_beta() {
+            features.with(Features::DEFERRAL)
+        } else {
+            features.without(Features::DEFERRAL)
+        };
         self.context.api().dialect().betas(features)
     }
 
     fn send(&mut self, kind: CallKind) {
-        let betas = self.betas();
-        let body = CallBody::new(&self.context, self.reply.draft.prompt_to_send(&self.context));
+        let mut betas = self.betas();
+        let mut prompt = self.reply.draft.prompt_to_send(&self.context);
+        if self.context.caller.upstream.beta_place() == BetaPlace::Body {
+            prompt.adjust(&self.context.request, Adjustment::AskForBetas(&std::mem::take(&mut betas)));
+        }
+        let body = CallBody::new(&self.context, prompt);
         self.call = kind;
         self.bill.sent.push(UpstreamCall { kind, ..UpstreamCall::default() });
         self.phase = Phase::AwaitingHead;

@@ -35,6 +35,9 @@ impl UpstreamFacts for Vendor {
             can_prewarm: false,
             takes_cache_control: false,
             has_free_refusals: false,
+            takes_tool_markers: true,
+            is_claude: true,
+            burndown: 1,
             tool_preamble: 0,
         })
     }

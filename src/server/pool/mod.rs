@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use http::uri::InvalidUri;
-use http::{HeaderMap, HeaderValue, Request, header};
+use http::{HeaderMap, HeaderValue, Request, Uri, header};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
@@ -32,10 +32,13 @@ use super::body::{Body, BoxError};
 use super::connector::{Connector, Peer};
 use super::intake::Quota;
 use super::offload;
+use crate::base::lru::{Lru, lru};
 use crate::config::{Limits, Upstream};
 
 /// The most idle HTTP/1 connections to one upstream, over all threads. Each holds about 20 KB.
 const MAX_IDLE_CONNECTIONS: usize = 512;
+/// About how many of a cloud's other hosts keep their connections. Google has fewer locations than this.
+const MAX_OTHER_HOSTS: u64 = 64;
 /// How long a request waits for another's HTTP/2 connection to open before it opens one of its own.
 const MAX_WAIT_FOR_OPENING: Duration = Duration::from_secs(1);
 
@@ -44,6 +47,10 @@ pub struct Pool {
     pub upstream: Arc<Upstream>,
     /// How long the upstream may stay silent during a call.
     pub idle_timeout: Duration,
+    /// The upstream's own, or that of another of its cloud's hosts.
+    pub url: Uri,
+    /// The pools for those other hosts, if a request's path can choose one.
+    others: Option<Lru<Uri, Arc<Self>>>,
     host: HeaderValue,
     /// The scheme and the host.
     origin: String,
@@ -60,11 +67,29 @@ impl Pool {
         let peer = Peer { url: &upstream.url, ca_file: upstream.ca_file.as_deref(), http1_only: upstream.http1_only };
         let connector =
             Connector::new(peer, limits.connect_timeout).with_context(|| format!("upstream `{}`", upstream.name))?;
-        let host = upstream.url.authority().map_or("", |authority| authority.as_str());
+        let others = upstream.uses_clouds_hosts.then(|| lru(MAX_OTHER_HOSTS << 20, |_| 1 << 20));
+        Ok(Self { others, ..Self::at(upstream.url.clone(), upstream, connector, limits.idle_timeout)? })
+    }
+
+    /// The pool for the host that serves this path. The error says why there is none.
+    pub fn for_target(self: &Arc<Self>, target: &str) -> Result<Arc<Self>, &'static str> {
+        let Some(others) = &self.others else { return Ok(self.clone()) };
+        let url = self.upstream.url_for(target)?;
+        if url == self.url {
+            return Ok(self.clone());
+        }
+        let open = || Self::at(url.clone(), self.upstream.clone(), self.connector.clone(), self.idle_timeout).ok();
+        others.optionally_get_with_by_ref(&url, || open().map(Arc::new)).ok_or("the path leads to no host")
+    }
+
+    fn at(url: Uri, upstream: Arc<Upstream>, connector: Connector, idle_timeout: Duration) -> anyhow::Result<Self> {
+        let host = url.authority().map_or("", |authority| authority.as_str());
         Ok(Self {
-            idle_timeout: limits.idle_timeout,
+            idle_timeout,
             host: host.try_into()?,
-            origin: format!("{}://{host}", upstream.url.scheme_str().unwrap_or_default()),
+            origin: format!("{}://{host}", url.scheme_str().unwrap_or_default()),
+            url,
+            others: None,
             connector,
             connections: PerThread::default(),
             idle_slots: Quota::new(MAX_IDLE_CONNECTIONS),
@@ -105,7 +130,7 @@ impl Pool {
             }
             UpstreamConnection::Http2(_) => &self.origin,
         };
-        let base_path = self.upstream.url.path().trim_end_matches('/');
+        let base_path = self.url.path().trim_end_matches('/');
         *request.uri_mut() = [origin, base_path, target].concat().try_into()?;
         Ok(())
     }
@@ -182,7 +207,7 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<UpstreamConnection, BoxError> {
-        let socket = self.connector.connect(self.upstream.url.clone()).await?;
+        let socket = self.connector.connect(self.url.clone()).await?;
         Ok(UpstreamConnection::handshake(socket).await?)
     }
 }

@@ -92,7 +92,7 @@ impl Sink for Exporter {
         let upstreams = self.upstreams.load_full();
         let mut spans = rows.iter().flat_map(|row| {
             let upstream = upstreams.iter().find(|upstream| upstream.name == row.upstream);
-            spans::of(row, upstream.map(|upstream| &upstream.url))
+            spans::of(row, upstream.map(|upstream| &**upstream))
         });
         let mut unsent: usize = rows.iter().map(spans::count).sum();
         while unsent > 0 {

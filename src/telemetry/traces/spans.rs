@@ -13,6 +13,7 @@ use opentelemetry_proto::tonic::trace::v1::{Span, SpanFlags, Status};
 
 use super::attributes::Attributes;
 use crate::base::time::Time;
+use crate::config::Upstream;
 use crate::ledger::report::entry::direct_dollars;
 use crate::ledger::row::{Outcome, Row};
 use crate::ledger::upstream_call::UpstreamCall;
@@ -28,8 +29,8 @@ pub fn count(row: &Row) -> usize {
     if row.trace.is_some() { 1 + row.model_calls.len() } else { 0 }
 }
 
-/// The row's spans, with the request's first. `server` is the upstream's URL.
-pub fn of(row: &Row, server: Option<&Uri>) -> Vec<Span> {
+/// The row's spans, with the request's first.
+pub fn of(row: &Row, upstream: Option<&Upstream>) -> Vec<Span> {
     let Some(trace) = row.trace else { return Vec::new() };
     let mut request = request_span(row);
     request.trace_id = trace.trace_id.to_be_bytes().into();
@@ -45,7 +46,7 @@ pub fn of(row: &Row, server: Option<&Uri>) -> Vec<Span> {
         spans.push(Span {
             trace_id: spans[0].trace_id.clone(),
             parent_span_id: spans[0].span_id.clone(),
-            ..call_span(row, call, outcome, server)
+            ..call_span(row, call, outcome, upstream)
         });
     }
     spans
@@ -94,18 +95,18 @@ fn add_request_totals(attributes: &mut Attributes, row: &Row) {
     }
 }
 
-fn call_span(row: &Row, call: &UpstreamCall, outcome: Outcome, server: Option<&Uri>) -> Span {
+fn call_span(row: &Row, call: &UpstreamCall, outcome: Outcome, upstream: Option<&Upstream>) -> Span {
     let transport = &call.transport;
     let mut attributes = shared_attributes(row);
     attributes.text("gen_ai.operation.name", OPERATION);
-    attributes.text("gen_ai.provider.name", provider_name(row));
+    attributes.text("gen_ai.provider.name", provider_name(row, upstream));
     attributes.text("gen_ai.request.model", &row.model);
     attributes.text("gen_ai.response.id", &call.reply_id);
     if let Some(tokens) = &call.tokens {
         add_usage(&mut attributes, tokens, row.cache_reported);
     }
-    if let Some(server) = server {
-        add_server(&mut attributes, server);
+    if let Some(url) = upstream.and_then(|upstream| url_of(row, upstream)) {
+        add_server(&mut attributes, &url);
     }
     if let Some(status) = transport.status {
         attributes.count("http.response.status_code", status);
@@ -147,6 +148,12 @@ fn add_usage(attributes: &mut Attributes, tokens: &Tokens, cache_reported: bool)
     }
 }
 
+/// On a cloud, the request's path may have chosen the host.
+fn url_of(row: &Row, upstream: &Upstream) -> Option<Uri> {
+    let path = row.request_line.as_ref().map_or("", |line| &line.path);
+    upstream.url_for(path.strip_prefix(upstream.prefix.as_deref().unwrap_or_default()).unwrap_or(path)).ok()
+}
+
 fn add_server(attributes: &mut Attributes, url: &Uri) {
     let default_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
     attributes.text("server.address", url.host().unwrap_or_default().trim_matches(['[', ']']));
@@ -154,8 +161,9 @@ fn add_server(attributes: &mut Attributes, url: &Uri) {
 }
 
 /// A compatible server counts as the vendor whose API it speaks, and `server.address` tells them apart.
-fn provider_name(row: &Row) -> &'static str {
-    if row.api == Api::Messages.name() { "anthropic" } else { "openai" }
+fn provider_name(row: &Row, upstream: Option<&Upstream>) -> &'static str {
+    let by_api = if row.api == Api::Messages.name() { "anthropic" } else { "openai" };
+    upstream.and_then(|upstream| upstream.kind.provider().traits().name_in_traces).unwrap_or(by_api)
 }
 
 /// Returns `None` for a method that the client has made up.

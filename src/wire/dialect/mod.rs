@@ -268,6 +268,8 @@ pub struct AnsweredTurn<'a> {
 /// A change to a request's top-level settings. [`Options`] says which of them a request allows.
 #[derive(Clone, Copy)]
 pub enum Adjustment<'a> {
+    /// Names these beta features in the body, beside the client's own.
+    AskForBetas(&'a [&'a str]),
     /// Has a stream report its usage.
     AskForUsage,
     /// Gives the provider's own breakpoint at the end of the prompt a lifetime. `None` turns that breakpoint off.

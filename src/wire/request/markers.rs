@@ -23,6 +23,7 @@ pub(super) const GATEWAY_PARAMETERS: &[&str] = &[
 impl Request {
     /// Reads the request as this model will. Until then, its markers are taken to be the API's own.
     pub fn serve_by(&mut self, model: &Model) {
+        self.model_takes_tool_markers = model.takes_tool_markers;
         if !model.takes_cache_control {
             return;
         }
@@ -36,7 +37,8 @@ impl Request {
     }
 
     pub fn takes_markers_on_tools(&self) -> bool {
-        self.api.rules().markers_on_tools || self.marker_style == MarkerStyle::Gateway
+        self.model_takes_tool_markers
+            && (self.api.rules().markers_on_tools || self.marker_style == MarkerStyle::Gateway)
     }
 
     /// For each of the client's markers on tools, the index of the tool among those that the model sees, and the lifetime.

@@ -41,6 +41,8 @@ pub struct Request {
     pub options: Options,
     /// [`Request::serve_by`] sets this once the model is known.
     pub marker_style: MarkerStyle,
+    /// It sets this too.
+    model_takes_tool_markers: bool,
 }
 
 /// Where a top-level key, with its quotes, and its value lie in the body.

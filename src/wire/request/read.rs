@@ -75,6 +75,7 @@ impl Request {
             messages: index.messages,
             options: Options::default(),
             marker_style: MarkerStyle::Native,
+            model_takes_tool_markers: true,
         };
         request.model = target.model.or_else(|| request.field("model").string()).unwrap_or_default();
         request.stream = target.stream.unwrap_or_else(|| request.field("stream").is_true());

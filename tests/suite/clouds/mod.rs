@@ -3,3 +3,5 @@
 mod tool_files;
 
 mod simulated_routes;
+mod mock;
+mod routes;

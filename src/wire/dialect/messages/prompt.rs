@@ -14,7 +14,8 @@ use crate::wire::reply::CallSummary;
 use crate::wire::request::Request;
 
 /// The features that are in beta, each with the value that turns it on.
-const BETAS: [(Features, &str); 3] = [
+const BETAS: [(Features, &str); 4] = [
+    (Features::DEFERRAL, "tool-search-tool-2025-10-19"),
     (Features::TOOL_CHANGES, "mid-conversation-tool-changes-2026-07-01"),
     (Features::INLINE_TOOLS, "inline-tools-2026-09-15"),
     (Features::REASONING_CONTROLS, "thinking-binding-controls-2026-08-01"),
@@ -74,6 +75,7 @@ impl PromptWriter for Messages {
             Adjustment::AutomaticBreakpoint(Some(lifetime)) => {
                 fields.set_text(request, &["cache_control", "ttl"], lifetime.name());
             }
+            Adjustment::AskForBetas(betas) => ask_for_betas(request, fields, betas),
             Adjustment::ContinueFrom(reply) => continue_from(request, fields, reply),
             Adjustment::DropUnboundReasoning => drop_unbound_reasoning(request, fields),
             Adjustment::Prewarm => prewarm(request, fields),
@@ -88,6 +90,24 @@ impl PromptWriter for Messages {
 
     fn betas(&self, used: Features) -> Vec<&'static str> {
         BETAS.into_iter().filter(|(feature, _)| used.has(*feature)).map(|(_, beta)| beta).collect()
+    }
+}
+
+fn ask_for_betas(request: &Request, fields: &mut Fields, betas: &[&str]) {
+    let theirs = request.field("anthropic_beta");
+    // Anything but a list is the client's mistake, which the upstream should see.
+    if theirs.is_some_and(|theirs| !theirs.is_array()) {
+        return;
+    }
+    let mut all: Vec<Bytes> = theirs.iter().flat_map(|theirs| theirs.elements()).map(copy).collect();
+    let clients = all.len();
+    for beta in betas {
+        if !all.iter().any(|known| Json::known(known).is(beta)) {
+            all.push(quote(beta).into());
+        }
+    }
+    if all.len() > clients {
+        fields.set(request, &["anthropic_beta"], array(all));
     }
 }
 
