@@ -8,10 +8,12 @@ use crate::base::json::{Json, quote};
 
 /// How the names end of the fields in which every string is a credential, in lower case and without `-` and `_`. The
 /// URL of an MCP server is among them, because some services put the key in its path.
-const SECRET_ENDINGS: [&str; 19] = [
+const SECRET_ENDINGS: [&str; 21] = [
     "accesskey",
     "apikey",
+    "apikeystring",
     "auth",
+    "authconfig",
     "authentication",
     "authorization",
     "connectionstring",
@@ -73,7 +75,7 @@ fn is_secret_in(container: &Container, name: &str) -> bool {
     match container.name.as_str() {
         // A schema's parameter may be called `password`, and what stands under it only describes one.
         "properties" => false,
-        "mcpservers" if name == "url" => true,
+        "mcpservers" | "streamablehttptransport" if name == "url" => true,
         _ => SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)),
     }
 }

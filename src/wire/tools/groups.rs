@@ -9,6 +9,7 @@ use crate::base::json::{Json, Member};
 use crate::base::splice::{Rope, array, concat, copy};
 use crate::wire::Api;
 use crate::wire::dialect::ToolsPlace;
+use crate::wire::secrets::without_credentials;
 use crate::wire::spelling::is_field;
 
 /// The flat list for a request's groups, whose functions stand under `key`. A list that is flat already stays as it is.
@@ -25,7 +26,10 @@ pub fn flatten(groups: Json, key: &str) -> Bytes {
                 tools.extend(value.is_object().then(|| copy(value)));
                 tools.extend(value.elements().map(copy));
             } else {
-                tools.push(concat([b"{", field.bytes(), b":", value.bytes(), b"}"]));
+                // Definitions are stored, so a tool with a credential in it keeps only its name. It cannot be written back.
+                let tool = concat([b"{", field.bytes(), b":", value.bytes(), b"}"]);
+                let is_secret = without_credentials(&tool, "") != tool;
+                tools.push(if is_secret { concat([b"{", field.bytes(), b":null}"]) } else { tool });
             }
         }
     }

@@ -23,8 +23,16 @@ impl RequestReader for Gemini {
             calling.map_or([None; 2], |config| pick(config, ["allowedFunctionNames", "streamFunctionCallArguments"]));
         // An explicit cache holds the tools and the start of the history, as the client wrote them.
         let names_cache = request.field("cachedContent").is_some_and(|name| !name.is(""));
-        let stands_alone =
-            names_cache || candidates.count() > Some(1) || (request.stream && streams_arguments.is_true());
+        let has_credential = request.toolset.self_managed
+            && request
+                .toolset
+                .tools
+                .iter()
+                .any(|tool| tool.json.ends_with(b":null}") && tool.class == ToolClass::Search);
+        let stands_alone = names_cache
+            || has_credential
+            || candidates.count() > Some(1)
+            || (request.stream && streams_arguments.is_true());
         Options {
             forced: allowed.elements().filter_map(Json::string).collect(),
             stands_alone,
@@ -46,7 +54,8 @@ impl RequestReader for Gemini {
         let built_in = self.tool_type(definition);
         let class = match built_in {
             None => ToolClass::Function,
-            // These bring tools that no declaration names.
+            // These bring tools that no declaration names. So may one of which we have kept nothing, for its credential.
+            Some(_) if definition.members().all(|member| member.value.is_null()) => ToolClass::Search,
             Some(key) if is_field(key, "computerUse") || is_field(key, "mcpServers") => ToolClass::Search,
             Some(_) => ToolClass::Fixed,
         };
