@@ -11,6 +11,8 @@ pub struct DeltaTemplate {
     bytes: Vec<u8>,
     /// `None` while there is no template, so that nothing matches.
     gaps: Option<Gaps>,
+    /// Whether the numbers after the text may differ too.
+    has_counters: bool,
 }
 
 /// The offsets in a template at which strings were taken out.
@@ -21,6 +23,11 @@ struct Gaps {
 }
 
 impl DeltaTemplate {
+    /// A template for events that hold running counts after their text.
+    pub fn with_counters() -> Self {
+        Self { has_counters: true, ..Self::default() }
+    }
+
     /// Makes `event` the template. The strings `text` and `padding` must lie in it.
     pub fn learn(&mut self, event: Json, text: Json, padding: Option<Json>) {
         let event = event.bytes();
@@ -42,12 +49,21 @@ impl DeltaTemplate {
             rest = string_after(&self.bytes[gaps.text..padding], rest)?.1;
             ending = &self.bytes[padding..];
         }
-        // Anthropic pads its events with spaces.
-        if rest != ending && !without_spaces(rest).eq(without_spaces(ending)) {
+        if rest != ending && !self.ends_alike(rest, ending) {
             return None;
         }
         self.gaps = Some(gaps);
         Some(text)
+    }
+
+    fn ends_alike(&self, one: &[u8], other: &[u8]) -> bool {
+        if !self.has_counters {
+            // Anthropic pads its events with spaces.
+            return without_spaces(one).eq(without_spaces(other));
+        }
+        // The comparison has no branch, so that it is vectorised. A count that gains a digit makes a new template.
+        let is_alike = |(one, other): (&u8, &u8)| (one == other) | (one.is_ascii_digit() & other.is_ascii_digit());
+        one.len() == other.len() && one.iter().zip(other).fold(true, |all, pair| all & is_alike(pair))
     }
 }
 

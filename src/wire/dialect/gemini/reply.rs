@@ -79,6 +79,13 @@ pub struct Contents<'a> {
 }
 
 impl Tally {
+    /// Reads an event that differs from the last only in its text and its counts.
+    pub fn read_further_text(&mut self, event: Json) {
+        if let Some(usage) = &mut self.summary.usage {
+            self.counts.update_output(event.bytes(), usage);
+        }
+    }
+
     pub fn read<'a>(&mut self, reply: Json<'a>) -> Contents<'a> {
         let [candidates, reported, feedback, id, model, error] =
             reply.pick(["candidates", usage::KEY, "promptFeedback", "responseId", "modelVersion", "error"]);

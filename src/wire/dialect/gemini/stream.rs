@@ -11,6 +11,7 @@ use super::reply::{Tally, first_candidate, is_signed_call, parts_in, with_parts}
 use super::{signature, usage};
 use crate::base::json::{Json, Maybe, quote};
 use crate::base::splice::{Patch, Rope, concat, copy, edit, edited, set};
+use crate::wire::delta_template::DeltaTemplate;
 use crate::wire::framing::{Frame, Framing};
 use crate::wire::outline::{BlockKind, ContentBlock};
 use crate::wire::reply::{CallSummary, Event, JoinedReply, Stream, StringParts, UpstreamIndex};
@@ -26,6 +27,8 @@ pub struct GeminiStream {
     has_begun: bool,
     /// The id that the client got, once there is a second call.
     first_id: Option<String>,
+    /// The template of the last event, if that only added to the open text or thought.
+    template: DeltaTemplate,
     current: PartialReply,
 }
 
@@ -57,6 +60,14 @@ struct OpenProse {
 impl Stream for GeminiStream {
     fn read(&mut self, frame: Frame, events: &mut Vec<Event>) {
         let current = &mut self.current;
+        if let Some(text) = self.template.match_text(frame.data())
+            && let Some(prose) = &mut current.prose
+        {
+            prose.text.push(Some(text));
+            current.tally.read_further_text(frame.data());
+            events.push(Event::Part { upstream_index: prose.upstream_index, frame });
+            return;
+        }
         // An error may come as bare JSON, in the place of an event.
         let is_bare = frame.data().bytes().is_empty();
         let contents = current.tally.read(if is_bare { Json::known(frame.bytes().trim_ascii()) } else { frame.data() });
@@ -73,6 +84,12 @@ impl Stream for GeminiStream {
             && !contents.finishes
             && let Some(upstream_index) = current.add_fragment(part, events)
         {
+            // A finish reason of zero would pass for a count.
+            if let Some(text) =
+                fragment_text(part).filter(|_| first_candidate(frame.data()).get("finishReason").is_none())
+            {
+                self.template.learn(frame.data(), text, None);
+            }
             events.push(Event::Part { upstream_index, frame });
             return;
         }
@@ -126,6 +143,7 @@ impl Stream for GeminiStream {
     }
 
     fn next_call(&mut self) {
+        self.template = DeltaTemplate::with_counters();
         let previous = std::mem::take(&mut self.current);
         if self.has_begun {
             self.first_id.get_or_insert(previous.tally.summary.id);
@@ -157,7 +175,13 @@ impl Stream for GeminiStream {
 
 impl GeminiStream {
     pub fn new(framing: Framing) -> Self {
-        Self { framing, has_begun: false, first_id: None, current: PartialReply::default() }
+        Self {
+            framing,
+            has_begun: false,
+            first_id: None,
+            template: DeltaTemplate::with_counters(),
+            current: PartialReply::default(),
+        }
     }
 
     /// Writes an event whose pieces have been judged.

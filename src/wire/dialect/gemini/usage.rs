@@ -1,6 +1,10 @@
 //! Gemini's `usageMetadata`, which leaves out each count that is zero.
 
-use crate::base::json::{Json, Maybe};
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use crate::base::json::{Cursor, Json, Maybe};
 use crate::base::splice::{Patch, edit, set};
 use crate::model::tokens::TokenKind;
 use crate::model::usage::Usage;
@@ -60,6 +64,19 @@ impl Counts {
             *count = stated.unwrap_or(*count);
         }
         self.tier = tier.or(traffic).and_then(tier_name).or(self.tier);
+    }
+
+    /// Reads only the counts of output from an event, which is much faster than [`Self::update`], and puts them in `usage`.
+    /// A string cannot hold the bytes that are searched for, because its quotes are escaped.
+    pub fn update_output(&mut self, event: &[u8], usage: &mut Usage) {
+        static KEYS: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| [br#""candidatesTokenCount":"#.as_slice(), br#""thoughtsTokenCount":"#].map(Finder::new));
+        for (count, key) in [&mut self.candidates, &mut self.thoughts].into_iter().zip(&*KEYS) {
+            let Some(at) = key.find(event) else { continue };
+            *count = Cursor::new(&event[at + key.needle().len()..]).value(0).ok().count().unwrap_or(*count);
+        }
+        usage.thinking_apart = self.thoughts;
+        usage.tokens[TokenKind::Output] = self.candidates.saturating_add(self.thoughts);
     }
 
     /// Takes note of the searches that a candidate's `groundingMetadata` lists.
