@@ -2,6 +2,7 @@
 
 mod tool_files;
 
-mod simulated_routes;
+mod gemini_stream_errors;
 mod mock;
 mod routes;
+mod simulated_routes;

@@ -159,10 +159,15 @@ impl Stream for GeminiStream {
         self.framing.end(out);
     }
 
-    /// Google's SDK for JavaScript raises only for an error that is bare JSON, so it gets no frame.
+    /// In SSE the error comes twice, because a client that passes over it takes half a reply for a whole one. The AI SDK
+    /// reads only events. Older releases of Google's SDK for JavaScript raise only for bare JSON, which Google sends.
     fn fail(&mut self, error: &Bytes, out: &mut Rope) {
         self.framing.separate(!std::mem::replace(&mut self.has_begun, true), out);
-        out.push(self.framing.embeddable(error.clone()));
+        let error = self.framing.embeddable(error.clone());
+        if self.framing == Framing::ServerSentEvents {
+            out.push(self.framing.frame(None, &error).raw);
+        }
+        out.push(error);
         out.push("\n");
         self.framing.end(out);
     }
