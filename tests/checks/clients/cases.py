@@ -28,8 +28,9 @@ class Setting:
     def program(self, name: str) -> Path:
         return self.scratch / "node_modules/.bin" / name
 
-    def python(self, program: str) -> Command:
-        return [self.scratch / "venv/bin/python", self.scratch / "programs" / program]
+    def script(self, program: str) -> Command:
+        runtime = "node" if program.endswith(".js") else self.scratch / "venv/bin/python"
+        return [runtime, self.scratch / "programs" / program]
 
     def mcp_server(self) -> list[str]:
         return [sys.executable, str(self.scratch / "programs/mcp_server.py")]
@@ -45,6 +46,7 @@ class Case:
     harness: str | None = None
     """Its set in config/harnesses.toml."""
     turns: list[scenario.Turn] = field(default_factory=lambda: scenario.TURNS)
+    system: str = scenario.SYSTEM
     has_tools: bool = True
     upstream: str | None = None
     """The settings of the proxy's one upstream, but for its URL. The default is one each for Anthropic and OpenAI."""
@@ -64,8 +66,7 @@ def library(program: str, model: str, options: list[str], setting: Setting) -> l
     suffix = "/v1" if program == "ai_sdk.js" else ""
     os.environ.update(ANTHROPIC_BASE_URL=setting.url + suffix, OPENAI_BASE_URL=f"{setting.url}/v1")
     os.environ.update(ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=KEY)
-    runtime = "node" if program.endswith(".js") else setting.scratch / "venv/bin/python"
-    return [[runtime, setting.scratch / "programs" / program, model, *options]]
+    return [[*setting.script(program), model, *options]]
 
 
 def claude_code(tool_search: bool, setting: Setting) -> list[Command]:

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import scenario
 from cases import CLAUDE, KEY, Case, Command, Setting, claude_code_session
 from relay import Fault
 
@@ -72,13 +73,11 @@ def point_at_proxy(route: Route, setting: Setting) -> None:
         GOOGLE_GEMINI_BASE_URL=setting.url,
         GOOGLE_VERTEX_BASE_URL=setting.url,
     )
-    if route is GEMINI_ON_VERTEX:
-        os.environ.update(GOOGLE_CLOUD_PROJECT="made-up", GOOGLE_CLOUD_LOCATION="global")
 
 
 def cloud_library(route: Route, program: str, model: str, options: list[str], setting: Setting) -> list[Command]:
     point_at_proxy(route, setting)
-    return [[*setting.python(program), model, *options]]
+    return [[*setting.script(program), model, *options]]
 
 
 def cloud_claude_code(route: Route, model: str, tool_search: bool, setting: Setting) -> list[Command]:
@@ -97,7 +96,8 @@ def library_case(route: Route, model: str, command: str) -> Case:
     whole, streamed = PATHS[api]
     sends = (streamed if "stream" in options else whole, *(SIGNS[option] for option in options if option in SIGNS))
     prepare = partial(cloud_library, route, program, model, [api, *options])
-    return Case(prepare, sends, upstream=route.upstream, proxy_keys=route.proxy_keys)
+    system = scenario.LONG_SYSTEM if api == "gemini" else scenario.SYSTEM
+    return Case(prepare, sends, system=system, upstream=route.upstream, proxy_keys=route.proxy_keys)
 
 
 def claude_code_case(route: Route, model: str, api: str, tool_search: bool) -> Case:
@@ -112,6 +112,8 @@ LIBRARIES = [
     (SIGNED, BEDROCK_CLAUDE, "langchain_loop.py converse"),
     (SIGNED, BEDROCK_CLAUDE, "langchain_loop.py invoke"),
     (AI_STUDIO, GEMINI, "langchain_loop.py gemini"),
+    (SIGNED, BEDROCK_CLAUDE, "pydantic_agent.py converse"),
+    (AI_STUDIO, GEMINI, "pydantic_agent.py gemini"),
     (WITH_CALLER_TOKEN, BEDROCK_CLAUDE, "strands_agent.py converse"),
     (Route(BEDROCK, {}), BEDROCK_CLAUDE, "strands_agent.py converse key points"),
     (SIGNED, BEDROCK_CLAUDE, "boto.py converse"),
@@ -126,7 +128,10 @@ LIBRARIES = [
     (AI_STUDIO, GEMINI, "google_genai.py gemini chats openapi"),
     (AI_STUDIO, GEMINI_WITHOUT_IDS, "google_genai.py gemini chats no-ids"),
     (GEMINI_ON_VERTEX, GEMINI, "google_genai.py gemini vertex"),
-    (GEMINI_ON_VERTEX, GEMINI, "google_genai.py gemini vertex chats"),
+    (GEMINI_ON_VERTEX, GEMINI, "google_genai.py gemini vertex chats automatic"),
+    (AI_STUDIO, GEMINI, "google_genai.js gemini"),
+    (WITH_API_KEY, BEDROCK_CLAUDE, "ai_sdk.js converse key"),
+    (AI_STUDIO, GEMINI, "ai_sdk.js gemini"),
 ]
 
 CONVERSE = library_case(SIGNED, BEDROCK_CLAUDE, "boto.py converse")
@@ -134,6 +139,9 @@ CONVERSE_STREAM = library_case(SIGNED, BEDROCK_CLAUDE, "boto.py converse stream"
 INVOKE_STREAM = library_case(SIGNED, BEDROCK_CLAUDE, "boto.py invoke stream")
 GENAI = library_case(AI_STUDIO, GEMINI, "google_genai.py gemini")
 GENAI_STREAM = library_case(AI_STUDIO, GEMINI, "google_genai.py gemini chats stream")
+GENAI_JS_STREAM = library_case(AI_STUDIO, GEMINI, "google_genai.js gemini stream")
+AI_SDK_CONVERSE_STREAM = library_case(WITH_API_KEY, BEDROCK_CLAUDE, "ai_sdk.js converse stream")
+AI_SDK_GEMINI_STREAM = library_case(AI_STUDIO, GEMINI, "ai_sdk.js gemini stream")
 ANTHROPIC_STREAM = library_case(WITH_API_KEY, BEDROCK_CLAUDE, "anthropic_sdk.py invoke stream")
 
 # boto3 has a class in this module for each error that the API declares, and raises a plain ClientError for any other.
@@ -145,6 +153,10 @@ SMALL_BODIES = 'limits.body = "1KB"'
 
 def slow(case: Case, keep_alive: str) -> Case:
     return replace(case, fault=Fault.SLOW_HIDDEN_CALL, keep_alive=keep_alive)
+
+
+def cut_short(case: Case, exception: str) -> Case:
+    return replace(case, fault=Fault.HIDDEN_CALL_CUT, raises=f"{exception}.*stream ended")
 
 
 def turned_away(route: Route, raises: str) -> Case:
@@ -168,6 +180,12 @@ TROUBLE = {
     "boto.py invoke slow": slow(INVOKE_STREAM, KEEP_ALIVE_FRAME),
     "anthropic_sdk.py invoke slow": slow(ANTHROPIC_STREAM, KEEP_ALIVE_FRAME),
     "google_genai.py slow": slow(GENAI_STREAM, BLANK_LINES),
+    "google_genai.js slow": slow(GENAI_JS_STREAM, BLANK_LINES),
+    "ai_sdk.js converse slow": slow(AI_SDK_CONVERSE_STREAM, KEEP_ALIVE_FRAME),
+    "ai_sdk.js gemini slow": slow(AI_SDK_GEMINI_STREAM, BLANK_LINES),
+    "strands_agent.py slow": slow(
+        library_case(SIGNED, BEDROCK_CLAUDE, "strands_agent.py converse stream"), KEEP_ALIVE_FRAME
+    ),
     "boto.py error no reply": replace(
         CONVERSE, fault=Fault.NO_REPLY, raises=f"{TYPED}(InternalServer|ServiceUnavailable)"
     ),
@@ -182,6 +200,10 @@ TROUBLE = {
     "google_genai.py error too large": replace(
         GENAI, settings=SMALL_BODIES, raises=f"{GOOGLE}ClientError: 413 [A-Z]{{2}}.*limits.body"
     ),
+    "google_genai.js error hidden call cut": cut_short(GENAI_JS_STREAM, "ApiError"),
+    "ai_sdk.js gemini error hidden call cut": cut_short(AI_SDK_GEMINI_STREAM, r"\w*APICallError"),
+    "ai_sdk.js converse error hidden call cut": cut_short(AI_SDK_CONVERSE_STREAM, "Object"),
+    "anthropic_sdk.py invoke error hidden call cut": cut_short(ANTHROPIC_STREAM, r"anthropic\.APIStatusError"),
     **broken_streams("boto.py converse", CONVERSE_STREAM, IN_STREAM + CUT, f"{IN_STREAM}throttlingException"),
     **broken_streams("boto.py invoke", INVOKE_STREAM, IN_STREAM + CUT, f"{IN_STREAM}throttlingException"),
     **broken_streams(

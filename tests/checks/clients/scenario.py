@@ -6,6 +6,9 @@ from typing import Any
 # So many that deferral pays from the first conversation, and few enough for Chat Completions.
 SERVERS = ("billing", "calendar", "chat", "crm", "drive", "forms", "legal", "mail", "pay", "stock", "travel", "wiki")
 VERBS = ("archive", "compare", "count", "create", "export", "find", "merge", "rename", "restore", "share")
+SYSTEM = "You keep the office's records."
+# Gemini caches no prompt of fewer than 4,096 tokens, and with its tools deferred the task's would be shorter.
+LONG_SYSTEM = " ".join([SYSTEM] * 800)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ OUR_MECHANISMS = r'"(tool_reference|additional_tools|defer_loading)"|"namespace"
 def main(name: str, warmfront: str, simulator: str) -> None:
     require([device for _, device in socket.if_nameindex()] == ["lo"], "clients run only where there is no network")
     case, scratch = ALL_CASES[name], Path.cwd().parent
-    task = {"tools": scenario.tools() if case.has_tools else [], "prompts": [turn.prompt for turn in case.turns]}
+    tools = scenario.tools() if case.has_tools else []
+    task = {"tools": tools, "system": case.system, "prompts": [turn.prompt for turn in case.turns]}
     (scratch / "programs/task.json").write_text(json.dumps(task))
 
     with ExitStack() as stack:
@@ -93,7 +94,7 @@ def check_error(pattern: str, run: "subprocess.CompletedProcess[str]") -> str:
 def check_signatures(case: Case, relay: Relay, model_calls: int, setting: Setting) -> None:
     require(len(relay.calls) >= model_calls > 0, "some calls did not pass the relay")
     calls = json.dumps([asdict(call) for call in relay.calls])
-    verifier = setting.python("signatures.py")
+    verifier = setting.script("signatures.py")
     run = subprocess.run(verifier, input=calls, env=case.proxy_keys, capture_output=True, text=True, check=False)
     require(run.returncode == 0, f"a signature is wrong:\n{run.stderr}")
 

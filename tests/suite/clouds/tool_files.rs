@@ -1,7 +1,6 @@
 //! `lint` and `diff` on tools in Converse's and Gemini's formats.
 
-use serde_json::{Value, json};
-
+use crate::harness::*;
 use crate::lint::{codes, good, run_on};
 
 /// The manual's tool, with its schema under another key.
@@ -138,4 +137,30 @@ fn diff_reads_an_openapi_schema_by_its_meaning_and_sees_any_change_to_its_text()
         let (found, output) = run_on(&["diff"], &[&old, &new]);
         assert!(found == status && output.contains(change), "{new}: {output}");
     }
+}
+
+#[tokio::test]
+async fn the_ledgers_catalog_lints_and_compares_the_tools_of_each_format() {
+    let matrix = agent_on_clouds().routes(&[Route::Converse, Route::Gemini]).streamed(false);
+    matrix
+        .run(async |fixture| {
+            fixture.client.habits.open_api_schemas = true;
+            fixture.offer_web_search();
+            fixture.tool(TOOL).schema = with_one_field("ids", json!({"type": "array"}));
+            fixture.tool(TOOL).schema["required"] = json!([]);
+            fixture.assert_serves().await;
+            fixture.tool(TOOL).schema["required"] = json!(["ids"]);
+            fixture.assert_serves().await;
+
+            let tool = eventually("the tool's second version", async || {
+                let report = fixture.proxy.admin("/report.json").await.json();
+                let tools = report["catalog"]["tools"].as_array()?;
+                tools.iter().find(|tool| tool["name"] == TOOL && !tool["versions"][1].is_null()).cloned()
+            })
+            .await;
+            assert!(tool["versions"][1]["breaks"][0].as_str().unwrap().contains("required"), "{tool}");
+            let about_items = if fixture.api == Api::Gemini { "missing-items" } else { "unportable" };
+            assert_eq!(tool["findings"][0], about_items, "{tool}");
+        })
+        .await;
 }

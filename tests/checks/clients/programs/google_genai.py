@@ -1,4 +1,4 @@
-"""The `google-genai` package: a hand-written loop, or a chat that keeps the history itself."""
+"""The `google-genai` package: a hand-written loop, or a chat that keeps the history and can run the tools."""
 
 from typing import Any
 
@@ -42,14 +42,33 @@ def result(call: Any) -> types.Part:
     return types.Part(function_response=types.FunctionResponse(id=call.id, name=call.name, response=response))
 
 
-client = genai.Client(vertexai=True, credentials=Credentials("ya29.made-up")) if "vertex" in OPTIONS else genai.Client()
-tools = [types.Tool(function_declarations=[*map(declaration, TOOLS)])] if TOOLS else None
+def runnable(tool: dict[str, Any]) -> Any:
+    def call(query: str) -> str:
+        return run(tool["name"], {"query": query})
+
+    call.__name__, call.__doc__ = tool["name"], tool["description"]
+    return call
+
+
+def connect() -> genai.Client:
+    if "vertex" not in OPTIONS:
+        return genai.Client()
+    # Beside a base URL, the SDK ignores a project and a location that come from the environment.
+    return genai.Client(vertexai=True, project="made-up", location="global", credentials=Credentials("ya29.made-up"))
+
+
+client = connect()
+tools: list[Any] | None = None
+if "automatic" in OPTIONS:
+    tools = [*map(runnable, TOOLS)]
+elif TOOLS:
+    tools = [types.Tool(function_declarations=[*map(declaration, TOOLS)])]
 config = types.GenerateContentConfig(system_instruction=SYSTEM, tools=tools)
 chat = client.chats.create(model=MODEL, config=config)
 history: list[types.Content] = []
 for prompt in PROMPTS:
     reply = send([types.Part(text=prompt)])
-    while calls := [part.function_call for part in reply if part.function_call]:
+    while "automatic" not in OPTIONS and (calls := [part.function_call for part in reply if part.function_call]):
         reply = send([*map(result, calls)])
     print("".join(part.text or "" for part in reply if not part.thought))
 # A chat leaves a turn out of its next request if any of the turn's chunks was empty.

@@ -1,4 +1,4 @@
-"""pydantic-ai, on Messages or Responses."""
+"""pydantic-ai, on Messages, Responses, Converse or Gemini."""
 
 from collections.abc import AsyncIterable
 from typing import Any
@@ -19,7 +19,9 @@ async def drain(_context: object, events: AsyncIterable[object]) -> None:
         pass
 
 
-provider = "openai-responses" if "responses" in OPTIONS else "anthropic"
+provider = {"messages": "anthropic", "responses": "openai-responses", "converse": "bedrock", "gemini": "google"}[
+    OPTIONS[0]
+]
 # With its default limit on output, the Anthropic model always streams.
 agent = Agent(
     f"{provider}:{MODEL}", instructions=SYSTEM, tools=[*map(runnable, TOOLS)], model_settings={"max_tokens": 2000}

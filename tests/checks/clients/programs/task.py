@@ -8,7 +8,7 @@ from typing import Any
 TASK = json.loads(Path(__file__).with_name("task.json").read_text())
 TOOLS: list[dict[str, Any]] = TASK["tools"]
 PROMPTS: list[str] = TASK["prompts"]
-SYSTEM = "You keep the office's records."
+SYSTEM: str = TASK["system"]
 MODEL = "".join(sys.argv[1:2])
 OPTIONS = sys.argv[2:]
 STREAMS = "stream" in OPTIONS
