@@ -6,6 +6,8 @@
 //! one port. Its model takes its task from the user's text: for each line `CALL <tool name or its ending> <JSON
 //! arguments>` it calls that tool, loading it first if need be, and then answers with a text that quotes the results.
 //!
+//! `/v1/responses` takes a WebSocket too.
+//!
 //! `GET /simulator` gives the counts of calls, loader calls and refusals, and the simulated bill. With `--record`,
 //! `GET /simulator/calls` lists each call as it arrived: `method`, `path` with its query, `headers` as pairs,
 //! `body_base64`, `status` and `refusal`.

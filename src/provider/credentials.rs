@@ -88,6 +88,11 @@ impl KeyHeader {
     }
 }
 
+/// A browser cannot set a WebSocket's headers, so OpenAI takes a key as the name of a subprotocol too.
+pub fn has_key_in_subprotocol(headers: &HeaderMap) -> bool {
+    super::headers::list(headers, http::header::SEC_WEBSOCKET_PROTOCOL).any(|protocol| protocol.contains("api-key"))
+}
+
 /// Whether a header of this name holds a credential, so that its value must never be shown.
 pub fn is_credential_header(name: &HeaderName) -> bool {
     let name = name.as_str();

@@ -70,6 +70,11 @@ pub fn path_of(target: &str) -> &str {
     target.split_once('?').map_or(target, |(path, _)| path)
 }
 
+/// Whether a WebSocket on this path speaks the Responses API.
+pub fn is_responses_socket(path: &str) -> bool {
+    Endpoint::of(&Method::POST, path) == Endpoint::Prompt(Api::Responses.into(), Purpose::Generate)
+}
+
 /// Whether a path, with or without its query, is one to which clients upload files.
 pub fn takes_files(target: &str) -> bool {
     let path = path_of(target);

@@ -39,6 +39,8 @@ pub struct Peer<'a> {
 #[derive(Clone)]
 pub struct Connector {
     transport: Transport,
+    /// The same, but it never offers HTTP/2.
+    http1_transport: Transport,
     connect_timeout: Duration,
 }
 
@@ -55,19 +57,33 @@ impl Connector {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
         let tls = tls_config(peer)?;
-        let transport = match https_proxy(peer) {
-            Some(proxy) => Transport::Tunnel(with_tls(tunnel(&proxy, tcp)?, tls, peer)),
-            None => Transport::Direct(with_tls(tcp, tls, peer)),
-        };
-        Ok(Self { transport, connect_timeout })
+        let http1_transport = Transport::new(tcp.clone(), tls.clone(), Peer { http1_only: true, ..peer })?;
+        Ok(Self { transport: Transport::new(tcp, tls, peer)?, http1_transport, connect_timeout })
     }
 
     pub async fn connect(&self, url: Uri) -> Result<Socket, BoxError> {
-        let connecting = match self.transport.clone() {
+        self.connect_over(&self.transport, url).await
+    }
+
+    pub async fn connect_for_http1(&self, url: Uri) -> Result<Socket, BoxError> {
+        self.connect_over(&self.http1_transport, url).await
+    }
+
+    async fn connect_over(&self, transport: &Transport, url: Uri) -> Result<Socket, BoxError> {
+        let connecting = match transport.clone() {
             Transport::Direct(mut connector) => connector.call(url),
             Transport::Tunnel(mut connector) => connector.call(url),
         };
         timeout(self.connect_timeout, connecting).await.map_err(|_| "limits.connect_timeout has passed")?
+    }
+}
+
+impl Transport {
+    fn new(tcp: HttpConnector, tls: ClientConfig, peer: Peer) -> anyhow::Result<Self> {
+        Ok(match https_proxy(peer) {
+            Some(proxy) => Self::Tunnel(with_tls(tunnel(&proxy, tcp)?, tls, peer)),
+            None => Self::Direct(with_tls(tcp, tls, peer)),
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use super::failure::{ErrorFormat, Failure};
 use super::host::{Origin, SocketHost};
 use super::tracker::Tracker;
 use super::upstream::Outbound;
-use super::{Proxy, agent_name, caller, context, headers, intake, offload, pass, route, stored};
+use super::{Proxy, agent_name, caller, context, headers, intake, offload, pass, route, socket, stored};
 use crate::base::trace::TraceContext;
 use crate::config::{CloudRoute, Config};
 use crate::conversation::context::{Caller, Context, Purpose};
@@ -69,6 +69,9 @@ async fn serve(
     mut body: Incoming,
     within_limit: bool,
 ) -> Response<Body> {
+    if socket::is_asked_for(&head.headers) {
+        return Box::pin(socket::serve(tracker, errors, head, within_limit)).await;
+    }
     // A client that has sent `Expect` sends no body until we read it.
     let is_sending = !head.headers.contains_key(http::header::EXPECT);
     let refuse_unread = |tracker: &mut Tracker, failure: Failure, body: Incoming| {
@@ -99,7 +102,7 @@ async fn serve(
     }
 }
 
-fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<Admitted, Failure> {
+pub fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Result<Admitted, Failure> {
     tracker.asks_for(&head);
     tracker.joins_trace(TraceContext::parse(headers::text(&head.headers, headers::TRACEPARENT)));
     let settings = tracker.proxy.settings.load();
@@ -254,7 +257,7 @@ async fn serve_other_model(
     }
 }
 
-fn refuse(tracker: &mut Tracker, errors: ErrorFormat, failure: &Failure) -> Response<Body> {
+pub fn refuse(tracker: &mut Tracker, errors: ErrorFormat, failure: &Failure) -> Response<Body> {
     tracker.answers_with(failure);
     errors.response(failure)
 }

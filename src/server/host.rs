@@ -117,6 +117,27 @@ impl SocketHost {
         self.head.take().unwrap_or_default()
     }
 
+    /// Begins a model call that a WebSocket's relay will carry, and returns its body.
+    pub fn write_call_for_relay(&mut self, call: ModelCall) -> Bytes {
+        self.tracker.begins_call();
+        let rewritten = call.body.write();
+        if let Some(tap) = &self.tap {
+            tap.sending(call.kind, &self.outbound, rewritten.as_ref());
+        }
+        rewritten.map_or_else(|| self.original_body.clone(), |body| body.into_bytes())
+    }
+
+    /// Notes the head of the reply to the current model call.
+    pub fn note_head(&mut self, head: &Response<()>) {
+        self.tracker.call_answered(head);
+        if let Some(tap) = &self.tap {
+            tap.answered(head.status().as_u16());
+        }
+        if !self.has_responded {
+            self.tracker.got_head(self.outbound.provider(), head);
+        }
+    }
+
     /// Begins to read the reply whose head has just come, if there is one.
     fn begin_streaming(&mut self) {
         self.call = match std::mem::replace(&mut self.call, CallState::Idle) {
@@ -224,13 +245,7 @@ impl Host for SocketHost {
             Ok(reply) => reply,
             Err(failure) => return Input::Failed(failure),
         };
-        self.tracker.call_answered(&reply.head);
-        if let Some(tap) = &self.tap {
-            tap.answered(reply.head.status().as_u16());
-        }
-        if !self.has_responded {
-            self.tracker.got_head(self.outbound.provider(), &reply.head);
-        }
+        self.note_head(&reply.head);
         let head = ReplyHead { status: reply.head.status(), framing: reply.framing };
         self.call = CallState::Answered(Box::new(reply));
         Input::Head(head)

@@ -103,6 +103,7 @@ impl StopSignals {
 /// Gives open requests time to finish, and then stores everything that is still in memory.
 async fn shut_down(proxy: &Proxy, mut workers: Workers, stop_signals: &mut StopSignals) {
     tracing::info!("finishing open requests; a second signal ends them now");
+    proxy.is_draining.send_replace(true);
     let shutdown_timeout = proxy.settings.load().config.limits.shutdown_timeout;
     tokio::select! {
         () = workers.drain() => {}

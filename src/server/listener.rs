@@ -13,12 +13,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use parking_lot::Mutex;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -31,6 +32,7 @@ use tokio_rustls::TlsAcceptor;
 use super::body::Body;
 use super::connector::read_certificates;
 use super::intake::{Claim, Quota};
+use super::socket::Takeover;
 use super::{Proxy, flow, offload};
 use crate::admin::AdminPort;
 use crate::config::{Config, Tls};
@@ -252,12 +254,20 @@ impl HttpSession {
         F: Future<Output = Response<Body>> + Send + 'static,
     {
         let has_had_request = AtomicBool::new(false);
+        let takeover = Arc::new(Mutex::new(None));
         let service = service_fn(|request| {
             has_had_request.store(true, Ordering::Relaxed);
-            Box::pin(respond(request).map(Ok::<_, Infallible>))
+            let takeover = takeover.clone();
+            Box::pin(respond(request).map(move |mut response| {
+                if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    *takeover.lock() = Takeover::of(&mut response);
+                }
+                Ok::<_, Infallible>(response)
+            }))
         });
         let builder = self.builder();
-        let mut connection = pin!(self.watcher.watch(builder.serve_connection(TokioIo::new(stream), service)));
+        let mut connection =
+            pin!(self.watcher.watch(builder.serve_connection_with_upgrades(TokioIo::new(stream), service)));
 
         // hyper's own timer starts only once it knows which version the client speaks, so a client that says nothing
         // would stay for ever without this one.
@@ -265,6 +275,11 @@ impl HttpSession {
         if !has_ended && self.admission == Admission::Admitted && has_had_request.load(Ordering::Relaxed) {
             // An error here is a client that left or broke the protocol, and its requests have recorded that.
             let _ = connection.await;
+        }
+        // The watcher is dropped only at the end of this function, so shutdown waits for a WebSocket too.
+        let relay = takeover.lock().take();
+        if let Some(relay) = relay {
+            relay.await;
         }
     }
 

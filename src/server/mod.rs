@@ -27,6 +27,7 @@ mod pool;
 mod reply;
 mod retry;
 mod route;
+mod socket;
 mod stored;
 mod stored_pages;
 mod stored_stream;
@@ -38,6 +39,7 @@ mod warm;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use tokio::sync::watch;
 
 use self::caller::ProvenTokens;
 use self::cold::ColdStarts;
@@ -75,6 +77,8 @@ struct Proxy {
     requests: Quota,
     /// `limits.buffered`.
     buffered: Quota,
+    /// Whether shutdown has begun. hyper tells its own connections that, but a WebSocket is no longer one of them.
+    is_draining: watch::Sender<bool>,
 }
 
 /// What a reload replaces. A request keeps the settings that it began with.
@@ -113,6 +117,7 @@ impl Proxy {
             warmer: Warmer::default(),
             requests: Quota::new(config.limits.requests),
             buffered: Quota::new(config.limits.buffered),
+            is_draining: watch::Sender::new(false),
             settings: ArcSwap::from_pointee(Settings::new(config)?),
             store,
         }))

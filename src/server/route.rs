@@ -4,10 +4,9 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Method, StatusCode, header};
+use http::{Method, StatusCode};
 
 use super::failure::Failure;
-use super::headers::list;
 use super::pool::Pool;
 use crate::config::Upstream;
 use crate::provider::Affinity;
@@ -88,9 +87,6 @@ fn refuse_unservable(request: &Parts, target: &str) -> Result<(), Failure> {
     if request.uri.path().split(['/', '\\']).any(is_dot_segment) {
         return Err(Failure::refused(StatusCode::BAD_REQUEST, "the path has a `.` or `..` segment"));
     }
-    if list(&request.headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket")) {
-        return Err(Failure::refused(StatusCode::UPGRADE_REQUIRED, "WebSocket is not served; use HTTP"));
-    }
     Ok(())
 }
 
@@ -119,7 +115,7 @@ mod tests {
     /// Whether an upstream would be given a request. This only reads settings, and connects to nothing.
     fn takes(upstream: &str, path: &str, key: &str) -> bool {
         let config = Source { upstreams: vec![upstream.into()], ..Source::default() }.load().unwrap();
-        let request = http::Request::post(path).header(header::AUTHORIZATION, format!("Bearer {key}"));
+        let request = http::Request::post(path).header(http::header::AUTHORIZATION, format!("Bearer {key}"));
         affinity(&config.upstreams[0], &request.body(()).unwrap().into_parts().0) != Affinity::Foreign
     }
 

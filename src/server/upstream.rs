@@ -105,7 +105,7 @@ impl Outbound {
         response.map(|incoming| Download { incoming, connection: Some(connection), pool, has_ended: false })
     }
 
-    fn bad_gateway(&self, what_happened: &str, error: &(dyn Error + 'static)) -> Failure {
+    pub fn bad_gateway(&self, what_happened: &str, error: &(dyn Error + 'static)) -> Failure {
         let message = format!("{what_happened} upstream `{}`: {}", self.pool.upstream.name, root_cause(error));
         Failure::upstream(StatusCode::BAD_GATEWAY, message)
     }

@@ -20,6 +20,7 @@ pub mod request;
 pub mod screen;
 pub mod secrets;
 pub mod sniff;
+pub mod socket;
 pub mod spelling;
 pub mod tool_file;
 pub mod tools;

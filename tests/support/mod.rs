@@ -25,6 +25,7 @@ pub mod redis;
 pub mod route;
 pub mod sockets;
 pub mod task;
+pub mod websocket;
 
 pub use catalog::Tool;
 pub use client::{Answer, Client, Failure, Habits, Outcome, ToolCall};

@@ -16,6 +16,11 @@ pub trait Host: Send {
 
     fn send(&mut self, call: ModelCall);
 
+    /// A host that cannot wait for the upstream, and is handed what that sends, says here whether it has any left.
+    fn has_input(&self) -> bool {
+        true
+    }
+
     fn await_head(&mut self, patience: Option<Duration>) -> impl Future<Output = Input> + Send;
 
     fn read_body(&mut self) -> impl Future<Output = Input> + Send;
@@ -44,12 +49,16 @@ pub struct Driver<H: Host> {
 }
 
 impl<H: Host> Driver<H> {
-    /// Runs the exchange until it has something for the client. Returns `None` when it has no more.
+    /// Runs the exchange until it has something for the client. Returns `None` when it has no more, or
+    /// when it must wait and the host has no input.
     pub async fn next_output(&mut self) -> Option<Output> {
         loop {
             match self.exchange.next_action()? {
                 Action::Output(output) => return Some(output),
                 Action::Send(call) => self.host.send(*call),
+                Action::AwaitHead { .. } | Action::ReadBody | Action::ReadChunk if !self.host.has_input() => {
+                    return None;
+                }
                 Action::AwaitHead { patience } => {
                     let input = self.host.await_head(patience).await;
                     self.exchange.handle(input, self.host.now());

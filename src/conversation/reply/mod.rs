@@ -182,6 +182,9 @@ impl ReplyBuilder {
             self.recorder.note_call_to_unloaded(tool.clone());
             self.called_unloaded.push(tool);
         }
+        if let Some(tool) = self.deferred_tool_called_under_stand_in(&block) {
+            self.recorder.note_call_to_unloaded(tool);
+        }
         if block.kind == BlockKind::Other
             && self.context.api().dialect().boundary(block.value()) == Some(Boundary::Fallback)
         {
@@ -361,6 +364,21 @@ impl ReplyBuilder {
         }
         let name = Call::read(self.context.api(), block.value()).name;
         self.gate_context().is_unseen(&name).then(|| (*name).into())
+    }
+
+    /// The tool, if the provider is storing a call that the model made with all of its tools in sight, to one that the
+    /// conversation's own plan defers. To that plan, it is a call to a tool that was never loaded.
+    fn deferred_tool_called_under_stand_in(&self, block: &ContentBlock) -> Option<Arc<str>> {
+        let (plan, own_plan) = self.draft.plan.as_ref().zip(self.draft.pinned.as_ref())?;
+        let is_stand_in = plan.id != own_plan.id && own_plan.loads_natively();
+        if !is_stand_in
+            || block.kind != BlockKind::Call
+            || !self.context.will_be_stored_as(ServerHistory::StoredResponses)
+        {
+            return None;
+        }
+        let name = Call::read(self.context.api(), block.value()).name;
+        own_plan.defers(&name).then(|| (*name).into())
     }
 
     /// Keeps the current turn's loads from giving these tools, as the provider would then refuse its stored calls.

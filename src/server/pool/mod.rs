@@ -12,6 +12,7 @@
 mod connection;
 mod keep_alive;
 mod local;
+mod upgrade;
 
 use std::future::poll_fn;
 use std::sync::Arc;

@@ -48,6 +48,8 @@ class Case:
     turns: list[scenario.Turn] = field(default_factory=lambda: scenario.TURNS)
     system: str = scenario.SYSTEM
     has_tools: bool = True
+    over_socket: bool = False
+    """Whether every model call must go over a WebSocket, where nothing is deferred."""
     upstream: str | None = None
     """The settings of the proxy's one upstream, but for its URL. The default is one each for Anthropic and OpenAI."""
     settings: str = ""
@@ -175,7 +177,6 @@ CASES = {
     "claude-code tool search off": Case(partial(claude_code, False), harness="claude-code"),
     "claude-code tool search on": Case(partial(claude_code, True), ('"tool_reference"',), True, "claude-code"),
     "codex custom provider": codex_case(False, SIGNS["responses"]),
-    "codex built-in provider": codex_case(True, r"HTTP/1\.1 426 "),
     "codex default model": Case(partial(codex, False, []), ('"additional_tools"',), True, None, scenario.AGENT_TURNS),
     **library_cases(),
 }

@@ -22,9 +22,10 @@ from clouds import CLOUD_CASES
 from common import spawn, total
 from operations.rig import announced, fetch, require, wait_for
 from relay import Relay
+from sockets import SOCKET_CASES
 from tap import Tap
 
-ALL_CASES = CASES | CLOUD_CASES
+ALL_CASES = CASES | CLOUD_CASES | SOCKET_CASES
 HARNESSES = Path(__file__).resolve().parents[3] / "config/harnesses.toml"
 OUR_NAMES = r"tools__(load|search|call|none)"
 OUR_MECHANISMS = r'"(tool_reference|additional_tools|defer_loading)"|"namespace": ?"'
@@ -73,7 +74,9 @@ def proxy_options(case: Case, url: str, scratch: Path) -> Command:
 def check_counts(case: Case, counts: dict[str, Any], admin: str) -> str:
     """Returns a summary of them."""
     require(counts["dropped_reasoning"] == 0, "the provider dropped reasoning whose prefix had changed")
-    loads = 0 if case.defers_itself else len(scenario.TOOLS_USED)
+    on_sockets = counts["socket_requests"]
+    require(on_sockets == (counts["calls"] if case.over_socket else 0), f"{on_sockets} calls went over a WebSocket")
+    loads = 0 if case.defers_itself or case.over_socket else len(scenario.TOOLS_USED)
     require(counts["loader_calls"] == loads, f"{counts['loader_calls']} hidden loads, and not {loads}")
     billed = sum(counts["tokens"].values())
     wait_for(f"the proxy to count the {billed} tokens billed", lambda: total(admin, "tokens_total") == billed)
@@ -113,7 +116,10 @@ def check_traffic(case: Case, tap: Tap) -> None:
     for pattern in case.sends:
         require(re.search(pattern, requests + replies), f"the client's traffic has no {pattern}")
     statuses = set(re.findall(r"HTTP/1\.1 (\d{3}) ", replies))
-    require("200" in statuses and statuses <= {"200", "426"}, f"the client was answered with {sorted(statuses)}")
+    success = "101" if case.over_socket else "200"
+    require(
+        success in statuses and statuses <= {success, "200", "426"}, f"the client was answered with {sorted(statuses)}"
+    )
     leak = re.search(OUR_NAMES if case.defers_itself else f"{OUR_NAMES}|{OUR_MECHANISMS}", replies)
     require(not leak, f"the client saw {leak and replies[max(leak.start() - 200, 0) : leak.end() + 200]}")
 

@@ -6,3 +6,4 @@ mod gemini_stream_errors;
 mod mock;
 mod routes;
 mod simulated_routes;
+mod websocket;

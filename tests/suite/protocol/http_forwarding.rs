@@ -242,15 +242,6 @@ async fn a_client_that_leaves_cancels_the_call_and_what_was_billed_is_counted() 
 }
 
 #[tokio::test]
-async fn a_websocket_is_told_to_use_http() {
-    let fixture = proxy_with("").start(Api::Responses, false).await;
-    let headers = [("connection", "Upgrade"), ("upgrade", "websocket"), ("sec-websocket-version", "13")];
-    let response = Http::default().send("GET", &(fixture.proxy.url() + "/v1/responses"), &headers, "").await;
-    assert_our_error(Api::Responses, &response, 426, "WebSocket");
-    assert!(fixture.provider.calls().is_empty());
-}
-
-#[tokio::test]
 async fn a_client_that_waits_for_leave_to_send_gets_it() {
     use tokio::io::AsyncWriteExt;
     let fixture = proxy_with("").start(Api::Chat, false).await;

@@ -18,6 +18,7 @@ mod responses;
 mod schema;
 mod script;
 mod server;
+mod socket;
 
 use std::{sync::Arc, time::Duration};
 
@@ -31,6 +32,7 @@ pub use prompt::{Entry, Lifetime, Prompt, Segment};
 pub use refusing::{Addition, Refusing};
 pub use script::{At, Block, Encoding, Fault, Gate, Reply, Stop};
 use serde_json::Value;
+pub use socket::REFUSED_KEY;
 
 use super::{Address, Api, Route};
 
@@ -110,6 +112,8 @@ pub struct Counts {
     pub abandoned: usize,
     pub connections: usize,
     pub open_connections: usize,
+    /// Requests that came over a WebSocket, and the successors of steered ones.
+    pub socket_requests: usize,
 }
 
 impl Provider {

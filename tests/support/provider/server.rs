@@ -38,7 +38,7 @@ pub struct Server {
     task: JoinHandle<()>,
 }
 
-enum Step {
+pub enum Step {
     Send(Bytes),
     Fault(Fault),
 }
@@ -107,7 +107,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 async fn serve(socket: Box<dyn Socket>, engine: &Shared, mut leaving: watch::Receiver<()>) {
     let (builder, engine) = (auto::Builder::new(TokioExecutor::new()), engine.clone());
     let service = service_fn(move |request| respond(request, engine.clone()));
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
+    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(socket), service));
     tokio::select! {
         _ = connection.as_mut() => return,
         _ = leaving.changed() => connection.as_mut().graceful_shutdown(),
@@ -116,6 +116,9 @@ async fn serve(socket: Box<dyn Socket>, engine: &Shared, mut leaving: watch::Rec
 }
 
 async fn respond(request: Request<Incoming>, engine: Shared) -> io::Result<Response<UnsyncBoxBody<Bytes, io::Error>>> {
+    if super::socket::is_asked_for(&request) {
+        return Ok(super::socket::accept(request, engine));
+    }
     let (head, body) = request.into_parts();
     let raw_body = body.collect().await.map_err(io::Error::other)?.to_bytes();
     let body = decode(&head.headers, &raw_body).unwrap_or_else(|| raw_body.clone());
@@ -155,7 +158,7 @@ fn decode(headers: &http::HeaderMap, body: &[u8]) -> Option<Bytes> {
     Some(plain.into())
 }
 
-fn steps(outgoing: &Outgoing) -> VecDeque<Step> {
+pub fn steps(outgoing: &Outgoing) -> VecDeque<Step> {
     let (reply, mut events) = (&outgoing.reply, outgoing.events.clone());
     let place = |at: &At| match at {
         At::Head => None,

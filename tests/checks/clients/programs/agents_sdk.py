@@ -4,7 +4,7 @@ import asyncio
 import json
 from typing import Any
 
-from agents import Agent, FunctionTool, Runner, set_tracing_disabled
+from agents import Agent, FunctionTool, Runner, set_default_openai_responses_transport, set_tracing_disabled
 from task import MODEL, OPTIONS, PROMPTS, STREAMS, SYSTEM, TOOLS, run
 
 
@@ -33,4 +33,6 @@ async def main(stored: bool) -> None:
 
 
 set_tracing_disabled(True)
+if "websocket" in OPTIONS:
+    set_default_openai_responses_transport("websocket")
 asyncio.run(main("stored" in OPTIONS))
