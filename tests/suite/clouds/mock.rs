@@ -130,6 +130,11 @@ impl Canned {
         Self::json(200, &body)
     }
 
+    pub fn with(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+
     fn bytes(&self) -> Vec<u8> {
         let mut head =
             format!("HTTP/1.1 {} \r\nconnection: close\r\ncontent-length: {}\r\n", self.status, self.body.len());
@@ -148,6 +153,11 @@ pub fn message(block: Value, output_tokens: u64) -> Value {
         "content": [block],
         "usage": {"input_tokens": TOKENS, "output_tokens": output_tokens},
     })
+}
+
+/// A block in which Claude asks our loader for the tool `a__one`.
+pub fn load_call() -> Value {
+    json!({"type": "tool_use", "id": "toolu_bdrk_0123456789abcdef", "name": "tools__load", "input": {"names": ["a__one"]}})
 }
 
 pub fn claude_on_vertex(project: &str, location: &str) -> String {

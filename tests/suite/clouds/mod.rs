@@ -2,8 +2,10 @@
 
 mod tool_files;
 
+mod accounting;
 mod gemini_stream_errors;
 mod mock;
 mod routes;
+mod signing;
 mod simulated_routes;
 mod websocket;

@@ -1,0 +1,220 @@
+//! Whose a cloud's request is, and what it takes of the bill and of the quotas.
+
+use std::time::Instant;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::mock::*;
+use crate::harness::*;
+use crate::support::event_stream::Frame;
+
+/// A proxy, and its access log.
+struct Logged {
+    proxy: Proxy,
+    log: NamedTempFile,
+}
+
+impl Logged {
+    fn new(mock: &Mock, settings: &str) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        Self { proxy: mock.proxy(&format!("access_log = '{}'\n{settings}", log.path().display())), log }
+    }
+
+    async fn line_of(&self, response: &Response) -> Value {
+        let id = response.header("x-warmfront-request-id").unwrap();
+        eventually("the request's line", async || {
+            let text = std::fs::read_to_string(&self.log).unwrap();
+            serde_json::from_str(text.lines().find(|line| line.contains(id))?).ok()
+        })
+        .await
+    }
+
+    async fn tenant(&self, path: &str, token: &str) -> Value {
+        self.line_of(&greet(&self.proxy, path, token).await).await["tenant"].clone()
+    }
+}
+
+#[tokio::test]
+async fn short_lived_keys_share_a_tenant_by_what_the_cloud_has_checked() {
+    let mock = Mock::start().await;
+    let logged = Logged::new(&mock, "");
+    let [one, other] = ["one", "other"].map(|project| claude_on_vertex(project, "global"));
+    let first = logged.tenant(&one, "ya29.first").await;
+    assert_eq!(logged.tenant(&claude_on_vertex("one", "us-east5"), "ya29.second").await, first);
+    for (path, token) in [(&*other, "ya29.first"), (&one, ""), (&format!("{one}?key=AIza1"), "ya29.first")] {
+        assert_ne!(logged.tenant(path, token).await, first, "{path} with {token}");
+    }
+
+    let key = |id: &str, signature: &str| {
+        let url = format!("bedrock.amazonaws.com/?X-Amz-Credential={id}%2F20270104&X-Amz-Signature={signature}");
+        format!("bedrock-api-key-{}", BASE64_STANDARD.encode(url))
+    };
+    let first = logged.tenant(CONVERSE, &key("ASIA1", "00")).await;
+    assert_eq!(logged.tenant(CONVERSE, &key("ASIA1", "11")).await, first);
+    assert_ne!(logged.tenant(CONVERSE, &key("ASIA2", "00")).await, first);
+}
+
+#[tokio::test]
+async fn a_token_that_is_good_for_one_project_learns_nothing_of_another() {
+    let mock = Mock::answering(|request, _| {
+        let is_allowed =
+            request.target().contains(request.header("authorization").unwrap().rsplit('.').next().unwrap());
+        if is_allowed { Canned::usual(request) } else { Canned::json(403, &json!({})) }
+    })
+    .await;
+    let logged = Logged::new(&mock, "");
+    for project in ["mine", "theirs"] {
+        greet(&logged.proxy, &claude_on_vertex(project, "global"), &format!("ya29.{project}")).await;
+    }
+    let response = greet(&logged.proxy, &claude_on_vertex("theirs", "global"), "ya29.mine").await;
+    assert_eq!((response.status, response.header("x-warmfront-miss")), (403, None));
+    assert_eq!(logged.line_of(&response).await["tenant"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_key_in_the_query_is_its_callers_key_and_is_never_shown() {
+    let mock = Mock::answering(|request, earlier| match earlier {
+        0 => Canned::json(500, &json!({})),
+        _ => Canned::usual(request),
+    })
+    .await;
+    let logged = Logged::new(&mock, "[[policies]]\ntenants = ['nobody']");
+    let (proxy, key) = (&logged.proxy, "canary-0123456789");
+    let with_key = format!("{GEMINI}?key={key}");
+    assert_eq!(greet(proxy, &with_key, "").await.status, 500);
+    let body = prompt(GEMINI, 5, &[]).to_string();
+    let by_header = Http::default().send("POST", &(proxy.url() + GEMINI), &[("x-goog-api-key", key)], body).await;
+    let tenant = logged.tenant(&with_key, "").await;
+    assert_eq!(logged.line_of(&by_header).await["tenant"], tenant);
+    assert_ne!(logged.tenant(&format!("{GEMINI}?key=another"), "").await, tenant);
+
+    // Google would read each of these as the key, and so a policy on that key could be escaped.
+    for query in [format!("key=another&key={key}"), format!("%6Bey={key}"), "key=%63anary-0123456789".to_owned()] {
+        let response = greet(proxy, &format!("{GEMINI}?{query}"), "").await;
+        assert!(response.status == 400 && !response.text().contains("anary"), "{query}");
+    }
+    let mut shown = proxy.logs() + &std::fs::read_to_string(&logged.log).unwrap() + &proxy.metrics().await.0;
+    shown += &proxy.admin("/report.json").await.text();
+    for file in std::fs::read_dir(proxy.state()).unwrap() {
+        shown += &String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap_or_default());
+    }
+    assert!(!shown.contains("anary"));
+}
+
+#[tokio::test]
+async fn another_makers_model_passes_through_invoke_and_is_counted() {
+    let last = json!({"amazon-bedrock-invocationMetrics": {"inputTokenCount": 1000, "outputTokenCount": 100}});
+    let frame =
+        |event: &Value| Frame::event("chunk", &json!({"bytes": BASE64_STANDARD.encode(event.to_string())})).encode();
+    let stream = [frame(&json!({"outputText": "Hello."})), frame(&last)].concat();
+    let whole = json!({"results": [{"outputText": "Hello."}]});
+    let replies = (stream.clone(), whole.clone());
+    let mock = Mock::answering(move |request, _| {
+        if request.target().ends_with("stream") {
+            let headers = vec![("content-type", "application/vnd.amazon.eventstream".into())];
+            return Canned { status: 200, headers, body: replies.0.clone() };
+        }
+        Canned::json(200, &replies.1)
+            .with("x-amzn-bedrock-input-token-count", "1000")
+            .with("x-amzn-bedrock-output-token-count", "100")
+            .with("x-amzn-requestid", "aws-id")
+    })
+    .await;
+    let logged = Logged::new(&mock, "");
+    let body = json!({"inputText": "Hi", "messages": [], "tools": [{"name": "b"}, {"name": "a"}]});
+    for (model, dollars) in [("amazon.titan-tg1-large", None), ("us.amazon.nova-pro-v1:0", Some(0.00112))] {
+        for (operation, reply) in [("invoke", whole.to_string().as_bytes()), ("invoke-with-response-stream", &stream)] {
+            let response = post(&logged.proxy, &format!("/model/{model}/{operation}"), "dummy", &body).await;
+            assert_eq!((&response.body[..], mock.last().json()), (reply, body.clone()));
+            let line = logged.line_of(&response).await;
+            assert_eq!([&line["api"], &line["model"], &line["outcome"]], ["invoke", model, "ok"]);
+            assert_eq!([&line["tokens"]["input"], &line["tokens"]["output"]], [1000, 100]);
+            assert_eq!(line["dollars"].as_f64().map(|dollars| (dollars * 1e9).round() / 1e9), dollars);
+            assert_eq!(line["provider_request_ids"][0] == "aws-id", operation == "invoke");
+        }
+    }
+}
+
+#[tokio::test]
+async fn invokes_headers_agree_with_the_body_after_a_hidden_turn() {
+    let mock = Mock::answering(|_, earlier| {
+        let block = if earlier % 2 == 0 { load_call() } else { json!({"type": "text", "text": "Hello."}) };
+        Canned::json(200, &message(block, 7))
+            .with("x-amzn-bedrock-input-token-count", &TOKENS.to_string())
+            .with("x-amzn-bedrock-output-token-count", "7")
+    })
+    .await;
+    for (usage, input) in [("last", TOKENS), ("total", 2 * TOKENS)] {
+        let proxy = mock.proxy(&format!("{ALL_DEFERRED}[[agents]]\nmatch = '*'\nusage = '{usage}'"));
+        let response = post(&proxy, INVOKE, "dummy", &prompt(INVOKE, 500, &["a__one", "a__two"])).await;
+        for (kind, count) in [("input", input), ("output", 14)] {
+            assert_eq!(response.json()["usage"][format!("{kind}_tokens")], count);
+            assert_eq!(response.header(&format!("x-amzn-bedrock-{kind}-token-count")), Some(&*count.to_string()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hidden_call_is_not_retried_when_googles_error_asks_for_a_long_wait() {
+    let error =
+        |delay: &str| json!({"error": {"code": 429, "message": "Wait.", "details": [{}, {"retryDelay": delay}]}});
+    for (delay, status, calls) in [("0.001s", 200, 3), ("600s", 429, 2)] {
+        let mock = Mock::answering(move |request, earlier| match earlier {
+            0 => Canned::json(200, &message(load_call(), 7)),
+            1 => Canned::json(429, &error(delay)),
+            _ => Canned::usual(request),
+        })
+        .await;
+        let path = claude_on_vertex("p", "global");
+        let response =
+            post(&mock.proxy(ALL_DEFERRED), &path, "dummy", &prompt(&path, 500, &["a__one", "a__two"])).await;
+        assert_eq!((response.status, mock.received().len()), (status, calls));
+        assert_eq!(response.json() == error(delay), status == 429);
+    }
+}
+
+#[tokio::test]
+async fn a_plan_counts_by_each_clouds_own_rules() {
+    let mock = Mock::answering(|_, _| {
+        let mut reply = message(json!({"type": "text", "text": "Hello."}), 100);
+        reply["usage"] = json!({"input_tokens": 1000, "cache_read_input_tokens": 6_000_000, "output_tokens": 100});
+        Canned::json(200, &reply)
+    })
+    .await;
+    let quotas = "[upstreams.mantle.quotas]\n'anthropic.claude-opus-5-5' = { input_tokens = 4000 }\n\
+                  [upstreams.bedrock.quotas]\n'global.anthropic.claude-opus-5-5' = { tokens = 8000 }\n";
+    let mantle =
+        format!("[upstreams.mantle]\nkind = 'bedrock'\nurl = '{}'\nprefix = '/m'\nmantle = true\n", mock.url());
+    let mut proxy = mock.proxy(&format!("{mantle}{quotas}"));
+    let began = Instant::now();
+    for path in [INVOKE, "/m/anthropic/v1/messages", &claude_on_vertex("p", "global")] {
+        assert_eq!(greet(&proxy, path, "dummy").await.status, 200);
+    }
+    let most_reserved = 6e6 * began.elapsed().as_secs_f64() / 60.0;
+    let metrics = proxy.metrics().await;
+    assert_eq!(metrics.sum("rate_limit", &[("upstream", "bedrock"), ("resource", "tokens")]), 8000.0);
+    proxy.signal("TERM");
+    proxy.exited().await;
+
+    let mut plan = Command::new(env!("CARGO_BIN_EXE_warmfront"));
+    let plan = plan.args(["plan", "--json", "--state"]).arg(proxy.state()).output().unwrap();
+    let plan: Value = serde_json::from_slice(&plan.stdout).unwrap();
+    let usage = |upstream: &str, resource: &str| {
+        let model = plan["models"].as_array().unwrap().iter().find(|model| model["upstream"] == upstream).unwrap();
+        model["per_minute"].as_array().unwrap().iter().find(|usage| usage["resource"] == resource).cloned()
+    };
+    for (upstream, resource, peak, headroom) in [
+        ("bedrock", "tokens", 2000.0, Some(0.75)),
+        ("mantle", "tokens", 1100.0, None),
+        ("mantle", "input_tokens", 1000.0, Some(0.75)),
+        ("vertex", "input_tokens", 1000.0, None),
+    ] {
+        let usage = usage(upstream, resource).unwrap();
+        assert_eq!((usage["peak"].as_f64(), usage["headroom"].as_f64()), (Some(peak), headroom), "{upstream}");
+        assert_eq!(metrics.sum("rate_limit_used_total", &[("upstream", upstream), ("resource", resource)]), peak);
+    }
+    let reserved = usage("bedrock", "tokens_with_reservations").unwrap()["peak"].as_f64().unwrap() - 2000.0;
+    assert!(reserved > 0.0 && reserved <= most_reserved, "{reserved}");
+    assert_eq!(usage("mantle", "tokens_with_reservations"), None);
+}
