@@ -183,3 +183,28 @@ async fn what_cannot_be_held_to_a_policy_is_refused_in_the_clouds_own_form() {
         assert_eq!(&mock.last().json(), body);
     }
 }
+
+#[tokio::test]
+async fn a_stored_response_on_bedrock_hides_our_tools_whichever_model_wrote_it() {
+    let id = "resp_0123456789abcdef0123";
+    for model in ["openai.gpt-5.6-terra", "moonshot.kimi-k2-thinking"] {
+        let stored = parking_lot::Mutex::new(Value::Null);
+        let mock = Mock::answering(move |request, earlier| {
+            if earlier == 0 {
+                let tools = &request.json()["tools"];
+                *stored.lock() =
+                    json!({"id": id, "object": "response", "status": "completed", "output": [], "tools": tools});
+            }
+            Canned::json(200, &stored.lock())
+        })
+        .await;
+        let proxy = mock.proxy(&format!("{ALL_DEFERRED}[[agents]]\nmatch = '*'\ndefer = true"));
+        let mut body = prompt("/v1/responses", 500, &["a__one", "a__two"]);
+        body["model"] = model.into();
+        post(&proxy, "/v1/responses", "ABSK1", &body).await;
+        assert!(mock.last().body.contains("tools__load"));
+        let url = format!("{}/v1/responses/{id}", proxy.url());
+        let fetched = Http::default().send("GET", &url, &[("authorization", "Bearer ABSK1")], "").await;
+        assert!(fetched.status == 200 && !fetched.text().contains("tools__load"), "{model}: {}", fetched.text());
+    }
+}
