@@ -113,7 +113,6 @@ impl Source {
             },
         };
         config.check_capture(&config)?;
-        config.check_signing(&config)?;
         Ok(config)
     }
 }

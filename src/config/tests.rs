@@ -9,7 +9,7 @@ use crate::model::{CacheStyle, Features};
 const COMMENTED: &str = include_str!("../../config/warmfront.toml");
 
 /// Loads the first file, with the others beside it.
-pub(super) fn load_with(files: &[(&str, &str)], source: Source) -> Result<Config, String> {
+fn load_with(files: &[(&str, &str)], source: Source) -> Result<Config, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         fs::write(folder.path().join(name), text).unwrap();
@@ -18,7 +18,7 @@ pub(super) fn load_with(files: &[(&str, &str)], source: Source) -> Result<Config
     loaded.map_err(|error| error.to_string().replace(&format!("{}/", folder.path().display()), ""))
 }
 
-pub(super) fn load(text: &str) -> Result<Config, String> {
+fn load(text: &str) -> Result<Config, String> {
     load_with(&[("w.toml", text)], Source::default())
 }
 

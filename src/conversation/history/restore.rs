@@ -274,7 +274,9 @@ impl Restorer<'_> {
             };
             let results = self.merge_turn(entry, turn, slots, visible);
             let following = if is_last { following } else { None };
-            if !results.is_empty() || following.is_some() || !turn.follow_up.is_empty() {
+            // Where the provider dropped the turn's only call, we answered it in words.
+            let is_answered_in_words = turn.results().next().is_none() && !turn.follow_up.is_empty();
+            if !results.is_empty() || following.is_some() || is_answered_in_words {
                 let our_calls = std::mem::take(&mut self.our_calls);
                 self.close_turn();
                 let form = self.result_form(entry);

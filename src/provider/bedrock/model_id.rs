@@ -24,8 +24,7 @@ impl<'a> ModelId<'a> {
         let is_maker = |word: &str| word.bytes().all(|byte| byte.is_ascii_lowercase());
         match rest.split_once('.') {
             Some((second, _)) if is_maker(second) => Some(Self { geography: first, base: rest }),
-            _ if is_maker(first) => Some(Self { geography: "", base: id }),
-            _ => None,
+            _ => Some(Self { geography: "", base: id }),
         }
     }
 
