@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::{Request, header};
+use http::uri::Authority;
+use http::{HeaderMap, Request, Uri, header};
 
 /// The rule that a request must pass.
 pub enum Access {
@@ -34,7 +35,7 @@ impl Access {
     pub fn check(&self, request: &Request<()>) -> Result<(), Denial> {
         match self {
             Self::Token(expected) if presented_token(request) != Some(*expected) => Err(Denial::NeedsToken),
-            Self::LocalNames if !is_addressed_locally(request) => Err(Denial::ForeignHost),
+            Self::LocalNames if !is_addressed_locally(request.uri(), request.headers()) => Err(Denial::ForeignHost),
             _ => Ok(()),
         }
     }
@@ -55,11 +56,20 @@ fn presented_token(request: &Request<()>) -> Option<blake3::Hash> {
     }
 }
 
-fn is_addressed_locally(request: &Request<()>) -> bool {
-    match super::addressed_to(request) {
+/// The host and the port that a request names. HTTP/2 has them in the URI.
+pub fn addressed_to(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
+    match uri.authority() {
+        Some(authority) => Some(authority.clone()),
+        None => Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok(),
+    }
+}
+
+/// Whether a request names this machine in a way that no web page can make its own.
+pub fn is_addressed_locally(uri: &Uri, headers: &HeaderMap) -> bool {
+    match addressed_to(uri, headers) {
         Some(authority) => is_local_name(authority.host()),
         // A browser always names the host, so a request that names none is not from a web page.
-        None => !request.headers().contains_key(header::HOST),
+        None => !headers.contains_key(header::HOST),
     }
 }
 

@@ -9,11 +9,11 @@ mod setup;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::uri::Authority;
 use http::{Method, Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 
 use self::access::{Access, Denial};
+pub use self::access::{addressed_to, is_addressed_locally};
 use self::reports::ReportRoute;
 use self::response::{ok, set_header, text};
 pub use self::setup::ClientSetup;
@@ -85,7 +85,7 @@ impl AdminPort {
     }
 
     async fn report(&self, route: ReportRoute, request: Request<()>) -> Response<Bytes> {
-        let setup_commands = self.client_setup.lock().commands(addressed_to(&request).as_ref());
+        let setup_commands = self.client_setup.lock().commands(addressed_to(request.uri(), request.headers()).as_ref());
         let turn = self.report_turn.clone().lock_owned().await;
         let telemetry = self.telemetry.clone();
         on_blocking_thread(move || {
@@ -94,14 +94,6 @@ impl AdminPort {
             reports::respond(route, request.uri().query().unwrap_or_default(), &telemetry, setup_commands)
         })
         .await
-    }
-}
-
-/// The host and port by which the reader has reached us.
-fn addressed_to(request: &Request<()>) -> Option<Authority> {
-    match request.uri().authority() {
-        Some(authority) => Some(authority.clone()),
-        None => Authority::try_from(request.headers().get(header::HOST)?.as_bytes()).ok(),
     }
 }
 

@@ -8,6 +8,7 @@ mod globs;
 mod log_target;
 mod models;
 mod postgres;
+mod quotas;
 mod sections;
 mod source;
 mod tenants;
@@ -112,6 +113,21 @@ impl Config {
         Ok(())
     }
 
+    /// Refuses to lend our AWS role to strangers, who could reach the address of the settings `at_start`.
+    pub fn check_signing(&self, at_start: &Self) -> Result<(), Error> {
+        for upstream in &self.upstreams {
+            let is_open = upstream.signing.as_ref().is_some_and(|signing| signing.caller_tokens.is_empty());
+            if is_open && !at_start.listen.ip().is_loopback() {
+                return Err(Error(format!(
+                    "upstream `{}` has `sign = true`, so anyone who can reach {} could spend the proxy's AWS role; give \
+                     it `caller_tokens`, or listen on 127.0.0.1",
+                    upstream.name, at_start.listen
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// The settings that differ in `new`, of those that are read only at start.
     pub fn needing_restart(&self, new: &Self) -> Vec<&'static str> {
         let changes = [
@@ -184,5 +200,7 @@ pub fn default_state() -> PathBuf {
         .map_or_else(|| ".warmfront".into(), |folders| folders.data_local_dir().into())
 }
 
+#[cfg(test)]
+mod cloud_tests;
 #[cfg(test)]
 mod tests;

@@ -113,6 +113,7 @@ impl Source {
             },
         };
         config.check_capture(&config)?;
+        config.check_signing(&config)?;
         Ok(config)
     }
 }

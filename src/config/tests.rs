@@ -9,7 +9,7 @@ use crate::model::{CacheStyle, Features};
 const COMMENTED: &str = include_str!("../../config/warmfront.toml");
 
 /// Loads the first file, with the others beside it.
-fn load_with(files: &[(&str, &str)], source: Source) -> Result<Config, String> {
+pub(super) fn load_with(files: &[(&str, &str)], source: Source) -> Result<Config, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         fs::write(folder.path().join(name), text).unwrap();
@@ -18,7 +18,7 @@ fn load_with(files: &[(&str, &str)], source: Source) -> Result<Config, String> {
     loaded.map_err(|error| error.to_string().replace(&format!("{}/", folder.path().display()), ""))
 }
 
-fn load(text: &str) -> Result<Config, String> {
+pub(super) fn load(text: &str) -> Result<Config, String> {
     load_with(&[("w.toml", text)], Source::default())
 }
 

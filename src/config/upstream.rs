@@ -10,11 +10,12 @@ use toml::Spanned;
 
 use super::error::{Document, Error, nearest};
 use super::models::{ModelTable, UpstreamModels};
+use super::quotas::Quotas;
 use super::tenants::Tenants;
 use crate::conversation::settings::UpstreamFacts;
 use crate::model::Model;
-use crate::provider::UpstreamKind;
 use crate::provider::cloud::{CloudApi, Site, Zone};
+use crate::provider::{UpstreamKind, credentials};
 
 /// A server that requests go to.
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub struct Upstream {
     defer: Option<bool>,
     pub ca_file: Option<PathBuf>,
     pub http1_only: bool,
+    pub quotas: Quotas,
     models: UpstreamModels,
     /// The features that the operator has declared harmless.
     harmless: GlobSet,
@@ -45,6 +47,13 @@ pub struct Signing {
     pub region: String,
     /// Who may have a call signed. If there are none, anyone on this machine may.
     pub caller_tokens: Tenants,
+}
+
+impl Signing {
+    /// The tenant whose caller token this is. It may be a bearer token, or the access key id of a signature.
+    pub fn tenant_of(&self, key: &str) -> Option<&Arc<str>> {
+        self.caller_tokens.name_of(credentials::without_label(key))
+    }
 }
 
 impl Upstream {
@@ -80,6 +89,7 @@ impl Upstream {
             defer: None,
             ca_file: None,
             http1_only: false,
+            quotas: Quotas::default(),
             models: UpstreamModels::new(models, kind),
             harmless,
         }
@@ -135,6 +145,8 @@ pub(super) struct UpstreamKeys {
     ca_file: Option<PathBuf>,
     #[serde(default)]
     http1_only: bool,
+    #[serde(default)]
+    quotas: Quotas,
 }
 
 impl UpstreamKeys {
@@ -207,6 +219,7 @@ pub(super) fn from_file(
             defer: keys.defer,
             ca_file: keys.ca_file.map(|path| document.resolve(&path)),
             http1_only: keys.http1_only,
+            quotas: keys.quotas,
             ..usual
         };
         add(&mut upstreams, upstream).map_err(|fix| in_section(&fix))?;

@@ -22,7 +22,7 @@ pub struct Row {
     pub upstream: Arc<str>,
     /// Whether the upstream's limit on input tokens counts those read from the cache.
     pub limits_count_reads: bool,
-    /// `messages`, `responses`, `chat`, or `other` for a request that is not a model call.
+    /// The name of an API, such as `messages`, or `other` for a request that is not a model call.
     pub api: &'static str,
     /// As the client spelled it, cut to 128 bytes. Empty unless the upstream has accepted it or it has a price.
     pub model: Arc<str>,
@@ -98,6 +98,10 @@ pub struct Row {
     /// The tools that this new conversation's plan keeps resident because they are called less often when deferred.
     pub underused_when_deferred: Vec<Arc<str>>,
     pub limits: RateLimits,
+    /// The limits for one minute that the settings state, in the order of `RESOURCES`.
+    pub quotas: [Option<u64>; 4],
+    /// `None` except on Bedrock's runtime.
+    pub burndown: Option<Burndown>,
     /// The tools that were offered. Set when a conversation opens and when its tools change.
     pub offer: Option<Arc<Offer>>,
     /// The calls that the model proposed, except those to our own tools.
@@ -105,6 +109,12 @@ pub struct Row {
 }
 
 impl Row {
+    /// The limits for one minute, in the order of `RESOURCES`. What a reply names wins over the settings.
+    pub fn limits_per_minute(&self) -> [Option<u64>; 4] {
+        let named = [self.limits.requests, self.limits.input_tokens, self.limits.output_tokens, self.limits.tokens];
+        std::array::from_fn(|index| named[index].map(|limit| limit.per_minute).or(self.quotas[index]))
+    }
+
     /// The ids that the provider gave to this request's calls, in order.
     pub fn provider_request_ids(&self) -> impl Iterator<Item = &str> {
         let of_calls = self.model_calls.iter().map(|call| call.transport.request_id.as_str());
@@ -194,6 +204,15 @@ pub struct RateLimits {
     pub output_tokens: Option<Limit>,
     /// Input and output together.
     pub tokens: Option<Limit>,
+}
+
+/// How a request counts against a quota that input and output share.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Burndown {
+    /// How many of the quota's tokens one token of output uses.
+    pub rate: u8,
+    /// What each model call reserves while it runs, beside its whole prompt.
+    pub max_output_tokens: u32,
 }
 
 /// One of the upstream's rate limits, and how much of it is left.

@@ -26,8 +26,10 @@ pub struct Credentials<'a> {
     pub account: [&'a str; 2],
     /// Whether the key is a consumer's login, which is paid for by the month and not by the token.
     pub is_subscription: bool,
-    /// Whether a signature or a checksum covers the body, so that no byte of it can change.
+    /// Whether a signature covers the body, so that no byte of it can change.
     pub signs_body: bool,
+    /// The same, for a checksum.
+    pub has_checksum: bool,
 }
 
 impl<'a> Credentials<'a> {
@@ -42,7 +44,8 @@ impl<'a> Credentials<'a> {
             is_subscription: KeyHeader::Authorization.read(headers).starts_with("sk-ant-oat")
                 || headers::has_beta(headers, "oauth-")
                 || headers.contains_key(&CHATGPT_ACCOUNT),
-            signs_body: is_signed_for_aws(headers) || BODY_DIGESTS.iter().any(|name| headers.contains_key(name)),
+            signs_body: is_signed_for_aws(headers),
+            has_checksum: BODY_DIGESTS.iter().any(|name| headers.contains_key(name)),
         }
     }
 
@@ -146,6 +149,11 @@ fn authorization_key(authorization: &str) -> &str {
         return token.split('/').next().unwrap_or(token);
     }
     token
+}
+
+/// The key of a SigV4 signature is its access key id, with the word that stands before that. This takes the word away.
+pub fn without_label(key: &str) -> &str {
+    key.strip_prefix("Credential=").unwrap_or(key)
 }
 
 /// Whether a request has a SigV4 signature, which covers the host that it was sent to.

@@ -153,6 +153,11 @@ pub trait Provider: Sync {
         Zone::Global
     }
 
+    /// Whether a request reserves tokens of one quota while it runs, and then pays for its output at a burndown rate.
+    fn burns_down(&self, _site: &Site, _target: &str) -> bool {
+        false
+    }
+
     /// The parts of a path that choose among a caller's separate caches.
     fn cache_place<'a>(&self, _target: &'a str) -> Option<[&'a str; 2]> {
         None

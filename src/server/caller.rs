@@ -15,7 +15,7 @@ use crate::base::time::Time;
 use crate::config::{Config, KEY_PREFIX, Upstream};
 use crate::conversation::context::{Caller, Token};
 use crate::conversation::settings::UpstreamFacts;
-use crate::provider::credentials::is_only_credential;
+use crate::provider::credentials::{is_only_credential, without_label};
 use crate::provider::subject::{self, Subject};
 use crate::provider::vendor::Vendor;
 
@@ -66,10 +66,12 @@ pub fn identify(
         }
     }
     let mut agent_name = agent_name::of(request);
-    if holds_credential(&agent_name, credentials.key) {
+    if holds_credential(&agent_name, without_label(credentials.key)) {
         agent_name = hashed_name(KEY_PREFIX, proxy.secret.hash(agent_name.as_bytes()));
     }
     let accounts = credentials.account.into_iter().chain(provider.cache_place(target).into_iter().flatten());
+    // If we sign, the client's own signature goes no further.
+    let body_is_fixed = credentials.has_checksum || (credentials.signs_body && upstream.signing.is_none());
     Ok(Caller {
         upstream,
         settings: settings.for_agent(&agent_name, &tenant_names),
@@ -86,7 +88,7 @@ pub fn identify(
         asks_to_observe: asks_to_observe(headers)?,
         allows_markers: !text(headers, headers::BREAKPOINTS).eq_ignore_ascii_case("off"),
         is_subscription: credentials.is_subscription,
-        body_is_fixed: credentials.signs_body,
+        body_is_fixed,
         can_keep_warm: config.keep_warm.enabled && proxy.warmer.has_budget(now),
         now,
         random: Digest(rand::random()),
@@ -119,7 +121,8 @@ impl Identity {
 
     fn of_key(proxy: &Proxy, config: &Config, upstream: &Upstream, request: &Parts, target: &str, key: &str) -> Self {
         let hash = proxy.secret.hash(key.as_bytes());
-        if let Some(name) = config.tenants.name_of(key) {
+        let by_caller_token = upstream.signing.as_ref().and_then(|signing| signing.tenant_of(key));
+        if let Some(name) = by_caller_token.or_else(|| config.tenants.name_of(key)) {
             let tenant = tenant_of_name(proxy, name.as_bytes());
             return Self {
                 tenant,
@@ -168,7 +171,8 @@ impl Default for ProvenTokens {
 /// The subject that a token claims, if the upstream would refuse the request were that claim false. A server that only
 /// imitates an API may check nothing, and any server may go by a second credential and ignore the token.
 fn checked_subject(upstream: &Upstream, request: &Parts, target: &str, key: &str) -> Option<Subject> {
-    if !upstream.is_vendor() {
+    // An upstream for which we sign never sees the token.
+    if !upstream.is_vendor() || upstream.signing.is_some() {
         return None;
     }
     upstream.kind.provider().subject(target, key).filter(|_| is_only_credential(request, key))

@@ -5,9 +5,8 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use async_compression::tokio::bufread::GzipEncoder;
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, USER_AGENT};
-use http::{HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Request};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use prost::Message;
 use serde_json::Value;
@@ -15,7 +14,6 @@ use tokio::io::AsyncReadExt;
 use tokio::runtime::{self, Runtime};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::body::BoxError;
 use super::connector::{Connector, Peer};
 use super::failure::root_cause;
 use crate::config::traces::{Protocol, TraceSettings};
@@ -26,7 +24,6 @@ use crate::telemetry::{Collector, Telemetry};
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// The statuses after which OTLP has a batch sent again.
 const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
-const MAX_REPLY_BYTES: usize = 1 << 20;
 
 /// Starts tracing if the environment asks for it.
 ///
@@ -80,7 +77,7 @@ impl HttpCollector {
         let deadline = Instant::now() + self.settings.timeout;
         let mut pause = FIRST_PAUSE;
         loop {
-            let attempt = timeout_at(deadline, self.post(body.clone())).await;
+            let attempt = timeout_at(deadline, self.connector.fetch(self.request(body.clone())?)).await;
             let error = match attempt.map_err(|_| anyhow!("no answer within OTEL_EXPORTER_OTLP_TIMEOUT"))? {
                 Ok(reply) if reply.status().is_success() => {
                     return Ok(rejected_spans(self.settings.protocol, reply.body()).unwrap_or(0));
@@ -119,38 +116,14 @@ impl HttpCollector {
         Ok(compressed.into())
     }
 
-    async fn post(&self, body: Bytes) -> Result<Response<Bytes>, BoxError> {
-        let socket = self.connector.connect(self.settings.endpoint.clone()).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
-        let exchange = async {
-            let (head, body) = sender.send_request(self.request(body)?).await?.into_parts();
-            // The status has said whether the batch was taken, so a body that cannot be read must not cause a retry.
-            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.unwrap_or_default();
-            Ok(Response::from_parts(head, body.to_bytes()))
-        };
-        // The connection is driven here and not in a task, so that it closes when the attempt is given up.
-        let drive = async {
-            // Its error reaches the exchange too.
-            let _ = connection.await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            reply = exchange => reply,
-            never = drive => never,
-        }
-    }
-
-    fn request(&self, body: Bytes) -> Result<Request<Full<Bytes>>, BoxError> {
+    fn request(&self, body: Bytes) -> http::Result<Request<Bytes>> {
         let TraceSettings { endpoint, headers, protocol, gzip, .. } = &self.settings;
         let content_type = match protocol {
             Protocol::Protobuf => "application/x-protobuf",
             Protocol::Json => "application/json",
         };
-        let query = endpoint.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let mut request = Request::post(format!("{}{query}", endpoint.path()))
-            .header(HOST, host(&self.settings))
-            .header(USER_AGENT, concat!("warmfront/", env!("CARGO_PKG_VERSION")))
-            .body(Full::new(body))?;
+        let mut request =
+            Request::post(endpoint).header(USER_AGENT, concat!("warmfront/", env!("CARGO_PKG_VERSION"))).body(body)?;
         request.headers_mut().extend(headers.clone());
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         if *gzip {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use http::Uri;
+use bytes::Bytes;
+use http::header::HOST;
+use http::{Request, Response, Uri};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -21,6 +24,8 @@ use tower_service::Service;
 
 use super::body::BoxError;
 
+/// The most that `fetch` reads of a reply.
+const MAX_REPLY_BYTES: usize = 1 << 20;
 const TCP_KEEPALIVE: Duration = Duration::from_secs(50);
 
 /// A connected socket, with TLS if the peer's URL asks for it.
@@ -75,6 +80,32 @@ impl Connector {
             Transport::Tunnel(mut connector) => connector.call(url),
         };
         timeout(self.connect_timeout, connecting).await.map_err(|_| "limits.connect_timeout has passed")?
+    }
+
+    /// Sends one request to its own URL, on a new HTTP/1 connection. A body that cannot be read is given as empty, as
+    /// the status has already said what became of the request.
+    pub async fn fetch(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, BoxError> {
+        let url = std::mem::take(request.uri_mut());
+        let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        *request.uri_mut() = format!("{}{query}", url.path()).try_into()?;
+        let host = url.authority().map_or("", |authority| authority.as_str()).try_into()?;
+        request.headers_mut().entry(HOST).or_insert(host);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(self.connect(url).await?).await?;
+        let exchange = async {
+            let (head, body) = sender.send_request(request.map(Full::new)).await?.into_parts();
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.unwrap_or_default();
+            Ok(Response::from_parts(head, body.to_bytes()))
+        };
+        // The connection is driven here and not in a task, so that it closes when the attempt is given up.
+        let drive = async {
+            // Its error reaches the exchange too.
+            let _ = connection.await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            reply = exchange => reply,
+            never = drive => never,
+        }
     }
 }
 

@@ -17,7 +17,9 @@ use super::failure::{ErrorFormat, Failure};
 use super::host::{Origin, SocketHost};
 use super::tracker::Tracker;
 use super::upstream::Outbound;
-use super::{Proxy, agent_name, caller, context, headers, intake, offload, pass, route, socket, stored};
+use super::{
+    Proxy, agent_name, caller, context, headers, intake, meter, offload, pass, route, signing, socket, stored,
+};
 use crate::base::trace::TraceContext;
 use crate::config::{CloudRoute, Config};
 use crate::conversation::context::{Caller, Context, Purpose};
@@ -95,7 +97,7 @@ async fn serve(
     }
     match intake::read(&mut body, &request.config.limits, &mut tracker.buffered).await {
         Ok(bytes) if matches!(request.endpoint, Endpoint::Invoke(_)) && !clouds::is_for_claude(&bytes) => {
-            Box::pin(serve_other_model(tracker, errors, request, target, bytes)).await
+            Box::pin(meter::serve(tracker, errors, request, target, bytes)).await
         }
         Ok(bytes) => serve_prompt(tracker, errors, request, target, purpose, bytes).await,
         Err(failure) => refuse_unread(&mut tracker, failure, body),
@@ -109,6 +111,7 @@ pub fn admit(tracker: &mut Tracker, mut head: Parts, within_limit: bool) -> Resu
     let route::Route { pool, target } = route::find(&settings.pools, &head)?;
     let upstream = pool.upstream.clone();
     tracker.routed_to(&upstream);
+    signing::access::check(&upstream, &head, &target, tracker.proxy.is_on_loopback)?;
     if !within_limit {
         return Err(Failure::busy("limits.connections"));
     }
@@ -136,9 +139,8 @@ async fn serve_prompt(
         Ok(request) => request,
         Err(failure) => return refuse(&mut tracker, errors, &failure),
     };
-    let upstream = &outbound.pool.upstream;
     if outbound.provider().traits().is_cloud {
-        caller.upstream = Arc::new(CloudRoute::new(upstream.clone(), &target, &outbound.target, &request.model));
+        take_cloud_route(&mut caller, &outbound, &target, &request.model);
         request.options.unseen_tools |= outbound.provider().may_add_tools(&request.model);
     }
     let is_large = offload::is_large(request.body.len().max(body.len()), &request.toolset);
@@ -162,6 +164,9 @@ async fn run_exchange(received: ReceivedPrompt, context: Arc<Context>, sources: 
     if !context.caller.body_is_fixed {
         headers::ask_for_plain(&mut outbound.headers);
     }
+    if outbound.provider().burns_down(&outbound.pool.upstream.site, &outbound.target) {
+        tracker.burns_down(context.model.burndown, clouds::max_output_tokens(&context.request));
+    }
     let exchange = Exchange::new(context.clone(), tracker.proxy.caches.clone());
     tracker.add_overhead(read_at.elapsed());
 
@@ -182,7 +187,7 @@ async fn begin_response(mut driver: Box<Driver<SocketHost>>, errors: ErrorFormat
     let labels = labels(&driver.exchange);
     let may_be_forged = driver.exchange.context().caller.may_be_forged();
     let mut response = match output {
-        Some(Output::Body(body)) => driver.host.take_head().map(|()| body.into()),
+        Some(Output::Body(body)) => driver.host.take_head_for(&body).map(|()| body.into()),
         Some(Output::BeginStream) => driver.host.take_head().map(|()| stream_body(driver)),
         Some(Output::Error(failure)) => errors.response(&failure),
         Some(Output::Chunks(_) | Output::Break(_)) | None => errors.response(&Failure::bug()),
@@ -243,18 +248,9 @@ async fn serve_other(mut tracker: Tracker, errors: ErrorFormat, request: Admitte
     }
 }
 
-/// Serves InvokeModel for another model than Claude. We do not know its format, but Bedrock counts its tokens.
-async fn serve_other_model(
-    mut tracker: Tracker,
-    errors: ErrorFormat,
-    request: Admitted,
-    _target: Target,
-    body: Bytes,
-) -> Response<Body> {
-    match pass::send_whole(&request, body).await {
-        Ok(response) => pass::relay(tracker, request.outbound.provider(), response),
-        Err(failure) => refuse(&mut tracker, errors, &failure),
-    }
+/// On a cloud, what the upstream can do for a caller is known only with the API and the model.
+pub fn take_cloud_route(caller: &mut Caller, outbound: &Outbound, target: &Target, model: &str) {
+    caller.upstream = Arc::new(CloudRoute::new(outbound.pool.upstream.clone(), target, &outbound.target, model));
 }
 
 pub fn refuse(tracker: &mut Tracker, errors: ErrorFormat, failure: &Failure) -> Response<Body> {

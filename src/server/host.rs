@@ -20,6 +20,7 @@ use super::tracker::{self, Tracker};
 use super::upstream::{Outbound, broke_off, silence};
 use super::warm::RenewalJob;
 use super::{headers, idempotency, retry};
+use crate::base::splice::Rope;
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::conversation::context::Context;
@@ -29,6 +30,7 @@ use crate::conversation::journal::JournalBatch;
 use crate::conversation::prompt::plan::Plan;
 use crate::ledger::account::Account;
 use crate::ledger::row::Row;
+use crate::provider::bedrock;
 use crate::store::Owner;
 use crate::store::front::journal::Prerequisite;
 
@@ -115,6 +117,19 @@ impl SocketHost {
         self.begin_streaming();
         self.has_responded = true;
         self.head.take().unwrap_or_default()
+    }
+
+    /// The same for a whole body. The headers are those of the last model call, and on Bedrock they repeat its usage.
+    pub fn take_head_for(&mut self, body: &Rope) -> Response<()> {
+        let mut head = self.take_head();
+        if self.has_hidden_turn && bedrock::tokens_in(head.headers()).is_some() {
+            let request = &self.context.request;
+            let reply = request.api.dialect().read_reply(&body.clone().into_bytes(), &request.toolset);
+            if let Some(usage) = reply.and_then(|(summary, _)| summary.usage) {
+                bedrock::restate_tokens(head.headers_mut(), &usage.tokens);
+            }
+        }
+        head
     }
 
     /// Begins a model call that a WebSocket's relay will carry, and returns its body.

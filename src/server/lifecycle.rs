@@ -140,6 +140,7 @@ fn reload(proxy: &Proxy, source: &Source, config_at_start: &Config) {
 fn load_settings(source: &Source, config_at_start: &Config) -> anyhow::Result<Settings> {
     let config = source.load()?;
     config.check_capture(config_at_start)?;
+    config.check_signing(config_at_start)?;
     Settings::new(config)
 }
 

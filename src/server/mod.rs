@@ -21,12 +21,14 @@ mod idempotency;
 mod intake;
 mod lifecycle;
 mod listener;
+mod meter;
 mod offload;
 mod pass;
 mod pool;
 mod reply;
 mod retry;
 mod route;
+mod signing;
 mod socket;
 mod stored;
 mod stored_pages;
@@ -73,6 +75,8 @@ struct Proxy {
     caches: Arc<Caches>,
     cold_starts: ColdStarts,
     warmer: Warmer,
+    /// Whether only this machine can reach the port for clients. A reload does not change that.
+    is_on_loopback: bool,
     /// `limits.requests`.
     requests: Quota,
     /// `limits.buffered`.
@@ -115,6 +119,7 @@ impl Proxy {
             caches: Arc::default(),
             cold_starts: ColdStarts::default(),
             warmer: Warmer::default(),
+            is_on_loopback: config.listen.ip().is_loopback(),
             requests: Quota::new(config.limits.requests),
             buffered: Quota::new(config.limits.buffered),
             is_draining: watch::Sender::new(false),

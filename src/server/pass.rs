@@ -12,6 +12,7 @@ use super::body::{Body, BoxError};
 use super::compression::Encoding;
 use super::failure::Failure;
 use super::flow::Admitted;
+use super::meter::Meter;
 use super::tracker::Tracker;
 use super::upstream::{Download, broke_off, silence};
 use super::{headers, intake};
@@ -33,7 +34,8 @@ pub async fn send(
     }
     let is_upload = headers::text(&outbound.headers, CONTENT_TYPE).starts_with("multipart/")
         && endpoint::takes_files(&outbound.target);
-    if caller.policy.is_some() && !is_upload {
+    // A signature covers the whole body.
+    if (caller.policy.is_some() && !is_upload) || outbound.pool.signer.is_some() {
         let body = intake::read(&mut body, &config.limits, &mut tracker.buffered).await?;
         return send_whole(request, body).await;
     }
@@ -55,18 +57,29 @@ pub async fn send_whole(request: &Admitted, body: Bytes) -> Result<Response<Down
 }
 
 /// Gives the client the upstream's reply. The request keeps its place in the limits until the reply has ended.
-pub fn relay(mut tracker: Tracker, provider: &dyn Provider, response: Response<Download>) -> Response<Body> {
+pub fn relay(tracker: Tracker, provider: &dyn Provider, response: Response<Download>) -> Response<Body> {
+    relay_through(None, tracker, provider, response)
+}
+
+/// The same, for a reply whose tokens a meter may count.
+pub fn relay_through(
+    meter: Option<Box<Meter>>,
+    mut tracker: Tracker,
+    provider: &dyn Provider,
+    response: Response<Download>,
+) -> Response<Body> {
     tracker.got_head(provider, &response);
     tracker.passed_request_answered(&response);
     let outcome = outcome_of(response.status());
+    let mut ending = Ending { tracker, meter, outcome };
     if response.body().is_end_stream() {
-        tracker.finish(outcome);
+        ending.finish(outcome);
         // A reply to HEAD states a length and has no body. hyper would drop that length if it knew the body to be empty.
         let states_length = response.headers().contains_key(CONTENT_LENGTH);
         return response.map(|_| if states_length { Body::live(stream::empty()) } else { Bytes::new().into() });
     }
     response.map(|download| {
-        Body::live(stream::unfold(Relay { download, tracker, outcome }, |mut relay| async move {
+        Body::live(stream::unfold(Relay { download, ending }, |mut relay| async move {
             let frame = relay.next_frame().await?;
             Some((frame.map_err(BoxError::from), relay))
         }))
@@ -75,9 +88,33 @@ pub fn relay(mut tracker: Tracker, provider: &dyn Provider, response: Response<D
 
 struct Relay {
     download: Download,
+    ending: Ending,
+}
+
+/// What records the request's row.
+struct Ending {
     tracker: Tracker,
+    meter: Option<Box<Meter>>,
     /// The request's outcome if the reply comes to its end.
     outcome: Outcome,
+}
+
+impl Ending {
+    fn finish(&mut self, outcome: Outcome) {
+        match self.meter.take() {
+            Some(meter) => meter.settle(&mut self.tracker, outcome),
+            None => self.tracker.finish(outcome),
+        }
+    }
+}
+
+impl Drop for Ending {
+    /// A client that leaves is billed too, for as much as the reply has stated.
+    fn drop(&mut self) {
+        if self.meter.is_some() && !std::thread::panicking() {
+            self.finish(Outcome::Cancelled);
+        }
+    }
 }
 
 impl Relay {
@@ -86,11 +123,19 @@ impl Relay {
             Ok(frame) => frame.map(|frame| frame.map_err(|error| broke_off(&error))),
             Err(_) => Some(Err(silence())),
         };
+        if let (Some(meter), Some(Ok(frame))) = (&mut self.ending.meter, &frame)
+            && let Some(chunk) = frame.data_ref()
+        {
+            meter.read(chunk);
+        }
         match &frame {
-            Some(Err(failure)) => self.tracker.failed(failure),
+            Some(Err(failure)) => {
+                self.ending.tracker.failed(failure);
+                self.ending.finish(failure.outcome);
+            }
             Some(Ok(_)) if !self.download.is_end_stream() => {}
             // The row is recorded before the last bytes go out, so that whoever has the reply finds it counted.
-            _ => self.tracker.finish(self.outcome),
+            _ => self.ending.finish(self.ending.outcome),
         }
         frame
     }

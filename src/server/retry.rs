@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
+use tokio::time::timeout;
 
 use super::failure::Failure;
 use super::reply::{FirstBytes, Reply};
@@ -18,8 +21,13 @@ pub async fn send_hidden_call(outbound: &Outbound, body: Rope, expected: Option<
         // Calls that failed together must not all come back together.
         let backoff = (FIRST_BACKOFF * 2_u32.pow(attempt)).mul_f64(1.0 - JITTER * rand::random::<f64>());
         let wait = match send_once(outbound, body.clone(), expected).await {
-            Ok(reply) if provider.should_retry(reply.head.status(), reply.head.headers()) => {
-                let wait = provider.retry_after(reply.head.headers()).unwrap_or(backoff);
+            Ok(mut reply) if provider.should_retry(reply.head.status(), reply.head.headers()) => {
+                let mut wait = provider.retry_after(reply.head.headers());
+                if wait.is_none() && provider.traits().is_cloud && reply.head.status() == StatusCode::TOO_MANY_REQUESTS
+                {
+                    wait = provider.retry_delay(&peek_at_error(&mut reply).await);
+                }
+                let wait = wait.unwrap_or(backoff);
                 if wait > LONGEST_WAIT {
                     return Ok(reply);
                 }
@@ -34,12 +42,33 @@ pub async fn send_hidden_call(outbound: &Outbound, body: Rope, expected: Option<
     send_once(outbound, body, expected).await
 }
 
+/// The start of an error's body, which stays in the reply.
+async fn peek_at_error(reply: &mut Reply) -> Bytes {
+    let mut start = Vec::new();
+    let mut rest = std::mem::replace(&mut reply.chunks, stream::empty().boxed());
+    while start.len() < MAX_ERROR_BYTES {
+        match timeout(ERROR_PATIENCE, rest.next()).await {
+            Ok(Some(Ok(chunk))) => start.extend_from_slice(&chunk),
+            Ok(end) => {
+                rest = stream::iter(end).boxed();
+                break;
+            }
+            Err(_) => break,
+        }
+    }
+    let start = Bytes::from(start);
+    reply.chunks = stream::iter([Ok(start.clone())]).chain(rest).boxed();
+    start
+}
+
 /// A 200 that breaks before its first byte is no reply, and nothing of it has reached the client.
 async fn send_once(outbound: &Outbound, body: Rope, expected: Option<Framing>) -> Result<Reply, Failure> {
     let response = outbound.send(body.into()).await?;
     Reply::open(response, expected, FirstBytes::Required).await
 }
 
+const MAX_ERROR_BYTES: usize = 64 << 10;
+const ERROR_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 /// The largest share by which a backoff is shortened.

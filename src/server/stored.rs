@@ -14,6 +14,7 @@ use super::upstream::{Outbound, collect};
 use super::{headers, stored_pages};
 use crate::conversation::failure::outcome_of;
 use crate::conversation::journal::ServerState;
+use crate::conversation::journal::keys::KeyMaker;
 use crate::conversation::prompt::plan;
 use crate::provider::endpoint::StoredAction;
 use crate::wire::outline::IssuedId;
@@ -45,9 +46,14 @@ pub async fn serve(
 ) -> Result<Option<Served>, Failure> {
     let proxy = tracker.proxy.clone();
     let Some(api) = request.endpoint.api() else { return Ok(None) };
-    let keys = request.caller.keys(api);
-    let key = keys.without_history(IssuedId::new(id));
-    let entry = proxy.journal.entry(key).await.map_err(|_| Failure::store_is_down())?;
+    let find = |keys: KeyMaker| proxy.journal.entry(keys.without_history(IssuedId::new(id)));
+    let mut keys = request.caller.keys(api);
+    let mut entry = find(keys).await.map_err(|_| Failure::store_is_down())?;
+    // On a cloud we trust the ids of some models only, and this request names no model.
+    if entry.is_none() && request.outbound.provider().traits().is_cloud {
+        keys = keys.distrusting_ids();
+        entry = find(keys).await.map_err(|_| Failure::store_is_down())?;
+    }
     let Some(state) = entry.and_then(|entry| entry.server_state.clone()) else { return Ok(None) };
     if !state.is_rewritten {
         return Ok(None);

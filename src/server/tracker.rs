@@ -14,7 +14,7 @@ use crate::base::label;
 use crate::base::time::Time;
 use crate::base::trace::TraceContext;
 use crate::config::Upstream;
-use crate::ledger::row::{Outcome, RequestLine, Row};
+use crate::ledger::row::{Burndown, Outcome, RequestLine, Row};
 use crate::ledger::upstream_call::Transport;
 use crate::provider::{Provider, headers};
 use crate::telemetry::InFlight;
@@ -33,6 +33,8 @@ pub struct Tracker {
     calls: Vec<Transport>,
     /// The request's part of `limits.requests`.
     slot: Option<Claim>,
+    /// The upstream, if the settings state quotas for it.
+    with_quotas: Option<Arc<Upstream>>,
     _in_flight: InFlight,
 }
 
@@ -55,6 +57,7 @@ impl Tracker {
             calls: Vec::new(),
             buffered: proxy.buffered.empty_claim(),
             slot: None,
+            with_quotas: None,
             _in_flight: proxy.telemetry.in_flight(),
             proxy,
         }
@@ -102,7 +105,8 @@ impl Tracker {
         }
     }
 
-    pub fn routed_to(&mut self, upstream: &Upstream) {
+    pub fn routed_to(&mut self, upstream: &Arc<Upstream>) {
+        self.with_quotas = (!upstream.quotas.is_empty()).then(|| upstream.clone());
         self.update(|row| {
             row.upstream = upstream.name.clone();
             row.limits_count_reads = upstream.kind.provider().traits().limits_count_reads;
@@ -111,7 +115,17 @@ impl Tracker {
 
     /// Notes that the request is a model call to this API.
     pub fn speaks(&mut self, api: Api) {
-        self.update(|row| row.api = api.name());
+        self.speaks_unread(api.name());
+    }
+
+    /// The same for an API whose format we do not know.
+    pub fn speaks_unread(&mut self, api: &'static str) {
+        self.update(|row| row.api = api);
+    }
+
+    /// Notes how the request counts against Bedrock's quota.
+    pub fn burns_down(&mut self, rate: u8, max_output_tokens: u32) {
+        self.update(|row| row.burndown = Some(Burndown { rate, max_output_tokens }));
     }
 
     /// Notes a model that our table knows. Any other name counts only once the upstream has accepted it.
@@ -168,6 +182,7 @@ impl Tracker {
         for (call, transport) in from_exchange.model_calls.iter_mut().zip(self.calls.drain(..)) {
             call.transport = transport;
         }
+        let model = if from_exchange.model.is_empty() { ours.model } else { from_exchange.model };
         Some(Row {
             id: ours.id,
             at: ours.at,
@@ -176,7 +191,9 @@ impl Tracker {
             upstream: ours.upstream,
             limits_count_reads: ours.limits_count_reads,
             api: ours.api,
-            model: if from_exchange.model.is_empty() { ours.model } else { from_exchange.model },
+            quotas: self.with_quotas.as_ref().map(|upstream| upstream.quotas.of(&model)).unwrap_or_default(),
+            burndown: ours.burndown,
+            model,
             status: ours.status,
             limits: ours.limits,
             first_token: ours.first_token,

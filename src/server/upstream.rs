@@ -20,6 +20,7 @@ use super::headers;
 use super::intake::Claim;
 use super::pool::{Pool, UpstreamConnection};
 use super::reply::Reply;
+use super::signing::hash_of;
 use crate::config::Limits;
 use crate::provider::Provider;
 
@@ -53,6 +54,10 @@ impl Outbound {
     /// Sends a call and waits for the head of its reply. A call that may have run would be billed twice, so it is sent
     /// again only if the upstream is known not to have processed it.
     pub async fn send(&self, mut body: Body) -> Result<Response<Download>, Failure> {
+        let signed_headers = match &self.pool.signer {
+            Some(signer) => Some(Box::new(Box::pin(signer.sign(self, hash_of(&body)?)).await?)),
+            None => None,
+        };
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -61,7 +66,7 @@ impl Outbound {
                 Err(error) => return Err(self.bad_gateway("cannot connect to", &*error).unsent(true)),
             };
             let spare_body = body.try_clone();
-            let request = self.request(&connection, body)?;
+            let request = self.request(&connection, signed_headers.as_deref().unwrap_or(&self.headers), body)?;
             let sent_at = Instant::now();
             let sent = timeout(self.pool.idle_timeout, connection.send(request)).await.map_err(|_| silence())?;
             let mut send_error = match sent {
@@ -86,10 +91,15 @@ impl Outbound {
         }
     }
 
-    fn request(&self, connection: &UpstreamConnection, body: Body) -> Result<Request<Body>, Failure> {
+    fn request(
+        &self,
+        connection: &UpstreamConnection,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Result<Request<Body>, Failure> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method.clone();
-        *request.headers_mut() = self.headers.clone();
+        *request.headers_mut() = headers.clone();
         match self.pool.address(connection, &mut request, &self.target) {
             Ok(()) => Ok(request),
             Err(_) => Err(Failure::refused(StatusCode::URI_TOO_LONG, "the path is too long")),

@@ -2,7 +2,9 @@
 
 use super::layout::{Cell, DataTable, Element, Fact, Item, Section, Tone};
 use super::words::{self, NONE, UNPRICED, compact, counted, dollars, name, percent};
-use crate::ledger::capacity::{CapacityPlan, Growth, ModelPlan, MonthlyBasis, TREND_DAYS, TenantPlan, Usage};
+use crate::ledger::capacity::{
+    CapacityPlan, Growth, ModelPlan, MonthlyBasis, TREND_DAYS, TenantPlan, Usage, WITH_RESERVATIONS,
+};
 use crate::ledger::report::period::DAY;
 
 const MAX_MODELS: usize = 20;
@@ -169,9 +171,10 @@ fn rate_limits(models: &[ModelPlan]) -> DataTable {
     for model in models {
         // Only the first of a model's rows names it.
         let mut label = Some(model_cell(model));
+        let burns_down = model.per_minute.iter().any(|usage| usage.resource == WITH_RESERVATIONS);
         for usage in &model.per_minute {
             // Input and output tokens together matter only where the provider limits their sum.
-            if usage.resource != "tokens" || usage.limit.is_some() {
+            if usage.resource != "tokens" || usage.limit.is_some() || burns_down {
                 rows.push(limit_row(label.take().unwrap_or_default(), model, usage));
             }
         }

@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
+use super::request::Request;
 use crate::base::json::{Json, Maybe};
 use crate::model::tokens::{Lifetime, TokenKind, Tokens};
 
 /// Whether a body for Bedrock's InvokeModel is meant for Claude. Each other maker has a format of its own.
 pub fn is_for_claude(body: &[u8]) -> bool {
     Json::parse(body).is_ok_and(|json| json.get("anthropic_version").is_some())
+}
+
+/// The most output that a request allows, which Bedrock reserves for it. It is zero if the request names no limit.
+pub fn max_output_tokens(request: &Request) -> u32 {
+    let paths: [&[&str]; 4] =
+        [&["max_tokens"], &["inferenceConfig", "maxTokens"], &["max_output_tokens"], &["max_completion_tokens"]];
+    paths.into_iter().find_map(|path| request.at(path)?.number()).unwrap_or(0)
 }
 
 /// The tokens that Bedrock adds to the last event of an InvokeModel stream, whichever model wrote that.

@@ -42,6 +42,9 @@ pub(super) struct ModelKeys {
     burndown: Option<NonZeroU8>,
     bedrock: Option<CloudKeys>,
     vertex: Option<CloudKeys>,
+    /// Whether its prices are those of one place in a cloud, and take no factor for that place.
+    #[serde(skip)]
+    pub is_priced_in_place: bool,
 }
 
 /// How a model caches on one cloud, where that differs from its maker's own API.
@@ -53,6 +56,10 @@ struct CloudKeys {
 }
 
 impl ModelKeys {
+    pub fn has_prices(&self) -> bool {
+        self.prices.is_some()
+    }
+
     pub fn over(mut self, base: &Self) -> Self {
         // Whoever states a price means that price, and not one that the base's schedule would make of it.
         if self.prices.is_none() {

@@ -76,12 +76,6 @@ impl Models {
         let bedrock_id = ModelId::parse(name);
         let makers_name = bedrock_id.as_ref().and_then(ModelId::makers_name);
         let makers_name = makers_name.or_else(|| Some(without_platform(name)?.0)).unwrap_or(name);
-        // An entry for a whole id or an ARN states the price of just that.
-        if (makers_name != name || name.starts_with("arn:"))
-            && let Some(found) = self.known.get(name)
-        {
-            return &found.own;
-        }
         let found = self.find(name).or_else(|| self.known.get(bedrock_id?.base));
         let found = found.or_else(|| self.find(makers_name)).or_else(|| self.successor(makers_name));
         found.map_or(&self.unknown, |found| match zone {
@@ -128,11 +122,16 @@ impl ModelTable {
         for entry in file.model {
             let like = entry.like.as_ref().map(|like| self.named(like, document)).transpose()?;
             for name in &entry.names {
-                let same = self.entries.get(name).or_else(|| self.entries.get(without_date(name)?));
-                let entry = match like.as_ref().or(same).cloned().or_else(|| self.forerunner(name)) {
+                let find = |name: &str| self.entries.get(name).or_else(|| self.entries.get(without_date(name)?));
+                let bedrock_id = ModelId::parse(name);
+                let same = find(name).or_else(|| find(bedrock_id.as_ref()?.makers_name()?));
+                // An id on Bedrock says where its model runs, so a price that is stated for one is the whole price.
+                let is_priced_in_place = entry.has_prices() && (name.starts_with("arn:") || bedrock_id.is_some());
+                let mut entry = match like.as_ref().or(same).cloned().or_else(|| self.forerunner(name)) {
                     Some(base) => entry.clone().over(&base),
                     None => entry.clone(),
                 };
+                entry.is_priced_in_place = is_priced_in_place;
                 self.entries.insert(name.clone(), Arc::new(entry));
             }
         }
@@ -150,8 +149,10 @@ impl ModelTable {
         let served = |entry: &ModelKeys| api.map_or_else(|| entry.clone(), |api| entry.on_cloud(kind, api));
         let variants = |entry: &ModelKeys, forerunner: Option<&str>| {
             let entry = served(entry);
-            let model =
-                |factor| Model { forerunner: forerunner.map(Arc::from), ..entry.model(kind, self.scale * factor) };
+            let model = |factor| {
+                let scale = if entry.is_priced_in_place { self.scale } else { self.scale * factor };
+                Model { forerunner: forerunner.map(Arc::from), ..entry.model(kind, scale) }
+            };
             let own = Arc::new(model(1.0));
             let regional = model(entry.regional.map_or(1.0, |factor| factor.0));
             if api.is_some() {

@@ -103,6 +103,12 @@ impl KeyMaker {
         Self { finds_only_own: true, ..self }
     }
 
+    /// The keys for a model whose ids may repeat.
+    #[must_use]
+    pub fn distrusting_ids(self) -> Self {
+        Self { trusts_ids: false, ..self }
+    }
+
     /// The keys for a conversation that began before its caller had the present tenant.
     pub fn of_former_tenant(self) -> Option<Self> {
         Some(Self { tenant: self.former_tenant?, former_tenant: Some(self.tenant), ..self })

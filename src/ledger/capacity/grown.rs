@@ -108,7 +108,7 @@ impl<'a> GrownTraffic<'a> {
 
     /// Whether a token that is read from the cache, rather than written, takes less of this resource.
     fn is_spared_by_reads(&self, resource: Resource) -> bool {
-        !self.limits_count_reads && matches!(resource, Resource::InputTokens | Resource::InputAndOutputTokens)
+        !self.limits_count_reads && !matches!(resource, Resource::Requests | Resource::OutputTokens)
     }
 
     fn grow(&self, value: impl Fn(&MinuteSample) -> f64) -> Vec<f64> {

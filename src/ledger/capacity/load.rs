@@ -37,6 +37,10 @@ summed! {
         /// As the provider's limit counts them.
         input_tokens: u64,
         output_tokens: u64,
+        /// What output took of a quota that it shares with input, beyond its own count.
+        burned_tokens: u64,
+        /// What running calls held of that quota beyond their final use, as an average over the minute.
+        reserved_tokens: f64,
         rate_limited: u64,
         unpriced: u64,
         dollars: f64,
@@ -135,12 +139,14 @@ impl OpenLoad {
 
 impl Demand {
     fn of(request: &RequestRecord) -> Self {
-        let [calls, input_tokens, output_tokens, _] = request.limited_use();
+        let [calls, input_tokens, output_tokens, tokens] = request.limited_use();
         let mut demand = Self {
             requests: 1,
             calls,
             input_tokens,
             output_tokens,
+            burned_tokens: tokens - input_tokens - output_tokens,
+            reserved_tokens: request.reserved_tokens(),
             rate_limited: (request.outcome == Outcome::RateLimited).into(),
             unpriced: request.is_unpriced().into(),
             dollars: request.dollars.unwrap_or_default(),

@@ -10,6 +10,8 @@ pub(super) struct MinuteUse {
     pub calls: f32,
     pub input_tokens: f32,
     pub output_tokens: f32,
+    pub burned_tokens: f32,
+    pub reserved_tokens: f32,
 }
 
 /// The most of each resource that any minute used.
@@ -17,13 +19,13 @@ pub(super) struct MinuteUse {
 pub(super) struct MinutePeaks {
     minute: Minute,
     so_far: MinuteUse,
-    /// In the order of `RESOURCES`.
-    peaks: [f64; 4],
+    peaks: [f64; Resource::ALL.len()],
 }
 
 impl MinuteUse {
     /// A throttled request when no other shows how large it may have been.
-    pub const BARE_CALL: Self = Self { calls: 1.0, input_tokens: 0.0, output_tokens: 0.0 };
+    pub const BARE_CALL: Self =
+        Self { calls: 1.0, input_tokens: 0.0, output_tokens: 0.0, burned_tokens: 0.0, reserved_tokens: 0.0 };
 
     /// What the provider served of `demand`.
     pub fn served(demand: &Demand) -> Self {
@@ -31,6 +33,8 @@ impl MinuteUse {
             calls: demand.calls as f32,
             input_tokens: demand.input_tokens as f32,
             output_tokens: demand.output_tokens as f32,
+            burned_tokens: demand.burned_tokens as f32,
+            reserved_tokens: demand.reserved_tokens as f32,
         }
     }
 
@@ -50,6 +54,8 @@ impl MinuteUse {
             calls: self.calls + times * more.calls,
             input_tokens: self.input_tokens + times * more.input_tokens,
             output_tokens: self.output_tokens + times * more.output_tokens,
+            burned_tokens: self.burned_tokens + times * more.burned_tokens,
+            reserved_tokens: self.reserved_tokens + times * more.reserved_tokens,
         }
     }
 
@@ -58,7 +64,12 @@ impl MinuteUse {
             Resource::Requests => f64::from(self.calls),
             Resource::InputTokens => f64::from(self.input_tokens),
             Resource::OutputTokens => f64::from(self.output_tokens),
-            Resource::InputAndOutputTokens => f64::from(self.input_tokens) + f64::from(self.output_tokens),
+            Resource::InputAndOutputTokens => {
+                f64::from(self.input_tokens) + f64::from(self.output_tokens) + f64::from(self.burned_tokens)
+            }
+            Resource::TokensWithReservations => {
+                self.of(Resource::InputAndOutputTokens) + f64::from(self.reserved_tokens)
+            }
         }
     }
 }

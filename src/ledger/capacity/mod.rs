@@ -23,6 +23,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use self::grown::GrownTraffic;
+use self::load::Demand;
 pub use self::pace::{MonthlyBasis, PlanRange};
 pub use self::replicas::Replicas;
 use self::series::Peaks;
@@ -35,17 +36,42 @@ use super::report::entry::RESOURCES;
 use super::report::period::Period;
 use super::report::totals::ratio;
 
-/// What providers limit by the minute. As a number, it is an index into [`RESOURCES`] and into arrays of limits.
+/// The name of the resource that only plans for Bedrock's runtime have.
+pub const WITH_RESERVATIONS: &str = "tokens_with_reservations";
+
+/// What providers limit by the minute. The first four are in the order of [`RESOURCES`] and of arrays of limits.
 #[derive(Clone, Copy)]
 enum Resource {
     Requests,
     InputTokens,
     OutputTokens,
     InputAndOutputTokens,
+    /// The same, with what running calls have reserved on Bedrock. It has the same limit.
+    TokensWithReservations,
 }
 
 impl Resource {
-    const ALL: [Self; 4] = [Self::Requests, Self::InputTokens, Self::OutputTokens, Self::InputAndOutputTokens];
+    const ALL: [Self; 5] = [
+        Self::Requests,
+        Self::InputTokens,
+        Self::OutputTokens,
+        Self::InputAndOutputTokens,
+        Self::TokensWithReservations,
+    ];
+
+    /// Those that say something of this traffic.
+    fn of(total: &Demand) -> &'static [Self] {
+        if total.reserved_tokens > 0.0 || total.burned_tokens > 0 { &Self::ALL } else { &Self::ALL[..RESOURCES.len()] }
+    }
+
+    fn name(self) -> &'static str {
+        RESOURCES.get(self as usize).unwrap_or(&WITH_RESERVATIONS)
+    }
+
+    /// Its place in an array of limits.
+    fn limit_index(self) -> usize {
+        (self as usize).min(Self::InputAndOutputTokens as usize)
+    }
 }
 
 /// How many times the observed conversations to plan for.
@@ -76,7 +102,7 @@ pub struct ModelPlan {
     pub tenants: Vec<TenantPlan>,
     /// Whether the limit on input tokens counts those read from the cache.
     pub limits_count_reads: bool,
-    /// In the order of [`RESOURCES`].
+    /// In the order of [`RESOURCES`], and then any [`WITH_RESERVATIONS`].
     pub per_minute: Vec<Usage>,
     pub cold_surge: Surge,
     /// Tokens that were cached and had not expired.
@@ -171,14 +197,14 @@ impl ModelPlan {
 
         let mut per_minute = Vec::new();
         let mut trend_days = 0;
-        for resource in Resource::ALL {
+        for &resource in Resource::of(&total) {
             let values = traffic.usage(resource);
             let limit = history.limit(resource);
             let days = daily_peaks(&traffic.samples, &values, range);
             trend_days = days.len();
             let Peaks { p95, peak } = Peaks::of(values);
             per_minute.push(Usage {
-                resource: RESOURCES[resource as usize],
+                resource: resource.name(),
                 mean: traffic.total(resource) / minutes,
                 p95,
                 peak,

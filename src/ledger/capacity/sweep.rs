@@ -107,12 +107,12 @@ impl ModelHistory {
 
     /// The latest limits, in the order of `RESOURCES`.
     pub fn limits(&self) -> [Option<u64>; 4] {
-        Resource::ALL.map(|resource| self.limit(resource))
+        self.limits.map(|limit| Some(limit?.per_minute))
     }
 
     /// The limit that a reply last named for this resource.
     pub fn limit(&self, resource: Resource) -> Option<u64> {
-        self.limits[resource as usize].map(|limit| limit.per_minute)
+        self.limits[resource.limit_index()].map(|limit| limit.per_minute)
     }
 
     /// The minutes with traffic, in order.

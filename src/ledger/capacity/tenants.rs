@@ -5,13 +5,12 @@ use serde::Serialize;
 use super::accounts::TenantHistory;
 use super::sweep::ModelHistory;
 use super::{Resource, headroom};
-use crate::ledger::report::entry::RESOURCES;
 
 /// What one tenant needs of a model, as if it had the limits to itself.
 #[derive(Debug, Serialize)]
 pub struct TenantPlan {
     pub tenant: String,
-    /// In the order of [`RESOURCES`].
+    /// For the same resources as the model's own.
     pub per_minute: Vec<TenantUsage>,
     /// Replies of 429, as observed.
     pub rate_limited: u64,
@@ -30,10 +29,10 @@ pub struct TenantUsage {
 impl TenantPlan {
     pub(super) fn new(tenant: &TenantHistory, account: &ModelHistory, growth: f64) -> Self {
         let mut per_minute = Vec::new();
-        for resource in Resource::ALL {
+        for &resource in Resource::of(&account.total) {
             let peak = (growth * tenant.wanted.of(resource)).round();
             let headroom = headroom(peak, account.limit(resource));
-            per_minute.push(TenantUsage { resource: RESOURCES[resource as usize], peak, headroom });
+            per_minute.push(TenantUsage { resource: resource.name(), peak, headroom });
         }
         Self { tenant: tenant.name.clone(), per_minute, rate_limited: tenant.total.rate_limited }
     }

@@ -11,7 +11,7 @@ pub use super::short_id::ShortId;
 use crate::base::label;
 use crate::base::time::Time;
 use crate::cache::miss::{Lines, Miss, Pattern, PinSaving, Reason};
-use crate::ledger::row::{Decision, Outcome, Proposal, Row, Treatment};
+use crate::ledger::row::{Burndown, Decision, Outcome, Proposal, Row, Treatment};
 use crate::model::tokens::{TokenKind, Tokens};
 
 /// What providers limit by the minute. `tokens` is input and output together.
@@ -58,6 +58,8 @@ pub struct RequestRecord<'a> {
     pub recovered: bool,
     /// In the order of [`RESOURCES`].
     pub limits_per_minute: [Option<u64>; 4],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burndown: Option<Burndown>,
     pub offer: Option<ShortId>,
     pub calls: Vec<RecordedCall<'a>>,
     pub trace: Option<RecordedTrace>,
@@ -89,7 +91,6 @@ pub struct RecordedCall<'a> {
 
 impl<'a> From<&'a Row> for RequestRecord<'a> {
     fn from(row: &'a Row) -> Self {
-        let limits = [row.limits.requests, row.limits.input_tokens, row.limits.output_tokens, row.limits.tokens];
         Self {
             id: &row.id,
             at: row.at,
@@ -126,7 +127,8 @@ impl<'a> From<&'a Row> for RequestRecord<'a> {
             overhead_micros: micros(row.overhead),
             cold_wait_micros: micros(row.cold_wait),
             recovered: row.recovered,
-            limits_per_minute: limits.map(|limit| limit.map(|limit| limit.per_minute)),
+            limits_per_minute: row.limits_per_minute(),
+            burndown: row.burndown,
             offer: row.offer.as_ref().map(|offer| offer.id.into()),
             calls: row.calls.iter().map(RecordedCall::from).collect(),
             trace: row.trace.map(RecordedTrace::from),
@@ -216,7 +218,17 @@ impl RequestRecord<'_> {
         let exempt = if self.limits_count_reads { 0 } else { usage[TokenKind::Read] };
         let input = usage.prompt() - exempt;
         let calls = if self.reached_model() { 1 + u64::from(self.hidden_calls) } else { 0 };
-        [calls, input, usage[TokenKind::Output], input + usage[TokenKind::Output]]
+        let rate = self.burndown.map_or(1, |burndown| burndown.rate.into());
+        [calls, input, usage[TokenKind::Output], input + rate * usage[TokenKind::Output]]
+    }
+
+    /// What its reservations held beyond what it used in the end, as an average over one minute.
+    pub fn reserved_tokens(&self) -> f64 {
+        let [calls, _, _, used] = self.limited_use();
+        let Some(burndown) = self.burndown.filter(|_| calls > 0) else { return 0.0 };
+        let reserved = self.usage().prompt() + calls * u64::from(burndown.max_output_tokens);
+        let share_of_minute = (self.duration_micros as f64 / 60e6).min(1.0);
+        reserved.saturating_sub(used) as f64 / calls as f64 * share_of_minute
     }
 
     /// What an observed request cost and what `optimize` would have cost, where both are known. A holdout has such an

@@ -133,6 +133,10 @@ impl Provider for Bedrock {
         })
     }
 
+    fn burns_down(&self, site: &Site, target: &str) -> bool {
+        !is_for_mantle(site, target)
+    }
+
     fn zone(&self, site: &Site, _target: &str, model: &str) -> Zone {
         if site.region.as_deref().is_some_and(|region| region.starts_with("us-gov-")) {
             return Zone::Government;
@@ -142,7 +146,7 @@ impl Provider for Bedrock {
 }
 
 /// Whether a request is served by Mantle, which has its own name in signatures and its own quotas.
-pub fn is_for_mantle(site: &Site, target: &str) -> bool {
+fn is_for_mantle(site: &Site, target: &str) -> bool {
     let path = path_of(target);
     (site.is_mantle && !path.starts_with("/model/")) || is_only_on_mantle(path)
 }

@@ -24,7 +24,8 @@ impl<'a> ModelId<'a> {
         let is_maker = |word: &str| word.bytes().all(|byte| byte.is_ascii_lowercase());
         match rest.split_once('.') {
             Some((second, _)) if is_maker(second) => Some(Self { geography: first, base: rest }),
-            _ => Some(Self { geography: "", base: id }),
+            _ if is_maker(first) => Some(Self { geography: "", base: id }),
+            _ => None,
         }
     }
 

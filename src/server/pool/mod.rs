@@ -33,6 +33,7 @@ use super::body::{Body, BoxError};
 use super::connector::{Connector, Peer};
 use super::intake::Quota;
 use super::offload;
+use super::signing::Signer;
 use crate::base::lru::{Lru, lru};
 use crate::config::{Limits, Upstream};
 
@@ -52,6 +53,8 @@ pub struct Pool {
     pub url: Uri,
     /// The pools for those other hosts, if a request's path can choose one.
     others: Option<Lru<Uri, Arc<Self>>>,
+    /// `None` unless the upstream has `sign = true`.
+    pub signer: Option<Signer>,
     host: HeaderValue,
     /// The scheme and the host.
     origin: String,
@@ -69,7 +72,8 @@ impl Pool {
         let connector =
             Connector::new(peer, limits.connect_timeout).with_context(|| format!("upstream `{}`", upstream.name))?;
         let others = upstream.uses_clouds_hosts.then(|| lru(MAX_OTHER_HOSTS << 20, |_| 1 << 20));
-        Ok(Self { others, ..Self::at(upstream.url.clone(), upstream, connector, limits.idle_timeout)? })
+        let signer = upstream.signing.as_ref().map(|signing| Signer::new(&signing.region));
+        Ok(Self { others, signer, ..Self::at(upstream.url.clone(), upstream, connector, limits.idle_timeout)? })
     }
 
     /// The pool for the host that serves this path. The error says why there is none.
@@ -80,7 +84,9 @@ impl Pool {
             return Ok(self.clone());
         }
         let open = || Self::at(url.clone(), self.upstream.clone(), self.connector.clone(), self.idle_timeout).ok();
-        others.optionally_get_with_by_ref(&url, || open().map(Arc::new)).ok_or("the path leads to no host")
+        others
+            .optionally_get_with_by_ref(&url, || Some(Arc::new(Self { signer: self.signer.clone(), ..open()? })))
+            .ok_or("the path leads to no host")
     }
 
     fn at(url: Uri, upstream: Arc<Upstream>, connector: Connector, idle_timeout: Duration) -> anyhow::Result<Self> {
@@ -91,6 +97,7 @@ impl Pool {
             origin: format!("{}://{host}", url.scheme_str().unwrap_or_default()),
             url,
             others: None,
+            signer: None,
             connector,
             connections: PerThread::default(),
             idle_slots: Quota::new(MAX_IDLE_CONNECTIONS),
@@ -131,9 +138,17 @@ impl Pool {
             }
             UpstreamConnection::Http2(_) => &self.origin,
         };
-        let base_path = self.url.path().trim_end_matches('/');
-        *request.uri_mut() = [origin, base_path, target].concat().try_into()?;
+        *request.uri_mut() = [origin, self.base_path(), target].concat().try_into()?;
         Ok(())
+    }
+
+    /// The whole URL of a target.
+    pub fn url_of(&self, target: &str) -> String {
+        [&self.origin, self.base_path(), target].concat()
+    }
+
+    fn base_path(&self) -> &str {
+        self.url.path().trim_end_matches('/')
     }
 
     /// Notes what the head of a reply says of how long its connection stays open.

@@ -128,9 +128,11 @@ fn measure_latency(row: &Row, record: &RequestRecord, sink: &mut impl SampleSink
 
 fn measure_rate_limits(row: &Row, sink: &mut impl SampleSink) {
     let limits = [row.limits.requests, row.limits.input_tokens, row.limits.output_tokens, row.limits.tokens];
-    for (resource, limit) in RESOURCES.into_iter().zip(limits) {
+    for ((resource, limit), per_minute) in RESOURCES.into_iter().zip(limits).zip(row.limits_per_minute()) {
+        if let Some(per_minute) = per_minute {
+            sink.sample(Family::Limit, resource, per_minute as f64);
+        }
         if let Some(limit) = limit {
-            sink.sample(Family::Limit, resource, limit.per_minute as f64);
             sink.sample(Family::Remaining, resource, limit.remaining as f64);
         }
     }

@@ -207,3 +207,18 @@ fn timed(arrival: Time, offset: Duration, duration: Duration, span: Span) -> Spa
         ..span
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Source;
+
+    #[test]
+    fn a_cloud_is_the_provider_whatever_the_api() {
+        let row = Row { api: Api::Messages.name(), ..Row::default() };
+        for (kind, name) in [("bedrock", "aws.bedrock"), ("vertex", "gcp.vertex_ai"), ("compatible", "anthropic")] {
+            let source = Source { upstreams: vec![format!("{kind}=http://127.0.0.1:1")], ..Source::default() };
+            assert_eq!(provider_name(&row, Some(&source.load().unwrap().upstreams[0])), name);
+        }
+    }
+}

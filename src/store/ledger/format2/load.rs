@@ -1,5 +1,5 @@
 //! The `loads` column of the `loads` table: a list with one load for each model and tenant, and then a list of
-//! their tenants. Format 1 had only the first list, with one load for each model.
+//! their tenants. A third list has what they took of Bedrock's quotas, if any did. Format 1 had only the first list, with one load for each model.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,11 @@ use crate::ledger::report::entry::ShortId;
 pub fn encode_loads(loads: &[Load]) -> postcard::Result<Vec<u8>> {
     let stored: Vec<_> = loads.iter().map(StoredLoad::from).collect();
     let tenants: Vec<&str> = loads.iter().map(|load| &*load.tenant).collect();
+    let on_bedrock: Vec<StoredBurndown> =
+        loads.iter().map(|load| (load.demand.burned_tokens, load.demand.reserved_tokens)).collect();
+    if on_bedrock.iter().any(|burndown| *burndown != (0, 0.0)) {
+        return postcard::to_stdvec(&(stored, tenants, on_bedrock));
+    }
     if tenants.iter().all(|tenant| tenant.is_empty()) {
         return postcard::to_stdvec(&stored);
     }
@@ -17,13 +22,21 @@ pub fn encode_loads(loads: &[Load]) -> postcard::Result<Vec<u8>> {
 }
 
 pub fn decode_loads(bytes: &[u8]) -> postcard::Result<Vec<Load<'_>>> {
-    let (stored, tenants): (Vec<StoredLoad>, Vec<&str>) = decode_both(bytes)?;
+    let (stored, rest): (Vec<StoredLoad>, _) = postcard::take_from_bytes(bytes)?;
+    let (tenants, on_bedrock): (Vec<&str>, Vec<StoredBurndown>) =
+        if rest.is_empty() { Default::default() } else { decode_both(rest)? };
     let mut loads: Vec<Load> = stored.into_iter().map(Load::from).collect();
     for (load, tenant) in loads.iter_mut().zip(tenants) {
         load.tenant = tenant.into();
     }
+    for (load, burndown) in loads.iter_mut().zip(on_bedrock) {
+        (load.demand.burned_tokens, load.demand.reserved_tokens) = burndown;
+    }
     Ok(loads)
 }
+
+/// The tokens that were burned, and those that were reserved.
+type StoredBurndown = (u64, f64);
 
 #[derive(Serialize, Deserialize)]
 struct StoredLoad<'a> {
@@ -109,6 +122,7 @@ impl From<StoredDemand> for Demand {
             missed_dollars: stored.missed_dollars,
             open_millis: stored.open_millis,
             overhead_micros: stored.overhead_micros,
+            ..Self::default()
         }
     }
 }

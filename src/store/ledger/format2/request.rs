@@ -7,7 +7,7 @@ use super::{StoredLimits, StoredLines, StoredTokens, decode_both, live_tokens, s
 use crate::base::time::Time;
 use crate::cache::miss::{Pattern, PinSaving, Reason};
 use crate::ledger::report::entry::{RecordedCall, RecordedMiss, RequestRecord, ShortId};
-use crate::ledger::row::{Decision, Outcome, Treatment};
+use crate::ledger::row::{Burndown, Decision, Outcome, Treatment};
 
 /// Encodes a request into `buffer`, which is cleared first, so that a batch of rows can share one allocation.
 pub fn encode_request(request: &RequestRecord, mut buffer: Vec<u8>) -> postcard::Result<Vec<u8>> {
@@ -31,6 +31,8 @@ struct RequestDetails<'a> {
     turn: u32,
     tool_errors: u32,
     model_calls: StoredModelCalls<'a>,
+    /// The rate, and the most output.
+    burndown: Option<(u8, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +61,7 @@ impl<'a> From<&RequestRecord<'a>> for RequestDetails<'a> {
             turn: request.turn,
             tool_errors: request.tool_errors,
             model_calls: StoredModelCalls::of(request),
+            burndown: request.burndown.map(|burndown| (burndown.rate, burndown.max_output_tokens)),
         }
     }
 }
@@ -67,6 +70,7 @@ impl<'a> RequestDetails<'a> {
     fn add_to(self, request: &mut RequestRecord<'a>) {
         request.agent_name = self.agent_name;
         request.turn = self.turn;
+        request.burndown = self.burndown.map(|(rate, max_output_tokens)| Burndown { rate, max_output_tokens });
         request.tool_errors = self.tool_errors;
         self.model_calls.add_to(request);
         if let (Some(miss), Some(details)) = (&mut request.miss, self.miss) {
@@ -200,6 +204,7 @@ impl<'a> From<StoredRequest<'a>> for RequestRecord<'a> {
             limits_per_minute: stored.limits_per_minute,
             offer: stored.offer.map(ShortId),
             calls: stored.calls.into_iter().map(Into::into).collect(),
+            burndown: None,
             trace: None,
             reply_id: "",
             model_calls: Vec::new(),
