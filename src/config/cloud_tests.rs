@@ -85,7 +85,8 @@ fn a_reload_cannot_open_signing_on_a_port_that_is_off_loopback() {
 fn a_model_on_bedrock_is_priced_by_any_of_its_ids() {
     let models = "[[model]]\nnames = ['arn:aws:bedrock:us-east-1:1:application-inference-profile/mine']\n\
                   like = 'claude-opus-5-5'\n\
-                  [[model]]\nnames = ['eu.anthropic.claude-opus-5-5', 'meta.llama4-v1:0']\nprices = { input = 7, output = 9 }";
+                  [[model]]\nnames = ['eu.anthropic.claude-opus-5-5', 'meta.llama4-v1:0']\nprices = { input = 7, output = 9 }\n\
+                  [[model]]\nnames = ['eu.anthropic.claude-opus-5-5']\nburndown = 2";
     let settings = "[upstreams.one]\nkind = 'bedrock'\nregion = 'us-east-1'\nmodels = 'm.toml'";
     let bedrock =
         load_with(&[("w.toml", settings), ("m.toml", models)], Source::default()).unwrap().upstreams.remove(0);

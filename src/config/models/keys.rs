@@ -63,6 +63,7 @@ impl ModelKeys {
     pub fn over(mut self, base: &Self) -> Self {
         // Whoever states a price means that price, and not one that the base's schedule would make of it.
         if self.prices.is_none() {
+            self.is_priced_in_place = base.is_priced_in_place;
             self.peak = self.peak.or_else(|| base.peak.clone());
             self.changes = self.changes.or_else(|| base.changes.clone());
         }

@@ -131,7 +131,7 @@ impl ModelTable {
                     Some(base) => entry.clone().over(&base),
                     None => entry.clone(),
                 };
-                entry.is_priced_in_place = is_priced_in_place;
+                entry.is_priced_in_place |= is_priced_in_place;
                 self.entries.insert(name.clone(), Arc::new(entry));
             }
         }
