@@ -208,3 +208,16 @@ async fn a_stored_response_on_bedrock_hides_our_tools_whichever_model_wrote_it()
         assert!(fetched.status == 200 && !fetched.text().contains("tools__load"), "{model}: {}", fetched.text());
     }
 }
+
+#[tokio::test]
+async fn vertex_counts_the_prompt_that_we_would_send_and_that_is_free() {
+    let mock = Mock::answering(|_, _| Canned::json(200, &json!({"input_tokens": 7}))).await;
+    let proxy = mock.proxy(ALL_DEFERRED);
+    let path = claude_on_vertex("p", "global").replace("claude-opus-5-5", "count-tokens");
+    let mut body = prompt(&path, 500, &["a__one", "a__two"]);
+    body["model"] = "claude-opus-5-5".into();
+    assert_eq!(post(&proxy, &path, "dummy", &body).await.json(), json!({"input_tokens": 7}));
+    assert!(mock.last().body.contains("tools__load"));
+    assert_eq!(mock.last().header("anthropic-beta"), Some(TOOL_SEARCH));
+    assert_eq!(proxy.metrics().await.sum_or_zero("cost_dollars_total", &[]), 0.0);
+}
