@@ -59,6 +59,8 @@ class Case:
     fault: Fault | None = None
     keep_alive: str = ""
     """What a keep-alive looks like on the wire. A slow call waits until the client has been sent two."""
+    forbidden: str | None = None
+    """The start of the requests that the proxy answers with a 403, which the client must survive."""
     raises: str | None = None
     """The pattern of the exception with which the client must end, instead of finishing the task."""
 

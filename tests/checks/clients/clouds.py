@@ -42,6 +42,7 @@ TOKENS = f'caller_tokens = {{ support = ["sha256:{hashlib.sha256(CALLER_TOKEN.en
 WITH_API_KEY = Route(BEDROCK, {"AWS_BEARER_TOKEN_BEDROCK": KEY})
 SIGNED = Route(f"{BEDROCK}\nsign = true", aws_keys("unused"), PROXY_KEYS)
 WITH_CALLER_TOKEN = Route(f"{SIGNED.upstream}\n{TOKENS}", aws_keys(CALLER_TOKEN), TEMPORARY_PROXY_KEYS)
+SIGNED_FOR_MANTLE = replace(SIGNED, upstream=f"{SIGNED.upstream}\nmantle = true")
 VERTEX = Route('kind = "vertex"', {})
 GEMINI_ON_VERTEX = Route('kind = "vertex"\ndefer = true', {})
 AI_STUDIO = Route('kind = "gemini"\ndefer = true', {"GEMINI_API_KEY": KEY})
@@ -55,7 +56,13 @@ PATHS = {
     "gemini": (r"/models/\S+:generateContent", r"/models/\S+:streamGenerateContent"),
 }
 # What further options of the programs look like on the wire.
-SIGNS = {"points": '"cachePoint"', "openapi": '"OBJECT"', "vertex": "/projects/made-up/locations/global/"}
+SIGNS = {
+    "arn": "inference-profile%2F",
+    "dated": "v1%3A0",
+    "points": '"cachePoint"',
+    "openapi": '"OBJECT"',
+    "vertex": "/projects/made-up/locations/global/",
+}
 
 
 def point_at_proxy(route: Route, setting: Setting) -> None:
@@ -104,7 +111,9 @@ def claude_code_case(route: Route, model: str, api: str, tool_search: bool) -> C
     _, streamed = PATHS[api]
     sends = (streamed, '"tool_reference"') if tool_search else (streamed,)
     prepare = partial(cloud_claude_code, route, model, tool_search)
-    return Case(prepare, sends, tool_search, upstream=route.upstream, proxy_keys=route.proxy_keys)
+    # The proxy signs only requests that run a model.
+    forbidden = "GET /inference-profiles" if route.proxy_keys else None
+    return Case(prepare, sends, tool_search, upstream=route.upstream, proxy_keys=route.proxy_keys, forbidden=forbidden)
 
 
 # Each of these runs streamed and not. Its program ignores the words that only tell cases apart.
@@ -122,7 +131,7 @@ LIBRARIES = [
     (WITH_CALLER_TOKEN, DATED_CLAUDE, "boto.py invoke dated caller-token"),
     (WITH_API_KEY, BEDROCK_CLAUDE, "anthropic_sdk.py invoke key"),
     (SIGNED, CLAUDE_BY_ARN, "anthropic_sdk.py invoke arn"),
-    (WITH_API_KEY, f"anthropic.{CLAUDE}", "anthropic_sdk.py mantle key"),
+    (SIGNED_FOR_MANTLE, f"anthropic.{CLAUDE}", "anthropic_sdk.py mantle"),
     (VERTEX, CLAUDE, "anthropic_sdk.py vertex"),
     (AI_STUDIO, GEMINI, "google_genai.py gemini"),
     (AI_STUDIO, GEMINI, "google_genai.py gemini chats openapi"),

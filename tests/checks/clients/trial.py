@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import scenario
 from cases import CASES, Case, Command, Setting
-from clouds import CLOUD_CASES
+from clouds import CALLER_TOKEN, CLOUD_CASES, SIGNED_FOR_MANTLE
 from common import spawn, total
 from operations.rig import announced, fetch, require, wait_for
 from relay import Relay
@@ -59,6 +59,7 @@ def main(name: str, warmfront: str, simulator: str) -> None:
         check_traffic(case, tap)
         check_harness(case, tap)
         if case.proxy_keys:
+            check_paths(relay, tap)
             check_signatures(case, relay, counts["calls"], setting)
         print(check_counts(case, counts, admin))
 
@@ -94,10 +95,18 @@ def check_error(pattern: str, run: "subprocess.CompletedProcess[str]") -> str:
     return exception.partition(":")[0]
 
 
+def check_paths(relay: Relay, tap: Tap) -> None:
+    requests = tap.requests()
+    for call in relay.calls:
+        require(f"{call.method} {call.path} HTTP" in requests, f"the client did not spell its path as {call.path}")
+
+
 def check_signatures(case: Case, relay: Relay, model_calls: int, setting: Setting) -> None:
     require(len(relay.calls) >= model_calls > 0, "some calls did not pass the relay")
     calls = json.dumps([asdict(call) for call in relay.calls])
-    verifier = setting.script("signatures.py")
+    require(CALLER_TOKEN not in calls, "the caller token went upstream")
+    service = "bedrock-mantle" if case.upstream == SIGNED_FOR_MANTLE.upstream else "bedrock"
+    verifier = [*setting.script("signatures.py"), service]
     run = subprocess.run(verifier, input=calls, env=case.proxy_keys, capture_output=True, text=True, check=False)
     require(run.returncode == 0, f"a signature is wrong:\n{run.stderr}")
 
@@ -116,6 +125,9 @@ def check_traffic(case: Case, tap: Tap) -> None:
     for pattern in case.sends:
         require(re.search(pattern, requests + replies), f"the client's traffic has no {pattern}")
     statuses = set(re.findall(r"HTTP/1\.1 (\d{3}) ", replies))
+    if case.forbidden:
+        require(replies.count("HTTP/1.1 403 ") == requests.count(case.forbidden), "another request was forbidden")
+        statuses.discard("403")
     success = "101" if case.over_socket else "200"
     require(
         success in statuses and statuses <= {success, "200", "426"}, f"the client was answered with {sorted(statuses)}"

@@ -7,7 +7,10 @@ import { openai } from "@ai-sdk/openai";
 import { generateText, jsonSchema, stepCountIs, streamText, tool } from "ai";
 import { model, options, prompts, run, streams, system, tools } from "./task.js";
 
-const gemini = createGoogleGenerativeAI({ baseURL: `${process.env.GOOGLE_GEMINI_BASE_URL}/v1beta`, apiKey: process.env.GEMINI_API_KEY });
+const gemini = createGoogleGenerativeAI({
+  baseURL: `${process.env.GOOGLE_GEMINI_BASE_URL}/v1beta`,
+  apiKey: process.env.GEMINI_API_KEY,
+});
 /** @type {Record<string, (model: string) => import("ai").LanguageModel>} */
 const providers = { messages: anthropic, chat: openai.chat, responses: openai.responses, converse: bedrock, gemini };
 const provider = providers[options[0]];

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-import boto3
-from botocore.config import Config
+import boto3  # type: ignore[import-untyped]
+from botocore.config import Config  # type: ignore[import-untyped]
 from task import MODEL, OPTIONS, PROMPTS, STREAMS, SYSTEM, TOOLS, run
 
 client = boto3.client("bedrock-runtime", config=Config(retries={"total_max_attempts": 1}))

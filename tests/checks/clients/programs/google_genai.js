@@ -3,7 +3,11 @@
 import { GoogleGenAI } from "@google/genai";
 import { model, prompts, run, streams, system, tools } from "./task.js";
 
-const functionDeclarations = tools.map(({ name, description, schema }) => ({ name, description, parametersJsonSchema: schema }));
+const functionDeclarations = tools.map(({ name, description, schema }) => ({
+  name,
+  description,
+  parametersJsonSchema: schema,
+}));
 const config = { systemInstruction: system, tools: tools.length ? [{ functionDeclarations }] : undefined };
 const chat = new GoogleGenAI({}).chats.create({ model, config });
 
@@ -23,7 +27,8 @@ for (const prompt of prompts) {
     if (calls.length === 0) {
       break;
     }
-    parts = await send(calls.map(({ id, name = "", args }) => ({ functionResponse: { id, name, response: { output: run(name, args) } } })));
+    const results = calls.map(({ id, name = "", args }) => ({ id, name, response: { output: run(name, args) } }));
+    parts = await send(results.map((functionResponse) => ({ functionResponse })));
   }
   console.log(parts.map((part) => (part.thought ? "" : part.text)).join(""));
 }

@@ -10,7 +10,7 @@ from task import MODEL, OPTIONS, PROMPTS, STREAMS, SYSTEM, TOOLS, run
 
 def declaration(tool: dict[str, Any]) -> types.FunctionDeclaration:
     if "openapi" in OPTIONS:
-        schema = {key: value for key, value in tool["schema"].items() if key != "additionalProperties"}
+        schema: Any = {key: value for key, value in tool["schema"].items() if key != "additionalProperties"}
         return types.FunctionDeclaration(name=tool["name"], description=tool["description"], parameters=schema)
     return types.FunctionDeclaration(
         name=tool["name"], description=tool["description"], parameters_json_schema=tool["schema"]
@@ -54,7 +54,8 @@ def connect() -> genai.Client:
     if "vertex" not in OPTIONS:
         return genai.Client()
     # Beside a base URL, the SDK ignores a project and a location that come from the environment.
-    return genai.Client(vertexai=True, project="made-up", location="global", credentials=Credentials("ya29.made-up"))
+    credentials = Credentials("ya29.made-up")  # type: ignore[no-untyped-call]
+    return genai.Client(vertexai=True, project="made-up", location="global", credentials=credentials)
 
 
 client = connect()

@@ -1,6 +1,6 @@
 """Signs each request on standard input again with botocore, and fails unless it came with that very signature.
 
-The credentials and the region are those in the environment.
+The argument is the service's name. The credentials and the region are those in the environment.
 """
 
 import json
@@ -8,12 +8,12 @@ import os
 import re
 import sys
 
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import EnvProvider
+from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
+from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+from botocore.credentials import EnvProvider  # type: ignore[import-untyped]
 
 credentials = EnvProvider().load()
-signer = SigV4Auth(credentials, "bedrock", os.environ["AWS_REGION"])
+signer = SigV4Auth(credentials, sys.argv[1], os.environ["AWS_REGION"])
 for call in json.load(sys.stdin):
     headers = call["headers"]
     stated = re.fullmatch(
