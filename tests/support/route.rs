@@ -73,6 +73,16 @@ impl Route {
         matches!(self, Route::Invoke | Route::Converse)
     }
 
+    /// A credential that begins as the route's real ones do.
+    pub fn key(self) -> &'static str {
+        match self.cloud() {
+            None => "sk-simulated",
+            Some(Cloud::Bedrock) => "ABSKsimulated",
+            Some(Cloud::Vertex) => "ya29.simulated",
+            Some(Cloud::AiStudio) => "AIzaSimulated",
+        }
+    }
+
     /// The id of the model that clients use unless told otherwise.
     pub fn model(self) -> String {
         self.model_id(self.api().model())

@@ -5,6 +5,8 @@ use crate::{
     support::json::{push, remove},
 };
 
+/// The recordings of a bad key and of a model that does not exist. The simulator takes any key, and any model.
+const NOT_ABOUT_BODIES: [&str; 2] = ["gemini-error-400-bad-key.json", "converse-error-400-stream-request.json"];
 const NOVA: &str = "us.amazon.nova-pro-v1:0";
 
 /// A client with three tools, and with a greeting not yet sent.
@@ -221,4 +223,32 @@ async fn the_client_fails_on_a_comment_from_gemini() {
     let provider = Provider::start().await;
     provider.script([Reply::raw(200, "text/event-stream", ": keep-alive\n\n")]);
     let _ = greeting(Route::Gemini, &provider).streamed(true).send().await;
+}
+
+/// Signatures and caches that the real providers issued mean nothing here, so a refusal for those does not count.
+#[tokio::test]
+#[ignore = "needs the recordings in WARMFRONT_SHARED"]
+async fn recorded_requests_are_accepted_or_refused_as_they_really_were() {
+    let provider = Provider::start().await;
+    let (mut checked, mut wrong) = (0, Vec::new());
+    for file in std::fs::read_dir(shared_path("data/exchanges-next")).unwrap().map(|entry| entry.unwrap().path()) {
+        let exchanges: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap_or_default();
+        for exchange in exchanges.list().iter().filter(|exchange| exchange["method"].is_null()) {
+            let url = format!("{}{}", provider.url(), exchange["path"].text());
+            let response = Http::default().send("POST", &url, &[], exchange["request"].to_string()).await;
+            let is_issued_elsewhere = ["`signature`", "Corrupted thought", "CachedContent not found", "Item with id"]
+                .iter()
+                .any(|words| response.text().contains(words));
+            let is_about_request = matches!(exchange["status"].count(), 200 | 400)
+                && !NOT_ABOUT_BODIES.iter().any(|name| file.ends_with(name));
+            if is_about_request && !is_issued_elsewhere {
+                checked += 1;
+                if exchange["status"] != response.status {
+                    wrong.push(format!("{}: {} {:.200}", file.display(), response.status, response.text()));
+                }
+            }
+        }
+    }
+    println!("{checked} recorded requests were checked");
+    assert!(checked > 50 && wrong.is_empty(), "{wrong:#?}");
 }

@@ -29,7 +29,7 @@ impl Client {
     }
 
     /// Roles must alternate, so blocks join the last message if that has their role.
-    pub(super) fn add_converse_blocks(&mut self, role: &str, blocks: Vec<Value>) {
+    pub fn add_converse_blocks(&mut self, role: &str, blocks: Vec<Value>) {
         for block in blocks {
             match self.history.last_mut().filter(|last| last["role"] == role) {
                 Some(last) => push(&mut last["content"], block),

@@ -39,7 +39,7 @@ fn event_stream(api: Api, response: &Response) -> (Value, bool) {
     let events = events.map(|frame| (frame.header(":event-type").to_owned(), frame.json())).collect();
     let (reply, is_whole) = if api == Api::Converse { converse::gather(events) } else { invoke_chunks(events) };
     assert!(
-        is_whole || failed.is_some() || response.cut.is_some(),
+        is_whole || reply["stopReason"].is_string() || failed.is_some() || response.cut.is_some(),
         "the stream ended early with no exception, so boto3 takes it for a whole one"
     );
     (reply, is_whole && failed.is_none())

@@ -164,9 +164,9 @@ fn server_sent(text: &str) -> Vec<Value> {
     chunks
 }
 
-/// The complete elements of an array that may have been cut. One that was not cut must be JSON.
+/// The complete elements of an array that may have been cut. One that was closed must be JSON.
 fn array_elements(response: &Response) -> Vec<Value> {
-    if response.cut.is_none() {
+    if response.cut.is_none() && response.body.trim_ascii_end().ends_with(b"]") {
         return response.json().as_array().expect("a JSON array").clone();
     }
     let (text, mut elements) = (response.text(), Vec::new());

@@ -121,7 +121,7 @@ impl Client {
             project: "simulated-project".into(),
             location: "global".into(),
             json_array: false,
-            key: "sk-simulated".into(),
+            key: route.key().into(),
             stream: false,
             system: "You are a careful assistant for an operations team. Use the tools, and report what they return."
                 .into(),

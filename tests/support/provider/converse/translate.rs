@@ -101,7 +101,7 @@ fn list(
         }
         let marker = marker(value, place, model)?;
         let is_after_lone_document =
-            !translated.is_empty() && translated.iter().all(|block| block["type"] == "document");
+            !translated.is_empty() && translated.iter().all(|block| block["document"].is_object());
         let covered = translated.last_mut().filter(|last| last["cache_control"].is_null() && !is_after_lone_document);
         require!(covered.is_some(), "There is nothing available to cache. Please remove the invalid cache point.");
         if let Some(covered) = covered {
@@ -168,7 +168,7 @@ fn block(kind: &str, value: &Value, turn: Option<usize>) -> Checked<Value> {
             let reasoning = &value["reasoningText"];
             json!({"type": "thinking", "thinking": reasoning["text"], "signature": reasoning["signature"]})
         }
-        _ => json!({"type": kind, "source": value}),
+        _ => json!({kind: value}),
     })
 }
 
