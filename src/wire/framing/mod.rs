@@ -104,17 +104,18 @@ impl Framing {
         if self == Self::ServerSentEvents { sse::one_line(json) } else { json }
     }
 
-    /// Writes what stands before a frame, in the one framing where anything does.
+    /// Writes what stands before a frame, in the one framing where anything does. The white space is Google's own, so
+    /// that a stream in which we change nothing keeps its bytes.
     pub fn separate(self, is_first: bool, out: &mut Rope) {
         if self == Self::JsonArray {
-            out.push(if is_first { "[" } else { ",\r\n" });
+            out.push(if is_first { "[" } else { "\n,\r\n" });
         }
     }
 
     /// Writes what follows the last frame.
     pub fn end(self, out: &mut Rope) {
         if self == Self::JsonArray {
-            out.push("]");
+            out.push("\n]");
         }
     }
 
