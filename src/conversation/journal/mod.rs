@@ -267,8 +267,14 @@ impl JournalEntry {
         self.system_update.as_ref().filter(|_| is_same_pin)
     }
 
+    /// Whether the model's turns hold anything that the client has not seen, or have words of ours between them.
     pub fn has_hidden_blocks(&self) -> bool {
-        self.slots().any(|slot| matches!(slot, Slot::Hidden { .. }))
+        self.slots().any(|slot| matches!(slot, Slot::Hidden { .. })) || self.has_follow_ups()
+    }
+
+    /// Whether we have put a message after any turn. A turn whose call the provider dropped has that and nothing else.
+    pub fn has_follow_ups(&self) -> bool {
+        self.turns.iter().any(|turn| !turn.follow_up.is_empty())
     }
 
     pub fn has_reasoning(&self) -> bool {

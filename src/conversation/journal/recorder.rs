@@ -266,7 +266,9 @@ impl Recorder {
         match self.need {
             Need::Yes => true,
             Need::IfUnguessable if self.keys.iter().any(|key| !key.is_from_content) => true,
-            Need::IfUnguessable | Need::No => self.hidden_slots > 0 || !self.entry.notices.is_empty(),
+            Need::IfUnguessable | Need::No => {
+                self.hidden_slots > 0 || !self.entry.notices.is_empty() || self.entry.has_follow_ups()
+            }
         }
     }
 

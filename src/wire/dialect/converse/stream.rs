@@ -167,8 +167,14 @@ impl ConverseStream {
                 events.extend([Event::StrayCall, Event::Pass(frame.clone())]);
                 return;
             }
-            let start =
-                if reasoning.is_some() { Bytes::from(r#"{"reasoningContent":{}}"#) } else { bare_text(b"\"\"") };
+            let start = if reasoning.is_some() {
+                Bytes::from(r#"{"reasoningContent":{}}"#)
+            } else if text.or(delta.get("citation")).is_some() || delta.members().next().is_none() {
+                bare_text(b"\"\"")
+            } else {
+                // The client will send back a block of a kind that we do not know, so a hidden call must have it too.
+                copy(delta)
+            };
             self.start_block(upstream_index, start, events);
         }
         let Some(block) = self.open.get_mut(&upstream_index) else { return };
