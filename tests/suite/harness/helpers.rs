@@ -96,3 +96,8 @@ pub fn last_result(provider: &Provider) -> String {
 pub fn shared_path(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("WARMFRONT_SHARED").unwrap_or("../shared".into())).join(path)
 }
+
+/// The number in this environment variable, with which a test's run is made longer or shorter.
+pub fn number_from_environment(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().expect("a number"))
+}

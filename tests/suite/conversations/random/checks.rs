@@ -46,6 +46,9 @@ impl Conversation<'_> {
             self.has_additions |= [Addition::DeferredTools, Addition::Notices].iter().any(|ours| ours.is_in_call(call))
                 || prompt.contains("[These tools are")
                 || prompt.contains("[Only these tools");
+            if Addition::DeferredTools.is_in_call(call) {
+                self.world.deferring_routes.borrow_mut().extend(call.route);
+            }
             self.resident.clone_from(&prompt.resident);
             earlier = Some(call.clone());
         }
@@ -53,8 +56,7 @@ impl Conversation<'_> {
 
     fn check_prompt(&self, call: &Call) {
         let (prompt, history) = (call.prompt(), &self.client.history);
-        for text in history.iter().filter(|entry| entry["role"] == "user").filter_map(|entry| entry["content"].as_str())
-        {
+        for text in history.iter().filter_map(|entry| self.client.spoken_in(entry)) {
             assert!(prompt.contains(text), "a user's message is missing");
         }
         if self.setup.feature == Feature::Clock
@@ -83,12 +85,15 @@ impl Conversation<'_> {
             let is_known = self.guessed.contains(&tool.name) || last_call.prompt().knows(tool);
             assert!(is_known, "{} was shown stale", tool.name);
         }
-        if answer.body["usage"].is_null() {
+        if answer.usage().is_null() {
             assert_ne!(self.client.model, MISTRAL, "usage that the server sends unasked was removed");
         } else {
             assert_eq!(answer.context_tokens(), last_call.bill.prompt(), "the context's size is misreported");
         }
-        if calls == 1 && self.client.api == Api::Messages && answer.calls.is_empty() {
+        if calls == 1
+            && matches!(self.client.api, Api::Messages | Api::Converse | Api::Gemini)
+            && answer.calls.is_empty()
+        {
             assert_eq!(answer.response.body, last_call.reply_body, "a plain reply lost its bytes");
         }
         match self.setup.feature {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
-    World,
+    World, clouds,
     setup::{Feature, MISTRAL, NEWEST_GPT, RESERVED_NAME, Setup},
 };
-use crate::support::{Answer, Api, At, Call, Client, Fault, Habits, Provider, Reply, Response, Tool, catalog, task};
+use crate::support::{
+    Answer, Api, At, Call, Client, Fault, Habits, Provider, Reply, Response, Tool, catalog, json::Json, task,
+};
 
 /// A client that acts at random, and what the design promises it so far.
 pub struct Conversation<'a> {
@@ -37,6 +39,8 @@ pub struct Conversation<'a> {
     pub may_lose_reasoning: bool,
     /// Whether the provider did not store a turn of the present thread.
     has_lost_turn: bool,
+    /// Whether the provider is to end the present stream early, with no error.
+    ends_early: bool,
     /// Whether the conversation has met a refusal from which the design promises no recovery.
     is_over: bool,
     /// The tools that this turn must still call, and those that it calls without having seen them.
@@ -45,20 +49,24 @@ pub struct Conversation<'a> {
     pub story: Vec<String>,
 }
 
-/// Members whose bytes would not survive being parsed and written again. Every API has the first, and none the second.
+/// Members whose bytes would not survive being parsed and written again. Each API has one, and none the last.
 const ODD_METADATA: &str = r#""metadata":{"user_id" : "\u00e9"}"#;
+const ODD_REQUEST_METADATA: &str = r#""requestMetadata":{"user_id" : "\u00e9"}"#;
+const ODD_SAFETY_SETTINGS: &str = r#""safetySettings" : [ ]"#;
 const ODD_FIELD: &str = r#""future":{"z":1.50, "a":"\u00e9"}"#;
 
 impl<'a> Conversation<'a> {
     pub fn new(world: &'a World, seed: u64) -> Conversation<'a> {
         let mut random = StdRng::seed_from_u64(seed);
-        let api = Api::ALL[random.random_range(0..3)];
-        let mut client = Client::new(api, world.proxy.borrow().address());
+        let route = world.routes[random.random_range(0..world.routes.len())];
+        let mut client = Client::on(route, world.proxy.borrow().address());
         client.http = world.http.clone();
         let setup = Setup::draw(seed, &mut random, &mut client);
         let provider = if setup.compatible { &world.compatible } else { &world.vendor };
-        let mut story =
-            vec![format!("{api:?} {} stream {} {setup:?} {:?}", client.model, client.stream, client.habits)];
+        let mut story = vec![format!(
+            "{route:?} {} stream {} array {} {setup:?} {:?}",
+            client.model, client.stream, client.json_array, client.habits
+        )];
         if let Some(refusing) = setup.draw_refusing(&mut random, &client.key) {
             story.push(format!("{refusing:?}"));
             provider.refuse(refusing);
@@ -77,8 +85,9 @@ impl<'a> Conversation<'a> {
             has_new_key: false,
             has_additions: false,
             has_recovered: false,
-            may_lose_reasoning: client.model == NEWEST_GPT && client.habits.strips_thinking,
+            may_lose_reasoning: client.model.ends_with(NEWEST_GPT) && client.habits.strips_thinking,
             has_lost_turn: false,
+            ends_early: false,
             is_over: false,
             wanted: Vec::new(),
             guessed: Vec::new(),
@@ -136,6 +145,8 @@ impl<'a> Conversation<'a> {
                 0 | 1 if line > 0 => (task::ahead(&name), false),
                 2 | 3 if line > 0 => (task::also(&name), offered),
                 4 if offered => (task::guess(&name, task::ARGUMENTS), offered),
+                // Two calls that are alike in all but their order, where there are no ids or the ids repeat.
+                6 if offered && self.client.route.cloud().is_some() => (task::call(&name) + &task::also(&name), true),
                 5 if offered => (task::guess(&name, r#"{"wrong":1}"#) + &task::call(&name), offered),
                 _ => (task::call(&name), offered),
             };
@@ -183,8 +194,8 @@ impl<'a> Conversation<'a> {
     /// The client has changed its tools in a way that may change the prefix.
     pub fn give_up_prefix(&mut self) {
         self.last_call = None;
-        self.may_lose_reasoning |= self.client.model == NEWEST_GPT;
-        if self.client.api == Api::Messages && !self.has_plan {
+        self.may_lose_reasoning |= self.client.model.ends_with(NEWEST_GPT);
+        if self.binds_thinking() && !(self.has_plan && self.client.route.cloud().is_none()) {
             // The provider would refuse the old signatures directly too.
             self.client.forget_reasoning();
         }
@@ -195,16 +206,17 @@ impl<'a> Conversation<'a> {
     /// Whether the design promises that this change keeps the prefix.
     fn can_absorb(&self, kind: &str, name: &String) -> bool {
         let defines = match self.client.api {
-            Api::Messages => self.client.model == Api::Messages.model(),
+            // No cloud is known to take a definition in mid-conversation.
+            Api::Messages => self.client.model == Api::Messages.model() && self.client.route.cloud().is_none(),
             Api::Responses => !self.resident.contains(name),
-            Api::Chat => false,
-            Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
+            Api::Chat | Api::Converse | Api::Gemini => false,
         };
         // A tool that can never be deferred is changed in `tools` alone.
         name != RESERVED_NAME && self.holds_an_id() && self.has_plan && (kind == "withdraw" || defines)
     }
 
     fn edit_history(&mut self) {
+        let binds_thinking = self.binds_thinking();
         let client = &mut self.client;
         let edits = ["trim", "compact", "forget reasoning", "switch model", "refresh the credential"];
         let Some(&edit) = edits.get(self.random.random_range(0..30)) else { return };
@@ -217,10 +229,12 @@ impl<'a> Conversation<'a> {
             // No proxy could mend the provider's copy.
             "switch model" if client.model == "gpt-5.6" && client.habits.server_state => return,
             "switch model" if client.model == "gpt-5.6" && client.habits.item_references => return,
+            // Claude takes no ids of Kimi's form, and another vendor's model is behind another prefix here.
+            "switch model" if clouds::prefix(client) == "/aws-deferring" => return,
             "switch model" => {
-                let (usual, other) = (client.api.model(), client.api.other_model());
-                client.model = if client.model == usual { other } else { usual }.into();
-                if client.api == Api::Messages {
+                let (usual, other) = (client.route.model(), client.route.other_model());
+                client.model = if client.model == usual { other } else { usual };
+                if binds_thinking {
                     client.forget_reasoning();
                 }
             }
@@ -237,7 +251,7 @@ impl<'a> Conversation<'a> {
         self.story.push(edit.into());
         // What is left may be taken for a new conversation, which gets no plan if it holds something made up.
         self.has_plan &= !matches!(self.setup.feature, Feature::MadeUpInput | Feature::MadeUpOutput);
-        self.may_lose_reasoning |= self.client.model == NEWEST_GPT && edit != "refresh the credential";
+        self.may_lose_reasoning |= self.client.model.ends_with(NEWEST_GPT) && edit != "refresh the credential";
         self.last_call = None;
     }
 
@@ -245,6 +259,7 @@ impl<'a> Conversation<'a> {
     async fn step(&mut self, reply: Option<Reply>) -> bool {
         let resendable = self.client.api != Api::Messages || !self.client.habits.server_state;
         let mishap = self.random.random_range(0..25);
+        self.ends_early = false;
         if mishap == 0 && resendable {
             self.story.push("a fork, or a reply thrown away".into());
             let _ = self.exchange().await;
@@ -254,10 +269,13 @@ impl<'a> Conversation<'a> {
         if is_scripted {
             self.story.push("the feature acts".into());
         }
-        if mishap == 1 && self.client.stream && !self.client.habits.server_state {
+        self.ends_early = mishap == 2 && self.client.route.cloud().is_some();
+        if (mishap == 1 || self.ends_early) && self.client.stream && !self.client.habits.server_state {
             let events = self.random.random_range(1..25);
-            self.story.push(format!("interrupted after {events} events"));
-            reply = Some(reply.unwrap_or_default().fault(At::Event(events), Fault::ErrorEvent));
+            let (fault, how) =
+                if self.ends_early { (Fault::EndEarly, "ended") } else { (Fault::ErrorEvent, "interrupted") };
+            self.story.push(format!("{how} after {events} events"));
+            reply = Some(reply.unwrap_or_default().fault(At::Event(events), fault));
         }
         let name = format!("Conversation {},", self.seed);
         self.provider.script_for(&name, reply);
@@ -269,7 +287,7 @@ impl<'a> Conversation<'a> {
                 self.client.keep(&answer);
                 self.client.give_results(&answer.calls);
                 self.wanted.retain(|name| answer.calls.iter().all(|call| call.name != *name));
-                let is_plain_text = self.client.api == Api::Chat && answer.calls.is_empty();
+                let is_plain_text = matches!(self.client.api, Api::Chat | Api::Gemini) && answer.calls.is_empty();
                 let ambiguous = std::mem::take(&mut self.sends) > 1 && (is_plain_text || !self.holds_an_id());
                 self.last_call = last_call.filter(|_| !self.client.habits.strips_thinking && !ambiguous);
                 let Habits { server_state, item_references, .. } = self.client.habits;
@@ -277,7 +295,7 @@ impl<'a> Conversation<'a> {
                     // The server holds a call with no namespace, so the tools may go as they are from here on. On
                     // the newest GPT that would lose reasoning, so there the prefix must hold.
                     self.has_plan = false;
-                    if self.client.model != NEWEST_GPT {
+                    if !self.client.model.ends_with(NEWEST_GPT) {
                         self.last_call = None;
                     }
                 }
@@ -318,7 +336,12 @@ impl<'a> Conversation<'a> {
         self.client.headers.retain(|(name, _)| name != "x-exchange");
         self.client.headers.push(("x-exchange".into(), label.clone()));
         let request = self.client.request();
-        let odd_member = if self.setup.feature == Feature::MadeUpField { ODD_FIELD } else { ODD_METADATA };
+        let odd_member = match self.client.api {
+            _ if self.setup.feature == Feature::MadeUpField => ODD_FIELD,
+            Api::Converse => ODD_REQUEST_METADATA,
+            Api::Gemini => ODD_SAFETY_SETTINGS,
+            _ => ODD_METADATA,
+        };
         let body = request.to_string().replacen('{', &format!("{{{odd_member},"), 1);
         let response = Response::read(self.client.open(&self.path(), body.clone()).await).await;
         let calls = self.provider.take_calls_with("x-exchange", &label);
@@ -345,7 +368,8 @@ impl<'a> Conversation<'a> {
                 self.is_over = self.is_beyond_recovery(&calls) || self.is_clients_fault(&calls, &body);
                 let is_lost_turn =
                     (self.has_lost_turn && failure.response.status == 404) || self.has_lost_hidden_turn(&calls);
-                let is_scripted = failure.response.text().contains("Overloaded");
+                let has_ended_early = self.ends_early && self.client.stream && failure.response.status == 200;
+                let is_scripted = has_ended_early || failure.response.text().contains("Overloaded");
                 assert!(killed || is_scripted || is_lost_turn || self.is_over, "the client got an error: {failure}");
                 Err(failure.partial)
             }
@@ -368,15 +392,28 @@ impl<'a> Conversation<'a> {
 
     /// Whether the proxy is sure to find the system prompt that it pinned.
     pub fn keeps_pin(&self) -> bool {
-        self.holds_an_id() && self.last_call.is_some() && !self.has_recovered && !self.has_new_key
+        // Converse and Gemini have no role in which to give the lines that have changed.
+        let has_role = !matches!(self.client.api, Api::Converse | Api::Gemini);
+        has_role && self.holds_an_id() && self.last_call.is_some() && !self.has_recovered && !self.has_new_key
     }
 
     /// With no id that a vendor issued, a reply is known only by its request and tools, and the first such reply wins.
     fn holds_an_id(&self) -> bool {
-        let history = serde_json::json!(self.client.history).to_string();
-        ["call_01", "toolu_01", "signature", "encrypted_content", "item_reference"]
-            .iter()
-            .any(|id| history.contains(id))
+        let history = serde_json::json!(self.client.history);
+        if self.client.api == Api::Gemini {
+            // Only a call's signature is sure to come back. Each simulated one begins so, and the placeholder does not.
+            let is_real = |signature: &str| signature.starts_with("+/+/") || signature.starts_with("-_-_");
+            let mut parts = history.list().iter().flat_map(|entry| entry["parts"].list());
+            return parts.any(|part| part["functionCall"].is_object() && is_real(part["thoughtSignature"].text()));
+        }
+        let history = history.to_string();
+        let calls = ["call_01", "toolu_01", "toolu_bdrk", "toolu_vrtx", "tooluse_"];
+        calls.iter().chain(&["signature", "encrypted_content", "item_reference"]).any(|id| history.contains(id))
+    }
+
+    /// Whether the API is one of Claude's, whose newer models bind their thinking to all that comes before it.
+    pub fn binds_thinking(&self) -> bool {
+        matches!(self.client.api, Api::Messages | Api::Converse)
     }
 
     pub fn some_tool(&mut self) -> &mut Tool {
@@ -385,7 +422,7 @@ impl<'a> Conversation<'a> {
     }
 
     pub fn path(&self) -> String {
-        format!("{}{}", if self.setup.compatible { "/local" } else { "" }, self.client.api.path())
+        format!("{}{}", if self.setup.compatible { "/local" } else { clouds::prefix(&self.client) }, self.client.path())
     }
 }
 

@@ -67,8 +67,17 @@ impl Conversation<'_> {
             Feature::MadeUpInput => {
                 // Only a conversation that already has a plan is sure to have one from here on.
                 self.has_plan &= self.last_call.is_some();
-                let block = json!({"type": MADE_UP_INPUT, "data": turn});
-                if self.client.api == Api::Responses { block } else { json!({"role": "user", "content": [block]}) }
+                let (block, member) =
+                    (json!({"type": MADE_UP_INPUT, "data": turn}), json!({MADE_UP_INPUT: {"data": turn}}));
+                match self.client.api {
+                    Api::Responses => block,
+                    Api::Messages | Api::Chat => json!({"role": "user", "content": [block]}),
+                    Api::Gemini => json!({"role": "user", "parts": [member]}),
+                    Api::Converse => {
+                        self.story.push(member.to_string());
+                        return self.client.add_converse_blocks("user", vec![member]);
+                    }
+                }
             }
             _ => return,
         };
@@ -84,11 +93,17 @@ impl Conversation<'_> {
         let opening = match (self.setup.feature, self.client.api) {
             (Feature::UnstoredTurns, _) => return Some(Reply::model().unstored()),
             (Feature::Fallback(model), _) => return Some(Reply::model().repeated_by(model)),
+            (Feature::BypassedDispatcher, _) => return Some(Reply::model().bypassing_dispatcher()),
+            // Google's search leaves no part in a reply.
+            (Feature::HostedTool, Api::Gemini) => return None,
             (Feature::HostedTool, Api::Messages) => Block::ServerTool { answered: true },
             (Feature::HostedTool, _) => {
                 Block::Hosted(["shell_call", "program", "clock_call"].choose(&mut self.random)?)
             }
             (Feature::MadeUpOutput, Api::Messages) => Block::Raw(json!({"type": "future_block", "data": [1, 2]})),
+            (Feature::MadeUpOutput, Api::Converse | Api::Gemini) => {
+                Block::Raw(json!({"future_block": {"data": [1, 2]}}))
+            }
             (Feature::MadeUpOutput, _) => Block::Hosted("future_call"),
             _ => return None,
         };
@@ -133,10 +148,11 @@ impl Conversation<'_> {
         client.tools.insert(self.random.random_range(0..=client.tools.len()), bad);
         client.say(&format!("Conversation {}, with a bad schema.", self.seed));
         let request = client.request();
-        let index = request["tools"].list().iter().position(|tool| tool.to_string().contains("anyOf")).expect("a tool");
+        let tools = request.get("tools").unwrap_or(&request["toolConfig"]["tools"]);
+        let index = tools.list().iter().position(|tool| tool.to_string().contains("anyOf")).expect("a tool");
         let kills = self.world.kills.get();
         let response = client.post(&self.path(), &request).await;
-        let place = if client.api == Api::Messages { format!("tools.{index}.") } else { format!("tools[{index}].") };
+        let place = if self.binds_thinking() { format!("tools.{index}.") } else { format!("tools[{index}].") };
         let is_named = response.status == 400 && response.text().contains(&place);
         assert!(is_named || self.world.kills.get() > kills, "expected a 400 for {place}: {}", response.text());
     }

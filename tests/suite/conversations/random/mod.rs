@@ -1,5 +1,6 @@
 //! Random conversations, checked against the first four promises. They draw tool changes, client habits, kills, the
-//! APIs' features and made-up ones, and an upstream that refuses one of our additions.
+//! APIs' features and made-up ones, and an upstream that refuses one of our additions. One test draws from the vendors'
+//! own APIs, and one from the routes of Bedrock, Vertex and Gemini.
 //!
 //! | Variable | Sets |
 //! |---|---|
@@ -12,22 +13,27 @@
 //! A failure names its conversation's seed, says what that conversation did, and gives the settings that repeat it.
 
 mod checks;
+mod clouds;
 mod conversation;
 mod features;
 mod setup;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashSet,
     panic::AssertUnwindSafe,
 };
 
 use conversation::Conversation;
 use futures_util::{FutureExt, future::join_all};
 
-use crate::support::{Http, Launch, Options, Provider, Proxy};
+use crate::harness::number_from_environment as number;
+use crate::support::{Api, Http, Launch, Options, Provider, Proxy, Route};
 
 /// What the conversations of a run share.
 struct World {
+    routes: Vec<Route>,
+    /// It serves the clouds' routes too.
     vendor: Provider,
     compatible: Provider,
     proxy: RefCell<Proxy>,
@@ -36,12 +42,25 @@ struct World {
     kills_per_million: u64,
     is_verbose: bool,
     kills: Cell<u64>,
+    /// The routes on which some conversation has had deferred tools.
+    deferring_routes: RefCell<HashSet<Route>>,
 }
 
 #[tokio::test]
 async fn random_conversations_keep_the_promises() {
-    let (count, first) = (number("WARMFRONT_CONVERSATIONS", 200), number("WARMFRONT_SEED", 1));
-    let world = World::start(count).await;
+    hold_conversations(&Api::ALL.map(Route::Vendor), 200).await;
+}
+
+#[tokio::test]
+async fn random_conversations_on_the_clouds_keep_the_promises() {
+    // Converse and Gemini have dialects of their own, so they are drawn more often.
+    let routes = [&Route::CLOUDS[..], &[Route::Converse, Route::Converse, Route::Gemini]].concat();
+    hold_conversations(&routes, 112).await;
+}
+
+async fn hold_conversations(routes: &[Route], usual_count: u64) {
+    let (count, first) = (number("WARMFRONT_CONVERSATIONS", usual_count), number("WARMFRONT_SEED", 1));
+    let world = World::start(routes, count).await;
     let mut failed = Vec::new();
     for batch in (first..first + count).collect::<Vec<_>>().chunks(SIDE_BY_SIDE) {
         let outcomes = join_all(batch.iter().map(async |&seed| {
@@ -69,16 +88,24 @@ async fn random_conversations_keep_the_promises() {
     let counts = [world.vendor.counts(), world.compatible.counts()];
     println!("{count} conversations, {} kills: {counts:?}", world.kills.get());
     assert!(count < 100 || counts[0].refused_additions > 0, "no addition was ever refused");
-    assert!(count < 100 || counts.iter().all(|counts| counts.loader_calls > 0), "nothing was ever deferred");
+    assert!(count < 100 || counts[0].loader_calls > 0, "nothing was ever deferred");
+    for route in routes {
+        assert!(count < 100 || world.deferring_routes.borrow().contains(route), "nothing was deferred on {route:?}");
+    }
+    let has_compatible = routes.iter().any(|route| route.cloud().is_none());
+    assert!(
+        count < 100 || !has_compatible || counts[1].loader_calls > 0,
+        "nothing was deferred on a compatible server"
+    );
 }
 
 impl World {
-    async fn start(count: u64) -> World {
+    async fn start(routes: &[Route], count: u64) -> World {
         let vendor = Provider::with(Options { stops_after_bare_reference: true, ..Options::default() }).await;
         let compatible = Provider::with(Options { compatible: true, ..Options::default() }).await;
         let launch = std::env::var_os("WARMFRONT_BINARY").map_or_else(Launch::built, Launch::new);
         // One server's tools are pinned each way, and the planner decides on the rest.
-        let config = format!(
+        let mut config = format!(
             "[tools]\ndeferred = [\"crm__*\", \"python\"]\nresident = [\"wiki__*\"]\n\
              [[agents]]\nmatch = \"clock\"\npin_system = true\n\
              [upstreams.anthropic]\nkind = \"anthropic\"\nurl = \"{0}\"\n\
@@ -87,7 +114,11 @@ impl World {
             vendor.url(),
             compatible.url(),
         );
+        if routes.iter().any(|route| route.cloud().is_some()) {
+            config += &clouds::upstreams(&vendor.url());
+        }
         World {
+            routes: routes.to_vec(),
             vendor,
             compatible,
             proxy: launch.config(&config).start().into(),
@@ -95,6 +126,7 @@ impl World {
             kills_per_million: number("WARMFRONT_KILLS", 150_000 / count.isqrt()),
             is_verbose: count == 1,
             kills: Cell::new(0),
+            deferring_routes: RefCell::default(),
         }
     }
 
@@ -108,10 +140,6 @@ impl World {
         let tenant_began = first.max(seed - seed % SEEDS_PER_TENANT);
         format!("Alone: {}\nAfter its tenant's others: {}", settings(seed), settings(tenant_began))
     }
-}
-
-fn number(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |text| text.parse().expect("a number"))
 }
 
 const SEEDS_PER_TENANT: u64 = 300;

@@ -3,7 +3,8 @@
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use serde_json::json;
 
-use crate::support::{Addition, Api, Client, Habits, Refusing, Tool, catalog, provider::GATEWAY_CLAUDE};
+use super::clouds;
+use crate::support::{Addition, Api, Client, Habits, Refusing, Tool, catalog, json::hash, provider::GATEWAY_CLAUDE};
 
 /// Something beyond plain tool calls that a conversation uses.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +37,8 @@ pub enum Feature {
     McpAuthorization,
     /// A line of the system prompt changes, for an agent with `pin_system`.
     Clock,
+    /// The model may call a deferred tool by its own name, and not through the dispatcher.
+    BypassedDispatcher,
 }
 
 /// The choices that hold for a whole conversation.
@@ -55,11 +58,17 @@ pub const PROGRAMMATIC_TOOL: &str = "run_report";
 impl Setup {
     /// Draws a setup, and makes the client one whose requests the provider would accept directly.
     pub fn draw(seed: u64, random: &mut StdRng, client: &mut Client) -> Setup {
-        let compatible = random.random_bool(0.2);
+        let is_on_cloud = client.route.cloud().is_some();
+        let compatible = !is_on_cloud && random.random_bool(0.2);
         draw_client(random, client, compatible);
+        if is_on_cloud {
+            clouds::draw_client(random, client);
+        }
         let mut feature = Feature::Plain;
         if random.random_bool(0.5) {
-            feature = *features(client.api, compatible).choose(random).expect("a feature");
+            let mut features = features(client.api, compatible);
+            features.retain(|feature| clouds::has(client.route, *feature));
+            feature = *features.choose(random).expect("a feature");
         }
         feature.equip(client);
         let mut refused = None;
@@ -77,6 +86,8 @@ impl Setup {
         } else {
             format!("sk-tenant-{}-{}", seed / super::SEEDS_PER_TENANT, random.random_range(0..3))
         };
+        // On Vertex it is the project that makes a tenant.
+        client.project = format!("project-{:x}", hash(&client.key));
         setup
     }
 
@@ -97,7 +108,10 @@ impl Feature {
     /// For the others, the design leaves it to each dialect to say what is safe.
     pub fn has_plan(self) -> bool {
         use Feature::*;
-        matches!(self, Plain | MadeUpInput | MadeUpOutput | BadSchema | ReservedName | McpAuthorization)
+        matches!(
+            self,
+            Plain | MadeUpInput | MadeUpOutput | BadSchema | ReservedName | McpAuthorization | BypassedDispatcher
+        )
     }
 
     /// Whether a client can keep half of a reply, or turn to another model, and still have a valid history.
@@ -117,6 +131,7 @@ impl Feature {
         match self {
             Feature::MadeUpToolType => client.typed_tools.push(match api {
                 Api::Chat => json!({"type": "future_tool", "future_tool": {"name": "oracle"}}),
+                Api::Converse | Api::Gemini => json!({"future_tool": {"name": "oracle"}}),
                 _ => json!({"type": "future_tool_20270101", "name": "oracle"}),
             }),
             Feature::StructuredOutput => {
@@ -127,11 +142,13 @@ impl Feature {
                         json!({"text": {"format": {"type": "json_schema", "name": "a", "schema": schema}}})
                     }
                     Api::Chat => json!({"response_format": {"type": "json_object"}}),
-                    Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
+                    Api::Converse => json!({"outputConfig": {"textFormat": {"type": "json_schema"}}}),
+                    Api::Gemini => json!({"generationConfig": {"responseMimeType": "application/json"}}),
                 };
             }
             Feature::HostedTool => client.typed_tools.push(match api {
                 Api::Messages => json!({"type": "web_search_20250305", "name": "web_search"}),
+                Api::Gemini => json!({"googleSearch": {}}),
                 _ => json!({"type": "shell", "environment": {"type": "container_auto"}}),
             }),
             Feature::ProgrammaticCalls => {
@@ -157,7 +174,7 @@ impl Feature {
             }
             Feature::StrictTools => client.tools.extend(strict_tools(0)),
             Feature::Reminders => {
-                client.model = api.model().into();
+                client.model = client.route.model();
                 beta = Some("mid-conversation-system-clear-at-2026-08-21");
             }
             Feature::GlobalMarker => {
@@ -165,13 +182,13 @@ impl Feature {
                 client.extra = json!({"system": [{"type": "text", "text": client.system, "cache_control": marker}]});
                 beta = Some("prompt-caching-scope-2026-01-05");
             }
-            Feature::ConfigurationUpdates => client.model = NEWEST_GPT.into(),
+            Feature::ConfigurationUpdates => client.model = client.route.model_id(NEWEST_GPT),
             Feature::ReservedName => client.tools.push(Tool::new(RESERVED_NAME, "Runs a script. Contract python/1.")),
             Feature::McpAuthorization => {
                 client.typed_tools.push(json!({"type": "mcp", "server_label": "docs", "authorization": MCP_TOKEN}));
             }
             Feature::Clock => {
-                client.model = api.model().into();
+                client.model = client.route.model();
                 client.headers.push(("x-warmfront-agent".into(), "clock".into()));
                 // A thread is never sent the changed prompt.
                 client.habits.server_state &= api != Api::Messages;
@@ -180,6 +197,7 @@ impl Feature {
             | Feature::MadeUpField
             | Feature::MadeUpInput
             | Feature::MadeUpOutput
+            | Feature::BypassedDispatcher
             | Feature::BadSchema => {}
         }
         if let Some(beta) = beta {
@@ -226,7 +244,7 @@ fn draw_client(random: &mut StdRng, client: &mut Client, compatible: bool) {
             GATEWAY_CLAUDE,
             GATEWAY_CLAUDE,
         ],
-        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
+        Api::Converse | Api::Gemini => &[usual],
     };
     client.model = models.choose(random).expect("a model").to_string();
     let mut sometimes = || random.random_bool(0.25);
@@ -274,7 +292,8 @@ fn features(api: Api, compatible: bool) -> Vec<Feature> {
             features.extend([BadSchema, HostedTool, ConfigurationUpdates, ReservedName, McpAuthorization])
         }
         Api::Chat => features.push(BadSchema),
-        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
+        Api::Converse => features.extend([BadSchema, StrictTools, BypassedDispatcher, BypassedDispatcher]),
+        Api::Gemini => features.extend([HostedTool, BypassedDispatcher, BypassedDispatcher]),
     }
     features
 }
@@ -286,6 +305,7 @@ fn additions(api: Api) -> &'static [Addition] {
         Api::Messages => &[Markers, Lifetimes, DeferredTools, LoadResult, Notices, Beta],
         Api::Responses => &[Markers, Lifetimes, CacheOptions, DeferredTools, LoadResult, Notices],
         Api::Chat => &[Markers, Lifetimes, CacheOptions, StreamOptions, DeferredTools, Notices],
-        Api::Converse | Api::Gemini => unreachable!("not among this test's variants"),
+        Api::Converse => &[Markers, Lifetimes, DeferredTools],
+        Api::Gemini => &[DeferredTools],
     }
 }
