@@ -3,6 +3,7 @@
 //! `cargo bench --bench overhead -- --help`. It needs Linux and `nginx`, and stays on loopback.
 
 mod chart;
+mod formats;
 mod http;
 mod load;
 mod proxies;
@@ -18,9 +19,10 @@ use clap::{Parser, ValueEnum};
 use warmfront::catalog::check::{Checker, Fit};
 use warmfront::wire::tools::Tool;
 
+use crate::formats::{CLOUDS, Messages, VENDORS};
 use crate::load::{Load, percentile};
 use crate::proxies::{Rig, Running, Variant};
-use crate::traffic::{Api, Scenario};
+use crate::traffic::Scenario;
 
 #[derive(Parser)]
 struct Options {
@@ -61,6 +63,8 @@ struct Options {
 enum Table {
     /// CPU for each request and API. Exits 1 past the limits that the docs promise
     Cpu,
+    /// The same for Bedrock's and Gemini's own forms
+    Clouds,
     /// The same with TLS, Redis and the gate, and for first requests and hidden turns
     Variants,
     /// CPU that the access log, `--ledger` and traces add. Exits 1 if the first two add more than a fifth
@@ -80,6 +84,7 @@ fn main() -> Result<ExitCode> {
     for table in &options.tables {
         match table {
             Table::Cpu => holds &= cpu(&rig, &options)?,
+            Table::Clouds => clouds(&rig, &options)?,
             Table::Variants => variants(&rig, &options)?,
             Table::Recording => holds &= recording::table(&rig, &options)?,
             Table::Latency => latency(&rig, &options)?,
@@ -108,8 +113,8 @@ fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
         if !scenario.name.contains(&options.only) {
             continue;
         }
-        let costs =
-            Api::ALL.map(|api| compare(&nginx, &ours, &Scenario { api, ..scenario }, options.seconds, options.rounds));
+        let costs = VENDORS
+            .map(|format| compare(&nginx, &ours, &Scenario { format, ..scenario }, options.seconds, options.rounds));
         let costs: Vec<Cost> = costs.into_iter().collect::<Result<_>>()?;
         let others: Vec<Cost> =
             peers.iter().map(|peer| compare(&nginx, peer, &scenario, options.seconds, 1)).collect::<Result<_>>()?;
@@ -129,6 +134,23 @@ fn cpu(rig: &Rig, options: &Options) -> Result<bool> {
     Ok(holds)
 }
 
+fn clouds(rig: &Rig, options: &Options) -> Result<()> {
+    let (nginx, ours) = (rig.nginx(false)?, rig.warmfront(Variant::Plain)?);
+    println!("\n| Request | {} |", CLOUDS.map(|format| format.name()).join(" | "));
+    let with_hidden_turn = Scenario { name: "120 KB, with a hidden turn", hidden: true, turns: 10, ..Scenario::MEDIUM };
+    for scenario in [Scenario::SMALL, Scenario::MEDIUM, Scenario::LARGE, Scenario::STREAM, with_hidden_turn] {
+        if !scenario.name.contains(&options.only) {
+            continue;
+        }
+        print!("| {} |", scenario.name);
+        for format in CLOUDS {
+            print!(" {} |", compare(&nginx, &ours, &Scenario { format, ..scenario }, options.seconds, options.rounds)?);
+        }
+        println!();
+    }
+    Ok(())
+}
+
 fn variants(rig: &Rig, options: &Options) -> Result<()> {
     println!("\n| Request | Messages | Responses | Chat |");
     let medium = Scenario::MEDIUM;
@@ -146,11 +168,11 @@ fn variants(rig: &Rig, options: &Options) -> Result<()> {
     ];
     for (name, variant, scenario) in rows.into_iter().filter(|(name, ..)| name.contains(&options.only)) {
         let (nginx, ours) = (rig.nginx(variant == Variant::Tls)?, rig.warmfront(variant)?);
-        let cell = |api| {
-            compare(&nginx, &ours, &Scenario { api, ..scenario }, options.seconds, options.rounds)
+        let cell = |format| {
+            compare(&nginx, &ours, &Scenario { format, ..scenario }, options.seconds, options.rounds)
                 .map(|cost| format!(" {cost} |"))
         };
-        println!("| {name} |{}", Api::ALL.into_iter().map(cell).collect::<Result<String>>()?);
+        println!("| {name} |{}", VENDORS.into_iter().map(cell).collect::<Result<String>>()?);
     }
     Ok(())
 }
@@ -203,7 +225,7 @@ fn scaling(rig: &Rig, options: &Options) -> Result<()> {
 
 fn gate() -> bool {
     let (api, checker) = (warmfront::wire::Api::Messages, Checker::default());
-    let tool = Tool::new(api, traffic::tool(Api::Messages, 0, 0).into());
+    let tool = Tool::new(api, traffic::tool(&Messages::Anthropic, 0, 0).into());
     let arguments = br#"{"query":"open invoices","owner":"accounts","folder":"2026/Q4","label":"overdue"}"#;
     assert_eq!(checker.check(api, &tool, arguments), Fit::Valid);
     let (started, calls) = (Instant::now(), 100_000);

@@ -134,6 +134,8 @@ impl Rig {
         config.extend(
             ["anthropic", "openai"].map(|kind| format!("upstreams.{kind} = {{ kind = '{kind}', url = {url} }}\n")),
         );
+        config += &format!("upstreams.bedrock = {{ kind = 'bedrock', prefix = '/bedrock', url = {url} }}\n");
+        config += &format!("upstreams.gemini = {{ kind = 'gemini', prefix = '/gemini', defer = true, url = {url} }}\n");
         command.arg("--config").arg(self.write(port, &config)?);
         let mut running = self.run("warmfront", command, port, tls)?;
         running.processes.extend(redis.iter_mut().flat_map(|redis| redis.processes.drain(..)));
