@@ -2,7 +2,7 @@
 
 mod new_models;
 mod prices;
-mod recorded_usage;
+pub mod recorded_usage;
 mod reporting;
 mod savings_estimates;
 mod schedules;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
@@ -11,7 +13,7 @@ use crate::harness::*;
 use crate::support::sockets::Listener;
 
 /// Input, read, written and output, by the vendors' definitions and none of the proxy's code.
-fn tokens(reply: &str) -> [u64; 4] {
+pub fn tokens(reply: &str) -> [u64; 4] {
     let events = reply.lines().filter_map(|line| line.strip_prefix("data:")?.parse::<Value>().ok());
     let mut usage = json!({});
     for value in reply.parse::<Value>().into_iter().chain(events) {
@@ -31,14 +33,14 @@ fn tokens(reply: &str) -> [u64; 4] {
     ]
 }
 
-fn counted(metrics: &Metrics) -> [u64; 4] {
+pub fn counted(metrics: &Metrics) -> [u64; 4] {
     let [input, read, output] =
         ["input", "cache_read", "output"].map(|kind| metrics.sum_or_zero("tokens_total", &[("kind", kind)]) as u64);
     [input, read, metrics.sum_or_zero("tokens_total", &[]) as u64 - input - read - output, output]
 }
 
 /// An upstream that answers with the exchange in `tape`, and puts the request's body beside it.
-async fn player(tape: Arc<Mutex<(Value, Bytes)>>) -> Listener {
+pub async fn player(tape: Arc<Mutex<(Value, Bytes)>>) -> Listener {
     Listener::start(move |socket| {
         let tape = tape.clone();
         let play = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
@@ -47,9 +49,11 @@ async fn player(tape: Arc<Mutex<(Value, Bytes)>>) -> Listener {
                 let body = request.collect().await.unwrap().to_bytes();
                 let (exchange, heard) = &mut *tape.lock();
                 *heard = body;
-                let head = http::Response::builder().status(exchange["status"].count() as u16);
-                head.header("content-type", exchange["content_type"].text())
-                    .body(Full::new(Bytes::from(text(&exchange["response"]))))
+                let mut head = http::Response::builder().status(exchange["status"].count() as u16);
+                for (name, value) in exchange["headers"].as_object().into_iter().flatten() {
+                    head = head.header(name, text(value));
+                }
+                head.header("content-type", exchange["content_type"].text()).body(Full::new(reply_bytes(exchange)))
             }
         });
         hyper::server::conn::http1::Builder::new()
@@ -59,7 +63,12 @@ async fn player(tape: Arc<Mutex<(Value, Bytes)>>) -> Listener {
     .await
 }
 
-fn text(body: &Value) -> String {
+pub fn reply_bytes(exchange: &Value) -> Bytes {
+    let reply = text(&exchange["response"]);
+    if exchange["encoding"] == "base64" { STANDARD.decode(reply).unwrap().into() } else { reply.into() }
+}
+
+pub fn text(body: &Value) -> String {
     body.as_str().map_or_else(|| body.to_string(), str::to_owned)
 }
 

@@ -1,12 +1,14 @@
 //! Bedrock, Vertex, Gemini and WebSocket.
 
-mod tool_files;
-
 mod accounting;
+mod dispatcher;
 mod gemini_stream_errors;
 mod mock;
+mod recordings;
 mod restored_turns;
 mod routes;
 mod signing;
 mod simulated_routes;
+mod streams;
+mod tool_files;
 mod websocket;
