@@ -149,3 +149,13 @@ fn a_model_has_on_each_route_only_what_works_there() {
         assert_eq!(route(&bedrock, "/openai/v1/chat/completions", name).0.is_vendor(), trusts_ids, "{name}");
     }
 }
+
+#[test]
+fn a_model_that_only_ai_studio_has_replaced_keeps_its_price_on_vertex() {
+    let path = "/v1/projects/p/locations/global/publishers/google/models/gemini-2.5-pro:generateContent";
+    let (_, on_vertex) = route(&upstream("kind = 'vertex'"), path, "");
+    assert_eq!(input_price(&on_vertex), Some(1.25));
+    assert!(on_vertex.pricing.as_ref().unwrap().changes.is_empty());
+    let (_, on_ai_studio) = route(&upstream("kind = 'gemini'"), "/v1/models/gemini-2.5-pro:generateContent", "");
+    assert_eq!(input_price(&on_ai_studio), Some(0.75));
+}

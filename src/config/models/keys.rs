@@ -47,12 +47,31 @@ pub(super) struct ModelKeys {
     pub is_priced_in_place: bool,
 }
 
-/// How a model caches on one cloud, where that differs from its maker's own API.
+/// How a model caches on one cloud and what it charges there, where that differs from its maker's own API.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CloudKeys {
     caching: Option<CachingKeys>,
     minimum: Option<u32>,
+    prices: Option<PriceKeys>,
+    long_prompt: Option<LongPrompt>,
+}
+
+impl CloudKeys {
+    fn without_prices(self) -> Self {
+        Self { prices: None, long_prompt: None, ..self }
+    }
+
+    /// What `entry` takes over from these keys of its base. A price or a rule of caching that it states holds on every cloud.
+    fn inherited_by(mut self, entry: &ModelKeys) -> Self {
+        if entry.caching.is_some() || entry.minimum.is_some() {
+            self = Self { caching: None, minimum: None, ..self };
+        }
+        if entry.prices.is_some() {
+            self = self.without_prices();
+        }
+        self
+    }
 }
 
 impl ModelKeys {
@@ -67,11 +86,8 @@ impl ModelKeys {
             self.peak = self.peak.or_else(|| base.peak.clone());
             self.changes = self.changes.or_else(|| base.changes.clone());
         }
-        // In the same way, a rule of caching that is stated holds on every cloud.
-        if self.caching.is_none() && self.minimum.is_none() {
-            self.bedrock = self.bedrock.or(base.bedrock);
-            self.vertex = self.vertex.or(base.vertex);
-        }
+        self.bedrock = self.bedrock.or(base.bedrock.map(|keys| keys.inherited_by(&self)));
+        self.vertex = self.vertex.or(base.vertex.map(|keys| keys.inherited_by(&self)));
         Self {
             kind: self.kind.or(base.kind),
             prices: self.prices.or(base.prices),
@@ -120,6 +136,15 @@ impl ModelKeys {
         };
         keys.caching = differences.caching.or(self.caching);
         keys.minimum = differences.minimum.or(self.minimum);
+        if differences.prices.is_some() {
+            keys = Self {
+                prices: differences.prices,
+                long_prompt: differences.long_prompt,
+                changes: None,
+                peak: None,
+                ..keys
+            };
+        }
         if !self.holds_in(cloud, api) {
             keys = Self { caching: None, minimum: None, features: None, ..keys };
         }
@@ -170,6 +195,8 @@ impl ModelKeys {
             fees: None,
             peak: None,
             changes: None,
+            bedrock: self.bedrock.map(CloudKeys::without_prices),
+            vertex: self.vertex.map(CloudKeys::without_prices),
             ..self.clone()
         })
     }
