@@ -91,9 +91,18 @@ impl KeyHeader {
     }
 }
 
-/// A browser cannot set a WebSocket's headers, so OpenAI takes a key as the name of a subprotocol too.
-pub fn has_key_in_subprotocol(headers: &HeaderMap) -> bool {
-    super::headers::list(headers, http::header::SEC_WEBSOCKET_PROTOCOL).any(|protocol| protocol.contains("api-key"))
+/// Every key in the request's headers and in its query.
+pub fn all_keys(request: &Parts) -> impl Iterator<Item = &str> {
+    let in_headers = KeyHeader::ALL.into_iter().flat_map(|header| header.read_all(&request.headers));
+    in_headers.chain(in_query(request).map(|(_, key)| key))
+}
+
+/// A browser cannot set a WebSocket's headers, so OpenAI takes a key as the name of a subprotocol, and Azure in the query.
+pub fn has_key_outside_headers(request: &Parts) -> bool {
+    let mut protocols = headers::list(&request.headers, http::header::SEC_WEBSOCKET_PROTOCOL);
+    protocols.any(|protocol| protocol.contains("api-key"))
+        || in_query(request).next().is_some()
+        || has_disguised_parameter(request)
 }
 
 /// Whether a header of this name holds a credential, so that its value must never be shown.

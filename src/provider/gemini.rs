@@ -67,6 +67,8 @@ impl Provider for Gemini {
             "streamGenerateContent" => true,
             // An interaction may name an agent, whose tools are not in the request.
             "batchGenerateContent" | "batchPredictionJobs" | "interactions" => return Endpoint::Batch,
+            // These run an agent that is deployed on Vertex, with tools of its own.
+            "query" | "streamQuery" | "asyncQuery" if path.contains("/reasoningEngines/") => return Endpoint::Batch,
             _ => return Endpoint::of(method, path),
         };
         let framing = if stream && !asks_for_events(target) { Framing::JsonArray } else { Framing::ServerSentEvents };

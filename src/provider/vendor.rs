@@ -101,8 +101,7 @@ impl Vendor {
 
     /// The issuers of those of the request's keys that name one.
     pub(super) fn of_keys(request: &Parts) -> impl Iterator<Item = Self> {
-        let in_headers = KeyHeader::ALL.into_iter().flat_map(|header| header.read_all(&request.headers));
-        in_headers.chain(credentials::in_query(request).map(|(_, key)| key)).filter_map(Self::of_key)
+        credentials::all_keys(request).filter_map(Self::of_key)
     }
 }
 

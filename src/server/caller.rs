@@ -46,9 +46,12 @@ pub fn identify(
     let headers = &request.headers;
     let provider = upstream.kind.provider();
     let credentials = provider.credentials(request);
-    let named_tenant = tenant_from_header(config, headers);
+    // A caller token proves its tenant, where a header only claims one.
+    let has_caller_token =
+        upstream.signing.as_ref().is_some_and(|signing| signing.tenant_of(credentials.key).is_some());
+    let named_tenant = tenant_from_header(config, headers).filter(|_| !has_caller_token);
     let Identity { tenant, policy_name, shown_name, token, listed_key } = match named_tenant {
-        Some(name) => Identity::named(proxy, name, credentials.key),
+        Some(name) => Identity::named(proxy, name, without_label(credentials.key)),
         None => Identity::of_key(proxy, config, &upstream, request, target, credentials.key),
     };
     // A key does not escape the policy that names it by being given to a team.

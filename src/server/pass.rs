@@ -32,8 +32,10 @@ pub async fn send(
     if body.is_end_stream() {
         return outbound.send(Bytes::new().into()).await;
     }
-    let is_upload = headers::text(&outbound.headers, CONTENT_TYPE).starts_with("multipart/")
-        && endpoint::takes_files(&outbound.target);
+    // Google takes a file's bytes as they are, under a path of its own.
+    let is_file = headers::text(&outbound.headers, CONTENT_TYPE).starts_with("multipart/")
+        || outbound.target.starts_with("/upload/");
+    let is_upload = is_file && endpoint::takes_files(&outbound.target);
     // A signature covers the whole body.
     if (caller.policy.is_some() && !is_upload) || outbound.pool.signer.is_some() {
         let body = intake::read(&mut body, &config.limits, &mut tracker.buffered).await?;
@@ -49,7 +51,11 @@ pub async fn send(
 /// The same, for a body that has been read.
 pub async fn send_whole(request: &Admitted, body: Bytes) -> Result<Response<Download>, Failure> {
     let Admitted { caller, endpoint, outbound, .. } = request;
-    let is_unreadable = *endpoint == Endpoint::Batch || Encoding::of(&outbound.headers) != Encoding::Plain;
+    let has_stored_tools = match endpoint {
+        Endpoint::Invoke(target) => outbound.provider().may_add_tools(target.model.as_deref().unwrap_or_default()),
+        other => *other == Endpoint::Batch,
+    };
+    let is_unreadable = has_stored_tools || Encoding::of(&outbound.headers) != Encoding::Plain;
     if caller.policy.is_some() && (is_unreadable || may_offer_tools(&body)) {
         return Err(Failure::refused(StatusCode::FORBIDDEN, CANNOT_HOLD_POLICY));
     }

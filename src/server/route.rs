@@ -9,8 +9,8 @@ use http::{Method, StatusCode};
 use super::failure::Failure;
 use super::pool::Pool;
 use crate::config::Upstream;
-use crate::provider::Affinity;
 use crate::provider::vendor::Vendor;
+use crate::provider::{Affinity, credentials};
 
 /// Where a request goes.
 pub struct Route {
@@ -24,12 +24,27 @@ pub struct Route {
 pub fn find(pools: &[Arc<Pool>], request: &Parts) -> Result<Route, Failure> {
     let target = request.uri.path_and_query().map_or("", |target| target.as_str());
     refuse_unservable(request, target)?;
+    let mut token_holders = pools.iter().filter(|pool| has_caller_token(&pool.upstream, request)).peekable();
     let Route { pool, target } = match by_prefix(pools, target) {
+        // A caller token lends our AWS role to whoever has it, so no other upstream may get to see one.
+        route if token_holders.peek().is_some() => {
+            let prefix = route.as_ref().and_then(|route| route.pool.upstream.prefix.as_ref());
+            let pool = token_holders.find(|pool| pool.upstream.prefix.as_ref() == prefix);
+            let pool = pool.ok_or_else(|| Failure::refused(StatusCode::FORBIDDEN, STRAY_CALLER_TOKEN))?.clone();
+            route.unwrap_or_else(|| Route { pool, target: target.to_owned() })
+        }
         Some(route) => route,
         None => by_affinity(pools, request, target)?,
     };
     let pool = pool.for_target(&target).map_err(|cause| Failure::refused(StatusCode::BAD_REQUEST, cause))?;
     Ok(Route { target: pool.upstream.kind.provider().complete_target(&pool.url, target), pool })
+}
+
+/// A key that a vendor has issued may be listed as a caller token too, and still goes to that vendor.
+fn has_caller_token(upstream: &Upstream, request: &Parts) -> bool {
+    let Some(signing) = &upstream.signing else { return false };
+    let mut keys = credentials::all_keys(request).map(credentials::without_label);
+    keys.any(|key| signing.tenant_of(key).is_some() && Vendor::of_key(key).is_none())
 }
 
 fn by_affinity(pools: &[Arc<Pool>], request: &Parts, target: &str) -> Result<Route, Failure> {
@@ -105,6 +120,8 @@ pub fn is_dot_segment(segment: &str) -> bool {
     segment.starts_with(['.', '%']) && matches!(segment.to_ascii_lowercase().replace("%2e", ".").as_str(), "." | "..")
 }
 
+const STRAY_CALLER_TOKEN: &str = "the request has one of `caller_tokens`, but its path is not that of the upstream which \
+                                  lists the token; put that upstream's prefix, if it has one, in the client's base URL";
 const NOT_A_FORWARD_PROXY: &str = "this is a reverse proxy: set the client's base URL to it";
 
 #[cfg(test)]

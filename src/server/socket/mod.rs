@@ -33,18 +33,19 @@ use super::failure::{ErrorFormat, Failure};
 use super::flow::{self, Admitted};
 use super::tracker::Tracker;
 use super::upstream::{Outbound, broke_off, silence};
-use super::{Proxy, Settings, caller, headers};
+use super::{Proxy, Settings, caller, headers, route};
 use crate::base::time::Time;
 use crate::conversation::context::Caller;
 use crate::conversation::failure::outcome_of;
 use crate::ledger::row::Outcome;
-use crate::provider::credentials::has_key_in_subprotocol;
+use crate::provider::credentials::has_key_outside_headers;
 use crate::provider::endpoint::is_responses_socket;
 
 /// A refusal is a short error, so a longer body is not waited for.
 const MAX_REFUSAL_BYTES: usize = 1 << 20;
 const CANNOT_HOLD_POLICY: &str = "a tool policy applies to this tenant, and cannot be held on a WebSocket; use HTTP";
-const HIDDEN_KEY: &str = "a key in a WebSocket's subprotocol cannot be matched to a tool policy; send it in a header";
+const HIDDEN_KEY: &str =
+    "a key in a WebSocket's subprotocol or query cannot be matched to a tool policy; send it in a header";
 
 /// The work that takes a connection over once its 101 has been sent. It travels in that response's extensions, so that
 /// the connection's own task runs it, and keeps its place in `limits.connections` and in the wait at shutdown.
@@ -74,7 +75,7 @@ impl Handshake {
         if caller.policy.is_some() {
             return Err(use_http(CANNOT_HOLD_POLICY));
         }
-        if !settings.config.policies.is_empty() && !caller.is_named && has_key_in_subprotocol(&self.head.headers) {
+        if !settings.config.policies.is_empty() && !caller.is_named && has_key_outside_headers(&self.head) {
             return Err(use_http(HIDDEN_KEY));
         }
         Ok(caller)
@@ -130,10 +131,16 @@ async fn connect(
     within_limit: bool,
 ) -> Result<(Handshake, OnUpgrade, Response<Incoming>), Failure> {
     let client = head.extensions.remove::<OnUpgrade>();
-    let Admitted { mut outbound, .. } = flow::admit(tracker, head.clone(), within_limit)?;
-    if outbound.provider().traits().is_cloud {
+    // This comes first, because an upstream that signs would refuse any GET, and the client would not fall back.
+    let upstream = route::find(&tracker.proxy.settings.load().pools, &head).map(|route| route.pool.upstream.clone());
+    if let Ok(upstream) = upstream
+        && upstream.kind.provider().traits().is_cloud
+    {
+        tracker.asks_for(&head);
+        tracker.routed_to(&upstream);
         return Err(use_http("WebSocket is not relayed to this kind of upstream; use HTTP"));
     }
+    let Admitted { mut outbound, .. } = flow::admit(tracker, head.clone(), within_limit)?;
     let Some(client) = client.filter(|_| head.method == Method::GET) else {
         return Err(Failure::refused(StatusCode::BAD_REQUEST, "a WebSocket must be opened by a GET over HTTP/1.1"));
     };
@@ -152,6 +159,14 @@ async fn connect(
     let sent = timeout(outbound.pool.idle_timeout, outbound.pool.send_upgrade(request, &outbound.target)).await;
     let reply = sent.map_err(|_| silence())?;
     let reply = reply.map_err(|error| outbound.bad_gateway("cannot open a WebSocket to", &*error))?;
+    // These are how a server answers that has the Responses API over HTTP alone.
+    if is_responses_socket(handshake.head.uri.path()) && matches!(reply.status().as_u16(), 200 | 400 | 404 | 405 | 501)
+    {
+        return Err(use_http(&format!(
+            "the upstream answered a request for a WebSocket with {}; use HTTP",
+            reply.status()
+        )));
+    }
     Ok((handshake, client, reply))
 }
 

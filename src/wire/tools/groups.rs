@@ -15,16 +15,14 @@ use crate::wire::spelling::is_field;
 /// The flat list for a request's groups, whose functions stand under `key`. A list that is flat already stays as it is.
 pub fn flatten(groups: Json, key: &str) -> Bytes {
     let mut tools = Vec::new();
-    for group in groups.elements() {
+    for group in objects_in(groups) {
         if group.get("name").is_some() {
             tools.push(copy(group));
             continue;
         }
         for Member { key: field, value } in group.members().filter(|member| !member.value.is_null()) {
             if is_field(field, key) {
-                // The API takes a single declaration in place of a list of one.
-                tools.extend(value.is_object().then(|| copy(value)));
-                tools.extend(value.elements().map(copy));
+                tools.extend(objects_in(value).into_iter().map(copy));
             } else {
                 // Definitions are stored, so a tool with a credential in it keeps only its name. It cannot be written back.
                 let tool = concat([b"{", field.bytes(), b":", value.bytes(), b"}"]);
@@ -34,6 +32,11 @@ pub fn flatten(groups: Json, key: &str) -> Bytes {
         }
     }
     array(tools)
+}
+
+/// The elements of a list as Google reads it, where a lone element is a list of one, and a list in a list is part of it.
+fn objects_in(value: Json<'_>) -> Vec<Json<'_>> {
+    if value.is_object() { vec![value] } else { value.elements().flat_map(objects_in).collect() }
 }
 
 /// The groups for a flat list: one with all its functions, and then one for each other tool.

@@ -161,6 +161,10 @@ async fn what_cannot_be_held_to_a_policy_is_refused_in_the_clouds_own_form() {
         ("/aws/model/mistral.mistral-large-2407-v1:0/invoke-with-response-stream", &tools),
         ("/model/m/count-tokens", &json!({"input": {"converse": {"toolConfig": tools}}})),
         ("/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aprompt%2FABC/converse", &json!({"promptVariables": {}})),
+        ("/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aprompt%2FABC/invoke", &json!({})),
+        ("/model/m/converse", &json!({"additionalModelRequestFields": {"mcp_servers": []}})),
+        ("/v1/projects/p/locations/global/reasoningEngines/1:query", &json!({})),
+        ("/v1beta/openai/chat/completions", &json!({"extra_body": {"google": {"cached_content": "cachedContents/1"}}})),
         ("/async-invoke", &json!({})),
         ("/v1beta/interactions", &json!({"agent": "researcher"})),
         ("/v1beta/cachedContents", &tools),
@@ -173,7 +177,9 @@ async fn what_cannot_be_held_to_a_policy_is_refused_in_the_clouds_own_form() {
         let before = mock.received().len();
         let response = post(&held, path, "dummy", body).await;
         assert_eq!((response.status, mock.received().len()), (403, before), "{path}");
-        if path.starts_with("/v1") {
+        if path.contains("/openai/") {
+            assert!(response.text().contains("policy"), "{path}");
+        } else if path.starts_with("/v1") {
             assert_eq!(response.json()["error"]["status"], "PERMISSION_DENIED", "{path}");
         } else {
             assert!(response.json()["message"].as_str().unwrap().contains("policy"), "{path}");
@@ -220,4 +226,18 @@ async fn vertex_counts_the_prompt_that_we_would_send_and_that_is_free() {
     assert!(mock.last().body.contains("tools__load"));
     assert_eq!(mock.last().header("anthropic-beta"), Some(TOOL_SEARCH));
     assert_eq!(proxy.metrics().await.sum_or_zero("cost_dollars_total", &[]), 0.0);
+}
+
+#[tokio::test]
+async fn a_policy_sees_tools_in_nested_lists_and_lets_a_file_be_uploaded() {
+    let mock = Mock::start().await;
+    let proxy = mock.proxy("[[policies]]\ndeny = ['*delete*']\n");
+    let mut body = prompt(GEMINI, 0, &[]);
+    body["tools"] = json!([[{"functionDeclarations": [[{"name": "delete"}], {"name": "read"}]}]]);
+    assert_eq!(post(&proxy, GEMINI, "dummy", &body).await.status, 200);
+    assert_eq!(mock.last().json()["tools"], json!([{"functionDeclarations": [{"name": "read"}]}]));
+
+    let url = proxy.url() + "/upload/v1beta/files?upload_id=1";
+    let upload = Http::default().send("POST", &url, &[("x-goog-api-key", "dummy")], "not JSON").await;
+    assert_eq!((upload.status, &*mock.last().body), (200, "not JSON"));
 }

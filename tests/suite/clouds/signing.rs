@@ -214,3 +214,54 @@ fn signing_off_loopback_needs_caller_tokens() {
         assert_eq!(String::from_utf8_lossy(&output.stderr).contains("`caller_tokens`"), is_refused);
     }
 }
+
+#[tokio::test]
+async fn a_caller_token_reaches_no_other_upstream() {
+    let (mock, others) = (Mock::start().await, Mock::start().await);
+    let prefixed = format!("[upstreams.own]\nkind = 'compatible'\nprefix = '/own'\nurl = '{}'\n", others.url());
+    let proxy = signing(&mock, &(vendor_upstreams(&others.url(), "") + &prefixed), &caller_tokens());
+    let bearer = format!("Bearer {TOKEN}");
+    for header in [("authorization", &*bearer), ("x-api-key", TOKEN)] {
+        for path in ["/openai/v1/responses", "/v1/chat/completions", "/anthropic/v1/messages"] {
+            assert_eq!(send(&proxy, "POST", path, &[header]).await.status, 200, "{path}");
+            verify(&mock.last());
+        }
+        for (method, path) in [("GET", "/v1/models"), ("POST", "/own/v1/responses")] {
+            assert_eq!(send(&proxy, method, path, &[header]).await.status, 403, "{path}");
+        }
+        send(&proxy, "POST", "/v1/messages", &[header]).await;
+    }
+    assert!(others.received().is_empty());
+}
+
+#[tokio::test]
+async fn a_header_does_not_take_a_caller_token_out_of_its_policy() {
+    let mock = Mock::start().await;
+    let settings = "tenant_header = 'x-team'\n[[policies]]\ntenants = ['support']\ndeny = ['*']\n";
+    let proxy = signing(&mock, settings, &caller_tokens());
+    let headers = [("authorization", &*format!("Bearer {TOKEN}")), ("x-team", "other")];
+    assert_eq!(send(&proxy, "POST", "/model/m/converse", &headers).await.status, 200);
+    assert!(mock.last().json().get("toolConfig").is_none());
+}
+
+#[tokio::test]
+async fn a_socket_that_cannot_be_had_gets_the_status_on_which_clients_fall_back() {
+    let (mock, server) = (Mock::start().await, Provider::start().await);
+    let settings = format!(
+        "[[policies]]\ntenants = ['support']\ndeny = ['*']\n\
+         [upstreams.plain]\nkind = 'compatible'\nprefix = '/plain'\nurl = '{}'\n\
+         [upstreams.full]\nkind = 'openai'\nprefix = '/full'\nurl = '{}'\n",
+        mock.url(),
+        server.url()
+    );
+    let proxy = signing(&mock, &settings, "");
+    let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket"), ("sec-websocket-version", "13")];
+    for (path, cause) in [
+        ("/openai/v1/responses", "kind of upstream"),
+        ("/plain/v1/responses", "the upstream answered"),
+        ("/full/v1/responses?api-key=dummy", "query"),
+    ] {
+        let response = Http::default().send("GET", &(proxy.url() + path), &upgrade, "").await;
+        assert!(response.status == 426 && response.text().contains(cause), "{path}: {}", response.text());
+    }
+}

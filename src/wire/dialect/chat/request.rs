@@ -9,15 +9,19 @@ use crate::wire::outline::{
     BlockKind, ContentBlock, Declaration, IssuedId, MAX_PARTS, Marker, Message, Outline, Part, Role,
 };
 use crate::wire::request::{Options, Request};
+use crate::wire::spelling;
 use crate::wire::tools::{ToolClass, ToolFacts};
 
 impl RequestReader for Chat {
     fn options(&self, request: &Request) -> Options {
         let has_several_choices = request.field("n").count().is_some_and(|choices| choices > 1);
         let has_legacy_functions = request.field("functions").is_some();
+        // On Google's servers a request may name an explicit cache, which can hold tools.
+        let google = request.at(&["extra_body", "google"]).or(request.field("google"));
+        let names_cache = google.and_then(|settings| spelling::get(settings, "cachedContent")).is_some();
         Options {
             single_call: has_several_choices || has_legacy_functions,
-            unseen_tools: has_legacy_functions || request.field("web_search_options").is_some(),
+            unseen_tools: has_legacy_functions || names_cache || request.field("web_search_options").is_some(),
             structured_output: openai::is_json_format(request.field("response_format")),
             lacks_usage: request.stream && !asks_for_usage(request),
             ..openai::options(request)

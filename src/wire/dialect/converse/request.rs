@@ -23,8 +23,9 @@ impl RequestReader for Converse {
     fn options(&self, request: &Request) -> Options {
         let model_fields = request.field("additionalModelRequestFields");
         let thinking = model_fields.get("thinking");
-        // A stored prompt brings messages and tools that we do not see, and so does a model's own `tools`.
-        let has_unseen_tools = request.field("promptVariables").is_some() || model_fields.get("tools").is_some();
+        // A stored prompt brings messages and tools that we do not see, and so does a model's own `tools` or `mcp_servers`.
+        let has_unseen_tools = request.field("promptVariables").is_some()
+            || model_fields.get("tools").or(model_fields.get("mcp_servers")).is_some();
         let has_format =
             request.at(&["outputConfig", "textFormat"]).or(model_fields.get("output_config").get("format"));
         let mut names = model_fields.into_iter().flat_map(Json::members).map(|member| Some(member.key).word());
