@@ -27,7 +27,11 @@ pub fn check(context: &Context, sightings: &Sightings) -> SpellingCheck {
     for message in context.request.messages.iter().rev().take(MESSAGES_CHECKED) {
         for call in message.parts().iter().rev().filter(|part| is_sampled(part)) {
             let Some(id) = call.id else { continue };
-            let key = context.caller.account.then(id.digest);
+            let mut key = context.caller.account.then(id.digest);
+            // A short id may be every conversation's, and another client's spelling says nothing about this one's.
+            if let Some(latest) = context.history.latest.as_ref().filter(|_| !id.long) {
+                key = key.then(latest.state.conversation);
+            }
             match sightings.spelling_of(key) {
                 Some(seen) if seen.as_written != call.digest => {
                     let now = spelling_of(context, message, call, key);

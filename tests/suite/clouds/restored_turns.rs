@@ -1,4 +1,4 @@
-//! Turns on Converse and Gemini that a later prompt must hold just as the hidden call did.
+//! Turns that a later prompt must hold just as an earlier one did. Random conversations found each of these.
 
 use crate::harness::*;
 
@@ -26,6 +26,23 @@ async fn a_block_of_an_unknown_kind_is_in_the_hidden_call_too() {
             fixture.script([Reply::model().opening_with([Block::Raw(json!({"future_block": {"data": [1, 2]}}))])]);
             fixture.assert_goes_on().await;
             fixture.assert_prompts_only_grew();
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn another_conversations_call_with_the_same_id_is_not_taken_for_a_respelling() {
+    agent_on_clouds()
+        .routes(&[Route::BedrockResponses])
+        .run(async |fixture| {
+            let mut other = fixture.client_asking(&format!("Another user.\n{}", task::call(RESIDENT_TOOL)));
+            fixture.client.habits.respells_arguments = true;
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            let before = fixture.prompt();
+            fixture.proxy.restart();
+            other.finish().await;
+            fixture.client.run("Thanks.").await;
+            assert_eq!(fixture.prompt().divergence_from(&before), None);
         })
         .await;
 }
