@@ -1,6 +1,8 @@
 //! Bedrock, Vertex, Gemini and WebSocket.
 
 mod accounting;
+mod bills;
+mod defaults;
 mod dispatcher;
 mod gemini_stream_errors;
 mod mock;

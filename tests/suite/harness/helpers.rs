@@ -15,10 +15,10 @@ pub fn assert_our_error(api: Api, response: &Response, status: u16, cause: &str)
     assert!(shaped && response.header("x-warmfront-request-id").is_some(), "{body}");
 }
 
-/// The same check for any route. Bedrock's own paths and Gemini have errors of their own shapes.
+/// The same check for any route. Bedrock's own paths and all of Google's have errors of their own shapes.
 #[track_caller]
 pub fn assert_our_error_on(route: Route, response: &Response, status: u16, cause: &str) {
-    if !route.is_aws_native() && route.api() != Api::Gemini {
+    if !route.is_aws_native() && route.api() != Api::Gemini && route != Route::VertexClaude {
         return assert_our_error(route.api(), response, status, cause);
     }
     assert_eq!(response.status, status, "{} {:?}", response.text(), response.cut);
