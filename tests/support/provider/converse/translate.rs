@@ -42,7 +42,7 @@ pub fn to_messages(body: &Value) -> Checked<Value> {
     for (index, message) in messages.iter().enumerate() {
         check_message(body, index)?;
         // Only Claude needs its ids to be unique. Other models' are told apart by the turn that made the call.
-        let turn = if model.starts_with("claude") { None } else { Some((index + 1) / 2) };
+        let turn = if model.starts_with("claude") { None } else { Some(index.div_ceil(2)) };
         let content = list(&message["content"], Place::Message, model, |kind, value| block(kind, value, turn))?;
         translated.push(json!({"role": message["role"], "content": content}));
     }
