@@ -287,7 +287,10 @@ impl<'a> Conversation<'a> {
                 self.client.keep(&answer);
                 self.client.give_results(&answer.calls);
                 self.wanted.retain(|name| answer.calls.iter().all(|call| call.name != *name));
-                let is_plain_text = matches!(self.client.api, Api::Chat | Api::Gemini) && answer.calls.is_empty();
+                // Two such replies to one request cannot be told apart, and the plan of the first wins.
+                let is_unsigned = self.binds_thinking() && !answer.body.to_string().contains("\"signature\"");
+                let has_no_id = is_unsigned || matches!(self.client.api, Api::Chat | Api::Gemini);
+                let is_plain_text = has_no_id && answer.calls.is_empty();
                 let ambiguous = std::mem::take(&mut self.sends) > 1 && (is_plain_text || !self.holds_an_id());
                 self.last_call = last_call.filter(|_| !self.client.habits.strips_thinking && !ambiguous);
                 let Habits { server_state, item_references, .. } = self.client.habits;
