@@ -195,7 +195,9 @@ impl PrefixChain {
 
     fn find_shared_prefixes(&self, list_position: Option<ListPosition>) -> [Option<usize>; SharedPrefix::ALL.len()] {
         let tool_count = self.tools.ends.len();
-        let system_blocks = || self.markable(tool_count..self.head);
+        // A cache that needs no markers can end an entry anywhere.
+        let can_end_entry = |at: &usize| self.caching.style == CacheStyle::Automatic || self.segment(*at).markable;
+        let system_blocks = || (tool_count..self.head).filter(can_end_entry);
         let mut tools = tool_count.checked_sub(1);
         let mut system = system_blocks().next_back();
         match list_position {
@@ -206,7 +208,7 @@ impl PrefixChain {
             None => {}
         }
         let loader = self.tools.ours.checked_sub(1);
-        let opening = self.markable(self.head..self.len()).nth_back(1);
+        let opening = (self.head..self.len()).filter(can_end_entry).nth_back(1);
         [loader, tools, system, opening]
     }
 }

@@ -58,6 +58,7 @@ pub fn open(
     }
     account.direct_is_uncached = is_unmarked_thread(context);
     account.provider_holds_history = context.is_continuation();
+    account.names_explicit_cache = context.request.options.names_explicit_cache;
     account.previous = previous;
     account
 }

@@ -170,6 +170,12 @@ fn split_off(api: Api, block: &ContentBlock, slot: &Slot) -> Option<(ContentBloc
     if tail.is_empty() || !slot.is_visible(block.kind, Digest::of(head)) {
         return None;
     }
+    if api.rules().keeps_fragments {
+        // Such a client joins texts with nothing between them, so the white space is the model's. A signature is given at
+        // the end of a text, and must not be sent twice.
+        let (head, tail) = text.split_at(text.trim_end().len() - tail.trim_start().len());
+        return Some((with_text(block, string, head).without_signature(api), with_text(block, string, tail)));
+    }
     // A marker on the block stays at its end, and must not be sent twice.
     Some((with_text(block, string, head).without_markers(api), with_text(block, string, tail.trim_start())))
 }

@@ -71,7 +71,15 @@ impl HistoryWriter {
     /// Writes one turn of the model.
     pub fn write_turn(&self, messages: &mut Vec<Message>, blocks: &[ContentBlock]) {
         for raw in self.api.dialect().assistant(blocks) {
-            messages.push(Message::new(self.api, raw));
+            // The client may have written the start of this turn for the model.
+            if self.api.rules().roles_alternate
+                && let Some(last) = messages.last_mut().filter(|last| last.role() == Role::Assistant)
+                && let Some(joined) = self.api.dialect().add_to_message(last, &raw)
+            {
+                *last = Message::new(self.api, joined);
+            } else {
+                messages.push(Message::new(self.api, raw));
+            }
         }
     }
 

@@ -85,11 +85,22 @@ impl Drafter<'_> {
             Some(pinned) if treatment == Treatment::Optimized => self.write_optimized(pinned, earlier_pin),
             _ => self.write_unoptimized(Under::NoPlan),
         }
+        self.keep_denied_tools_out_of_choice();
         for alias in &self.context.history.aliases {
             self.draft.prompt.fields.set_text(request, alias.path, &alias.upstream_id);
         }
         if self.entry.state.reasoning_repair == Some(ReasoningRepair::DropUnbound) {
             self.draft.prompt.adjust(request, Adjustment::DropUnboundReasoning);
+        }
+    }
+
+    /// The upstream would refuse a choice that names a tool which it was not sent.
+    fn keep_denied_tools_out_of_choice(&mut self) {
+        let Context { request, caller, .. } = self.context;
+        let named = &request.options.forced;
+        let allowed: Vec<&str> = named.iter().map(String::as_str).filter(|name| caller.allows(name)).collect();
+        if allowed.len() < named.len() {
+            self.draft.prompt.adjust(request, Adjustment::ChooseAmong(&allowed));
         }
     }
 

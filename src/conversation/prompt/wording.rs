@@ -128,7 +128,7 @@ pub fn invalid(problems: &[Problem], definition: Option<&str>) -> String {
 pub fn definitions_as_text(api: Api, tools: &[&Tool]) -> String {
     let mut texts = Vec::new();
     for tool in tools {
-        let schema = String::from_utf8_lossy(tool.schema(api).map_or(b"{}", Json::bytes));
+        let schema = api.dialect().schema_as_text(Json::known(&tool.json)).unwrap_or("{}".into());
         texts.push(format!("{}: {}\n{schema}", tool.name, tool.description(api).trim()));
     }
     texts.join("\n\n")

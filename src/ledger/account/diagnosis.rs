@@ -42,6 +42,9 @@ impl Account {
 
     /// The miss, without its price, if notably less was read than could have been. Of two, it is the larger.
     fn diagnose(&self, read: CacheRead, estimator: &TokenEstimator) -> Option<Miss> {
+        if self.names_explicit_cache {
+            return None;
+        }
         let misses = [self.miss_in_prefix(read, estimator), self.miss_in_instructions(read, estimator)];
         misses.into_iter().flatten().max_by_key(|miss| miss.tokens)
     }
@@ -141,10 +144,10 @@ impl Account {
         if let Some(reason) = self.reason_in_cache() {
             return general(reason);
         }
-        if previous.lifetime.is_none() {
+        if previous.lifetime.is_none() && self.takes_markers() {
             return general(Reason::NoBreakpoint);
         }
-        if previous.has_unmarked_tail && !self.is_below_forecast(read, estimator) {
+        if previous.has_unmarked_tail && self.takes_markers() && !self.is_below_forecast(read, estimator) {
             return Miss { pattern: Pattern::MarkersLeftBehind, ..general(Reason::NoBreakpoint) };
         }
         general(if self.has_expired(previous) { Reason::Expired } else { Reason::Unknown })
@@ -167,6 +170,9 @@ impl Account {
         {
             if !self.is_recent(prefix.last_sent) && !self.lacks_markers() {
                 return Some(general(Reason::Expired));
+            }
+            if !self.takes_markers() {
+                return Some(general(Reason::Unknown));
             }
             return Some(Miss { pattern: Pattern::SharedPrefix, ..general(Reason::NoBreakpoint) });
         }
@@ -207,9 +213,12 @@ impl Account {
         self.raced.then_some(Reason::ConcurrentStart)
     }
 
+    fn takes_markers(&self) -> bool {
+        self.sent.chain.caching.style != CacheStyle::Automatic
+    }
+
     fn lacks_markers(&self) -> bool {
-        let chain = &self.sent.chain;
-        chain.caching.style != CacheStyle::Automatic && chain.marks.is_empty() && !self.provider_holds_history
+        self.takes_markers() && self.sent.chain.marks.is_empty() && !self.provider_holds_history
     }
 
     fn is_below_forecast(&self, read: CacheRead, estimator: &TokenEstimator) -> bool {

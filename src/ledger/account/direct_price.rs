@@ -36,15 +36,18 @@ impl Account {
     fn extra_dollars(&self, other: &ModelledPrompt, first: &Charge) -> Option<f64> {
         let estimator = self.fitted(first);
         let reported = without_output(first.usage.tokens);
-        let expected = modelled_tokens(&self.sent.chain, &self.sent.forecast, &estimator, first);
-        let unexpected_reads = reported[TokenKind::Read] as i64 - expected[TokenKind::Read] as i64;
+        let mut expected = modelled_tokens(&self.sent.chain, &self.sent.forecast, &estimator, first);
+        let unexpected_reads = |expected: &Tokens| reported[TokenKind::Read] as i64 - expected[TokenKind::Read] as i64;
         let tolerance = tolerance(reported.prompt()) as i64;
 
         let mut other_forecast = other.forecast.clone();
         let tool_segments = self.sent.chain.tools.ends.len().max(1);
-        if unexpected_reads > tolerance && self.sent.forecast.read < tool_segments {
+        if unexpected_reads(&expected) > tolerance && self.sent.forecast.read < tool_segments {
             // Another replica, or this one before a restart, warmed the prefix. It would have warmed the other's too.
             other_forecast.assume_read(other.chain.head);
+            let mut sent_forecast = self.sent.forecast.clone();
+            sent_forecast.assume_read(self.sent.chain.head);
+            expected = modelled_tokens(&self.sent.chain, &sent_forecast, &estimator, first);
         }
         let other_tokens = modelled_tokens(&other.chain, &other_forecast, &estimator, first);
 
@@ -55,7 +58,7 @@ impl Account {
             (true, false) => true,
             // A gateway may set markers of its own, and would have set them on the other prompt too.
             (true, true) => reported[TokenKind::Input] == reported.prompt(),
-            (false, _) => -unexpected_reads <= tolerance,
+            (false, _) => unexpected_reads(&expected).abs() <= tolerance,
         };
         let sent_tokens = if is_explained && is_single_pass(first) { &reported } else { &expected };
         Some(first.price(&other_tokens)? - first.price(sent_tokens)?)

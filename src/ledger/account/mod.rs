@@ -49,6 +49,8 @@ pub struct Account {
     pub previous: Option<Footprint>,
     /// Whether the provider holds the history, so that the prompts above show only the newest messages.
     pub provider_holds_history: bool,
+    /// Whether the request names a cache that the client made. We do not know what that holds, so no miss is reported.
+    pub names_explicit_cache: bool,
     /// Whether the client, going direct, would have had none of the history that the provider holds cached.
     pub direct_is_uncached: bool,
     /// Whether another request was still writing our prefix when this one was sent.
@@ -68,6 +70,7 @@ impl Account {
             shadow: None,
             previous: None,
             provider_holds_history: false,
+            names_explicit_cache: false,
             direct_is_uncached: false,
             raced: false,
             hidden: Vec::new(),

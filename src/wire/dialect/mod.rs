@@ -109,6 +109,11 @@ pub trait RequestReader {
         serde_json::from_slice(self.tool(definition).schema?.bytes()).ok()
     }
 
+    /// The schema in a tool's definition, as the model reads it in one of our messages.
+    fn schema_as_text(&self, definition: Json) -> Option<String> {
+        Some(String::from_utf8_lossy(self.tool(definition).schema?.bytes()).into())
+    }
+
     /// Finds the role and the parts of one message of the history.
     fn outline(&self, message: Json) -> Outline;
 
@@ -201,9 +206,9 @@ pub trait PromptWriter {
     /// Changes the request's top-level settings. An adjustment that means nothing in this API changes nothing.
     fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment);
 
-    /// Adds the text of one of our notices to the client's last message. Returns `None` where that is not needed,
-    /// because a notice may follow such a message.
-    fn add_to_message(&self, _message: &Message, _notice: &Bytes) -> Option<Bytes> {
+    /// Adds what a message of ours holds to the message before it, which has the same role. Returns `None` where that is
+    /// not needed, because ours may follow such a message.
+    fn add_to_message(&self, _message: &Message, _ours: &Bytes) -> Option<Bytes> {
         None
     }
 
@@ -274,6 +279,8 @@ pub enum Adjustment<'a> {
     AskForUsage,
     /// Gives the provider's own breakpoint at the end of the prompt a lifetime. `None` turns that breakpoint off.
     AutomaticBreakpoint(Option<Lifetime>),
+    /// Cuts the list of tools that the model must choose from down to these.
+    ChooseAmong(&'a [&'a str]),
     /// Makes the request the one that follows a hidden turn, which ended in this way.
     ContinueFrom(&'a CallSummary),
     /// Asks for some tool to be called, in place of one tool by name.

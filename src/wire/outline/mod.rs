@@ -14,7 +14,7 @@ pub(super) use self::part::lifetime_of;
 pub use self::part::{Marker, Part, prose_digest};
 use crate::base::digest::Digest;
 use crate::base::json::Json;
-use crate::base::splice::{apply, edit};
+use crate::base::splice::{apply, edit, edited};
 use crate::wire::Api;
 
 /// A request must have fewer messages and blocks than this, counted together. Providers take 100,000 messages.
@@ -196,6 +196,13 @@ impl ContentBlock {
             patches.extend(edit(holder, vec![(marker.key(api.fields()), None)]));
         }
         Self { kind: self.kind, json: apply(&self.json, patches).into_bytes() }
+    }
+
+    /// The same block with no signature of its own.
+    #[must_use]
+    pub fn without_signature(self, api: Api) -> Self {
+        let removals = api.fields().blocks.signatures.iter().map(|key| (*key, None));
+        Self { kind: self.kind, json: edited(&self.json, removals.collect()) }
     }
 }
 

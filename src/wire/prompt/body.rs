@@ -26,14 +26,14 @@ impl Prompt {
         Some(apply(&request.body, edit_members(object, request.members(), changes)))
     }
 
-    fn changed_settings(&self, request: &Request) -> Vec<Change<'static>> {
+    fn changed_settings<'a>(&self, request: &'a Request) -> Vec<Change<'a>> {
         let mut fields = self.fields.clone();
         for mark in &self.marker_edits {
             if let MarkerEdit::Automatic(lifetime) = *mark {
                 self.api.dialect().adjust(request, &mut fields, Adjustment::AutomaticBreakpoint(lifetime));
             }
         }
-        fields.into_changes()
+        fields.into_changes(request)
     }
 
     fn change_system<'a>(&self, request: &'a Request, changes: &mut Vec<Change<'a>>) {

@@ -41,8 +41,8 @@ impl Fields {
         self.0.iter().any(|field| field.key == key)
     }
 
-    pub(super) fn into_changes(self) -> Vec<Change<'static>> {
-        self.0.into_iter().map(|field| (field.key, field.value.map(Rope::from))).collect()
+    pub(super) fn into_changes(self, request: &Request) -> Vec<Change<'_>> {
+        self.0.into_iter().map(|field| (request.spelling_of(field.key), field.value.map(Rope::from))).collect()
     }
 
     /// The object under `key` as it stands: the one that we set, or else the client's, or else an empty one.

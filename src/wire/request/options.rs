@@ -21,6 +21,8 @@ pub struct Options {
     pub unseen_tools: bool,
     /// Whether the server puts messages before those in the request.
     pub unseen_history: bool,
+    /// Whether those messages are in a cache that the client made, and that the request names.
+    pub names_explicit_cache: bool,
     /// Whether it asks for no output, only for the cache to be written.
     pub only_warms: bool,
     /// Whether the model may not be handed a turn that it did not write.

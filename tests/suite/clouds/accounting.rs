@@ -218,3 +218,41 @@ async fn a_plan_counts_by_each_clouds_own_rules() {
     assert!(reserved > 0.0 && reserved <= most_reserved, "{reserved}");
     assert_eq!(usage("mantle", "tokens_with_reservations"), None);
 }
+
+/// A Gemini that says that it read `cached` of 30,000 tokens from its cache.
+async fn gemini_reading(cached: u64) -> Mock {
+    let reply = json!({
+        "candidates": [{"content": {"role": "model", "parts": [{"text": "Hello."}]}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": 30_000, "cachedContentTokenCount": cached},
+    });
+    Mock::answering(move |_, _| Canned::json(200, &reply)).await
+}
+
+#[tokio::test]
+async fn a_read_that_others_made_possible_is_no_saving_of_ours() {
+    let mock = gemini_reading(28_000).await;
+    let logged = Logged::new(&mock, "");
+    let long_question = json!({"contents": [{"role": "user", "parts": [{"text": prose(30_000)}]}]});
+    for body in [prompt(GEMINI, 30_000, &[]), long_question] {
+        let line = logged.line_of(&post(&logged.proxy, GEMINI, "dummy", &body).await).await;
+        assert!(line["dollars"].is_number());
+        assert_eq!(line["direct_dollars"], line["dollars"]);
+    }
+}
+
+#[tokio::test]
+async fn no_miss_on_gemini_is_put_down_to_markers_and_none_is_found_beside_an_explicit_cache() {
+    let mock = gemini_reading(100).await;
+    let logged = Logged::new(&mock, "");
+    let mut body = prompt(GEMINI, 30_000, &[]);
+    for (question, reason) in [("One?", "first_use"), ("Two?", "unknown"), ("Three?", "unknown")] {
+        body["contents"][0]["parts"][0]["text"] = question.into();
+        let line = logged.line_of(&post(&logged.proxy, GEMINI, "dummy", &body).await).await;
+        assert!(line["miss"].to_string().contains(reason), "{line}");
+    }
+    let body = json!({"cachedContent": "cachedContents/1", "contents": [{"parts": [{"text": prose(30_000)}]}]});
+    for _ in 0..2 {
+        let line = logged.line_of(&post(&logged.proxy, GEMINI, "dummy", &body).await).await;
+        assert!(line["miss"].is_null(), "{line}");
+    }
+}

@@ -6,6 +6,7 @@ mod defaults;
 mod dispatcher;
 mod gemini_stream_errors;
 mod mock;
+mod rare_forms;
 mod recordings;
 mod restored_turns;
 mod routes;

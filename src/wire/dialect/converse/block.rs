@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::base::json::{Json, Maybe, Member};
-use crate::wire::outline::{BlockKind, ContentBlock, IssuedId};
+use crate::wire::outline::{BlockKind, ContentBlock, IssuedId, is_blank};
 
 /// The key that says what a block or a tool is, and its value. Some clients write the other keys too, as nulls.
 pub fn variant(block: Json<'_>) -> Option<Member<'_>> {
@@ -15,6 +15,8 @@ pub fn classify(block: Json) -> (BlockKind, Option<IssuedId>) {
     let Some(Member { key, value }) = variant(block) else { return (BlockKind::Other, None) };
     match &*Some(key).word() {
         "text" => (BlockKind::Text, None),
+        // A streamed text comes back in this form if it had citations.
+        "citationsContent" if cited_text(value).is_some() => (BlockKind::Text, None),
         "reasoningContent" => {
             let [text, redacted] = value.pick(["reasoningText", "redactedContent"]);
             match IssuedId::of(text.get("signature").or(redacted)) {
@@ -42,8 +44,14 @@ pub fn read_block(json: Bytes) -> ContentBlock {
 
 /// The JSON string in a block of text or of reasoning.
 pub fn text_of(block: Json<'_>) -> Option<Json<'_>> {
-    let [text, reasoning] = block.pick(["text", "reasoningContent"]);
-    text.or_else(|| reasoning?.at(&["reasoningText", "text"]))
+    let [text, reasoning, cited] = block.pick(["text", "reasoningContent", "citationsContent"]);
+    text.or_else(|| reasoning?.at(&["reasoningText", "text"])).or_else(|| cited_text(cited?))
+}
+
+/// The text of a block with citations, if it is in one piece and is not blank.
+fn cited_text(cited: Json<'_>) -> Option<Json<'_>> {
+    let mut pieces = cited.get("content").elements();
+    pieces.next().get("text").filter(|text| !is_blank(*text) && pieces.next().is_none())
 }
 
 /// Only the ids that Bedrock and Claude make are random. Kimi's are long too, but the same in every conversation.

@@ -56,14 +56,12 @@ impl PromptWriter for Converse {
         }
     }
 
-    /// Some models want results alone in their message, so the text goes inside a result that ends it.
-    fn add_to_message(&self, message: &Message, notice: &Bytes) -> Option<Bytes> {
-        let text = Json::known(notice).get("content")?.elements().next()?;
+    /// Some models want results alone in their message, so a notice goes inside a result that ends it.
+    fn add_to_message(&self, message: &Message, ours: &Bytes) -> Option<Bytes> {
+        let blocks: Vec<&[u8]> = Json::known(ours).get("content")?.elements().map(Json::bytes).collect();
         let last = message.span(&message.parts().last()?.span);
-        let patch = match last.at(&["toolResult", "content"]) {
-            Some(in_result) => ListPosition::Last.insert(in_result, text.bytes())?,
-            None => ListPosition::Last.insert(message.json().get("content")?, text.bytes())?,
-        };
+        let in_result = last.at(&["toolResult", "content"]).filter(|_| message.role() == Role::User);
+        let patch = ListPosition::Last.insert(in_result.or(message.json().get("content"))?, &blocks.join(&b','))?;
         Some(apply(&message.raw, vec![patch]).into_bytes())
     }
 

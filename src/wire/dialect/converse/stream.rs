@@ -32,6 +32,8 @@ pub struct ConverseStream {
     /// The template of the last event, if that added text to the block with the index `template_block`.
     template: DeltaTemplate,
     template_block: UpstreamIndex,
+    /// A start that does not say what its block is. It waits for the block's first delta.
+    empty_start: Option<(UpstreamIndex, Frame)>,
     /// `messageStop`, and whatever came after it.
     ending: Vec<Frame>,
 }
@@ -49,19 +51,22 @@ impl Stream for ConverseStream {
         let [index, start, delta] = frame.data().pick([INDEX, "start", "delta"]);
         // Bedrock leaves out an index of zero for some models.
         let upstream_index = index.count().unwrap_or(0);
+        if let Some((announced, _)) = self.empty_start
+            && (delta.is_none() || announced != upstream_index)
+        {
+            self.start_block(announced, bare_text(b"\"\""), events);
+        }
         match frame.name().unwrap_or_default() {
             "messageStart" if self.has_begun => {}
             "messageStart" => {
                 self.has_begun = true;
                 events.push(Event::Pass(frame));
             }
-            "contentBlockStart" => {
-                // Some models announce text with an empty start. Its first delta says what the block is.
-                if let Some(start) = start.filter(|start| start.members().next().is_some()) {
-                    self.start_block(upstream_index, copy(start), events);
-                }
+            "contentBlockStart" if let Some(start) = start.filter(|start| start.members().next().is_some()) => {
+                self.start_block(upstream_index, copy(start), events);
                 events.push(Event::Part { upstream_index, frame });
             }
+            "contentBlockStart" => self.empty_start = Some((upstream_index, frame.detached())),
             "contentBlockDelta" if let Some(delta) = delta => self.read_delta(upstream_index, &frame, delta, events),
             "contentBlockStop" if self.open.contains_key(&upstream_index) => {
                 self.stop_block(upstream_index, Some(frame), events);
@@ -150,12 +155,16 @@ impl ConverseStream {
             gathered_bytes: 0,
             template: DeltaTemplate::default(),
             template_block: 0,
+            empty_start: None,
             ending: Vec::new(),
         }
     }
 
     fn start_block(&mut self, upstream_index: UpstreamIndex, start: Bytes, events: &mut Vec<Event>) {
         events.push(Event::Open { upstream_index, block: read_block(start.clone()) });
+        if let Some((upstream_index, frame)) = self.empty_start.take() {
+            events.push(Event::Part { upstream_index, frame });
+        }
         self.open.insert(upstream_index, Box::new(PartialBlock { start, ..PartialBlock::default() }));
     }
 

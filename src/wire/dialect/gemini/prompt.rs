@@ -4,12 +4,13 @@ use bytes::Bytes;
 
 use super::{Gemini, pairing, part, signature};
 use crate::base::json::{Json, Maybe, quote};
-use crate::base::splice::{apply, array, concat, edit, edited, set};
+use crate::base::splice::{Patch, apply, array, concat, copy, edit, edited, set};
 use crate::wire::dialect::turns::{self, bare_text};
 use crate::wire::dialect::{Adjustment, AnsweredTurn, Api, PromptWriter, RequestReader};
 use crate::wire::outline::{BlockKind, ContentBlock, Message};
 use crate::wire::prompt::{Fields, ListPosition, Prompt};
 use crate::wire::request::Request;
+use crate::wire::spelling;
 
 impl PromptWriter for Gemini {
     fn define(&self, name: &str, description: &str, schema: &str) -> Bytes {
@@ -75,7 +76,23 @@ impl PromptWriter for Gemini {
         Some(pairing::redirect(turn, results, rename))
     }
 
-    fn adjust(&self, _request: &Request, _fields: &mut Fields, _adjustment: Adjustment) {}
+    fn adjust(&self, request: &Request, fields: &mut Fields, adjustment: Adjustment) {
+        match adjustment {
+            // The token is valid only with the history that it was issued for.
+            Adjustment::ContinueFrom(_) => fields.remove("continuationToken"),
+            Adjustment::ChooseAmong(names) => choose_among(request, fields, names),
+            _ => {}
+        }
+    }
+}
+
+fn choose_among(request: &Request, fields: &mut Fields, names: &[&str]) {
+    let Some(config) = request.field("toolConfig").map(copy) else { return };
+    let calling = spelling::get(Json::known(&config), "functionCallingConfig");
+    if let Some(list) = calling.and_then(|calling| spelling::get(calling, "allowedFunctionNames")) {
+        let patch = Patch::replace(list, array(names.iter().map(|name| quote(name))));
+        fields.set(request, &["toolConfig"], apply(&config, vec![patch]).into_bytes());
+    }
 }
 
 /// The schema with each of its bare objects opened. Gemini writes no key into an object that does not allow it outright.

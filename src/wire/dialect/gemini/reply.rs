@@ -42,6 +42,7 @@ impl ReplyReader for Gemini {
         }
         let mut patches = usage::join(reply, joined);
         patches.extend(with_parts(reply, &parts));
+        patches.extend(without_lost_call(reply));
         apply(body, patches)
     }
 
@@ -110,7 +111,7 @@ impl Tally {
         if reason.is_some() {
             // Older clients ask for enums as numbers.
             self.summary.cut_short = !reason.is("STOP") && reason.count() != Some(1);
-            self.summary.has_lost_call = reason.is("UNEXPECTED_TOOL_CALL") || reason.is("MALFORMED_FUNCTION_CALL");
+            self.summary.has_lost_call = loses_call(reason);
         }
         Contents {
             is_reply: candidates.or(reported).or(feedback).is_some(),
@@ -119,6 +120,18 @@ impl Tally {
             finishes: reason.is_some(),
         }
     }
+}
+
+/// Whether a finish reason says that Gemini has dropped a call of the model's.
+fn loses_call(reason: Option<Json>) -> bool {
+    reason.is("UNEXPECTED_TOOL_CALL") || reason.is("MALFORMED_FUNCTION_CALL")
+}
+
+/// The patch for a reply whose finish message quotes a dropped call, which may be to one of our own tools.
+pub fn without_lost_call(reply: Json) -> Option<Patch> {
+    let [reason, message] = first_candidate(reply)?.pick(["finishReason", "finishMessage"]);
+    let message = message.filter(|_| loses_call(reason))?;
+    Some(Patch::replace(message, quote("The model made a function call that is not valid.")))
 }
 
 pub fn first_candidate(reply: Json<'_>) -> Option<Json<'_>> {

@@ -29,9 +29,11 @@ impl RequestReader for Gemini {
                 .tools
                 .iter()
                 .any(|tool| tool.json.ends_with(b":null}") && tool.class == ToolClass::Search);
+        // Google takes a number in quotes too.
+        let candidate_count = candidates.count().or_else(|| candidates.word().parse().ok());
         let stands_alone = names_cache
             || has_credential
-            || candidates.count() > Some(1)
+            || candidate_count > Some(1)
             || (request.stream && streams_arguments.is_true());
         Options {
             forced: allowed.elements().filter_map(Json::string).collect(),
@@ -39,6 +41,7 @@ impl RequestReader for Gemini {
             single_call: stands_alone,
             unseen_tools: names_cache || request.toolset.self_managed,
             unseen_history: names_cache,
+            names_explicit_cache: names_cache,
             // Only the model can sign a call.
             own_turns_only: true,
             retry_token: IssuedId::of(request.field("continuationToken")),
@@ -70,6 +73,14 @@ impl RequestReader for Gemini {
         let [openapi, schema] = pick(definition, ["parameters", "parametersJsonSchema"]);
         let value = serde_json::from_slice(schema.or(openapi)?.bytes()).ok()?;
         Some(if schema.is_some() { value } else { schema::to_json_schema(value) })
+    }
+
+    /// An OpenAPI schema may give its types as numbers, which tell the model nothing.
+    fn schema_as_text(&self, definition: Json) -> Option<String> {
+        match spelling::get(definition, "parametersJsonSchema") {
+            Some(schema) => Some(String::from_utf8_lossy(schema.bytes()).into()),
+            None => Some(self.json_schema(definition)?.to_string()),
+        }
     }
 
     fn outline(&self, message: Json) -> Outline {

@@ -7,7 +7,7 @@
 use bytes::Bytes;
 
 use super::part::{classify, fragment_text, is_empty, read_block};
-use super::reply::{Tally, first_candidate, is_signed_call, parts_in, with_parts};
+use super::reply::{Tally, first_candidate, is_signed_call, parts_in, with_parts, without_lost_call};
 use super::{signature, usage};
 use crate::base::json::{Json, Maybe, quote};
 use crate::base::splice::{Patch, Rope, concat, copy, edit, edited, set};
@@ -154,6 +154,9 @@ impl Stream for GeminiStream {
         for frame in std::mem::take(&mut self.current.ending) {
             let mut patches = with_parts(frame.data(), &std::mem::take(&mut self.current.gathered));
             patches.extend(usage::join(frame.data(), joined));
+            if joined.blocks.is_some() {
+                patches.extend(without_lost_call(frame.data()));
+            }
             self.relay(&frame, patches, out);
         }
         self.framing.end(out);

@@ -79,7 +79,10 @@ impl PromptWriter for Messages {
             Adjustment::ContinueFrom(reply) => continue_from(request, fields, reply),
             Adjustment::DropUnboundReasoning => drop_unbound_reasoning(request, fields),
             Adjustment::Prewarm => prewarm(request, fields),
-            Adjustment::AutomaticBreakpoint(None) | Adjustment::AskForUsage | Adjustment::ForceAnyTool => {}
+            Adjustment::AutomaticBreakpoint(None)
+            | Adjustment::AskForUsage
+            | Adjustment::ChooseAmong(_)
+            | Adjustment::ForceAnyTool => {}
         }
     }
 
