@@ -32,6 +32,8 @@ pub(super) struct Costs {
     pub loader_token: f64,
     /// One token in the prefix that holds the resident tools.
     pub resident_token: f64,
+    /// One token in a prefix that is too short to be cached.
+    pub uncached_token: f64,
 }
 
 impl Costs {
@@ -44,6 +46,7 @@ impl Costs {
                 + typical.load_output * (rates.output + loaded_token)
                 + rates.wait,
             loaded_token,
+            uncached_token: typical.model_calls * rates.input,
             loader_token: shared_token(workload, SharedPrefix::Loader, &typical, rates),
             resident_token: shared_token(workload, SharedPrefix::Tools, &typical, rates),
         }

@@ -31,6 +31,9 @@ const LASTING_MARGIN: f64 = 0.1;
 /// A further margin for a new workload, which fades with the square root of its conversations.
 const EARLY_MARGIN: f64 = 1.5;
 
+/// Our counts of tokens are estimates, so a prefix is filled to this multiple of the cache's minimum.
+const MINIMUM_MARGIN: f64 = 1.1;
+
 /// The bounds on the number of future conversations over which a change of plan must repay its write.
 const MIN_HORIZON: f64 = 8.0;
 const MAX_HORIZON: f64 = 200.0;
@@ -147,7 +150,7 @@ impl<'a> LayoutChoice<'a> {
 
     /// The set that would cost least if changing to it were free.
     fn cheapest(&self) -> (Vec<bool>, LoaderVerdict) {
-        let selective = self.resident_set(|tool| self.gains[tool] <= 0.0);
+        let selective = self.filled_to_cache_minimum(self.resident_set(|tool| self.gains[tool] <= 0.0));
         let everything = self.resident_set(|_| true);
         let (selective_saves, everything_saves) = (self.saving(&selective), self.saving(&everything));
         if selective_saves > everything_saves {
@@ -157,6 +160,30 @@ impl<'a> LayoutChoice<'a> {
         } else {
             (everything, LoaderVerdict::DoesNotPay)
         }
+    }
+
+    /// A prefix below the cache's minimum is billed in full in every call, so a longer one may cost less. This adds the
+    /// tools that gain least by deferral until it is long enough, if it can be made so.
+    fn filled_to_cache_minimum(&self, resident: Vec<bool>) -> Vec<bool> {
+        let wanted = self.planner.rates.automatic_minimum * MINIMUM_MARGIN;
+        let mut tokens = self.rewritten_tokens(&resident) + LOADER_TOKENS;
+        if tokens >= wanted || tokens * self.costs.uncached_token <= wanted * self.costs.resident_token {
+            return resident;
+        }
+        let is_free = |tool: &usize| self.constraints.pinned[*tool].is_none();
+        let mut candidates: Vec<usize> = deferred_tools(&resident).filter(is_free).collect();
+        let gain_per_token = |tool: usize| self.gains[tool] / self.planner.definition_tokens(tool);
+        candidates.sort_by(|&one, &other| gain_per_token(one).total_cmp(&gain_per_token(other)));
+        let mut filled = resident.clone();
+        for tool in candidates {
+            filled[tool] = true;
+            tokens += self.planner.definition_tokens(tool) - self.planner.listing_tokens(tool);
+            if tokens >= wanted {
+                self.fit_to_limit(&mut filled, &[]);
+                return filled;
+            }
+        }
+        resident
     }
 
     /// The last step that moved a tool, or else why it was judged as it was.
@@ -180,6 +207,9 @@ impl<'a> LayoutChoice<'a> {
         let gains_by_deferral = self.gains[tool] > 0.0;
         match (resident, gains_by_deferral, steps.loader) {
             (true, true, LoaderVerdict::TooEarly) => PlacementReason::TooLittleEvidence,
+            (true, true, LoaderVerdict::Pays) if self.planner.rates.automatic_minimum > 0.0 => {
+                PlacementReason::CacheMinimum
+            }
             (true, true, _) => PlacementReason::LoaderWouldNotPay,
             (false, false, _) => PlacementReason::ToolLimit,
             _ => self.reason_when_judged_alone(tool, resident),

@@ -33,6 +33,8 @@ codes! {
         UsedLessWhenDeferred = "used_less_when_deferred",
         /// The tools that could be deferred would not together pay for the loader.
         LoaderWouldNotPay = "loader_would_not_pay",
+        /// Without it, the prompt would be too short for the provider to cache.
+        CacheMinimum = "cache_minimum",
         /// It would be cheaper in the other place, but not by enough to write a new prefix.
         ChangeWouldNotPay = "change_would_not_pay",
         /// The conversation has called or loaded it, or the request forces it.

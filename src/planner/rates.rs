@@ -21,6 +21,8 @@ pub struct Rates {
     pub long: Option<WritePrice>,
     /// The dollars that it is worth to spare the user the wait for one more model call.
     pub wait: f64,
+    /// The tokens below which a prefix is not cached, where the provider caches by itself. Otherwise zero.
+    pub automatic_minimum: f64,
 }
 
 /// The price of writing one token to the cache, and the lifetime that it buys.
@@ -48,6 +50,7 @@ impl Rates {
             short: write(caching.short),
             long: if can_choose_lifetime { caching.long.map(write) } else { None },
             wait,
+            automatic_minimum: if caching.style == CacheStyle::Automatic { caching.minimum.into() } else { 0.0 },
         }
     }
 

@@ -25,6 +25,7 @@ pub fn reason(tool: &Offered, used_in: Option<f64>) -> String {
         Why::TooLittleEvidence if tool.resident => "too little evidence yet that deferring it would pay",
         Why::TooLittleEvidence => "too little evidence yet that it is called often",
         Why::UsedLessWhenDeferred => "used clearly less when it is deferred",
+        Why::CacheMinimum => "without it, the prompt would be too short to be cached",
         Why::LoaderWouldNotPay => "the tools that could be deferred would not pay for the loader",
         Why::ChangeWouldNotPay => "moving it would not yet repay writing a new prefix",
         Why::InUse => "the conversation had called it already, or the request forced it",

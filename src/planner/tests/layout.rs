@@ -25,6 +25,19 @@ fn a_large_catalog_is_deferred_from_the_first_conversation() {
 }
 
 #[test]
+fn a_prompt_is_kept_long_enough_to_be_cached_if_the_tools_can_make_it_so() {
+    let traffic = Traffic::with_100_tools();
+    let kept_for = |automatic_minimum: f64| {
+        let planner = Planner { rates: Rates { automatic_minimum, ..RATES }, ..traffic.planner() };
+        let constraints = Constraints { pinned: &[None; 100], forced: &[], system_tokens: 500.0 };
+        let reasons = planner.choose(&constraints, traffic.now).reasons;
+        reasons.iter().filter(|reason| **reason == PlacementReason::CacheMinimum).count()
+    };
+    assert!((1..30).contains(&kept_for(2048.0)));
+    assert_eq!([kept_for(0.0), kept_for(1e6)], [0, 0]);
+}
+
+#[test]
 fn only_the_tools_that_are_used_often_become_resident() {
     let mut traffic = Traffic::with_100_tools();
     traffic.converse(40, &[7, 63]);

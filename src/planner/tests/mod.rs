@@ -33,6 +33,7 @@ const RATES: Rates = Rates {
     short: WritePrice { lifetime: Lifetime::FiveMinutes, price: 3.75e-6 },
     long: Some(WritePrice { lifetime: Lifetime::Hour, price: 6e-6 }),
     wait: 0.002,
+    automatic_minimum: 0.0,
 };
 
 const AGENT: Digest = Digest([1; 16]);

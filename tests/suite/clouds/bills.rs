@@ -29,8 +29,7 @@ async fn rarely_used_servers_cost_at_most_a_third_with_converse() {
 
 #[tokio::test]
 async fn rarely_used_servers_cost_at_most_a_third_with_gemini() {
-    // Until the planner has made the agent's own tools resident, the prompt is too short for Gemini to cache.
-    assert_three_times_lower(&[Route::Gemini], 50).await;
+    assert_three_times_lower(&[Route::Gemini], 4).await;
 }
 
 async fn assert_three_times_lower(routes: &[Route], usual_conversations: u64) {
