@@ -1,5 +1,6 @@
 //! The command line. Each command has a file of its own.
 
+mod check;
 mod diff;
 mod explain;
 mod import;
@@ -28,6 +29,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let line = CommandLine::parse_from(args);
     let outcome = match line.command.unwrap_or(Command::Serve(line.serve)) {
         Command::Serve(source) => serve::run(source),
+        Command::Check(source) => check::run(&source),
         Command::Report(arguments) => report::run(&arguments),
         Command::Plan(arguments) => plan::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
@@ -59,6 +61,8 @@ enum Command {
     /// Run the proxy (the default)
     #[command(after_help = ENVIRONMENT_HELP)]
     Serve(Source),
+    /// Check the settings and the files that they name, with no port or connection opened; exits with 2 on a mistake
+    Check(Source),
     /// Show savings, misses and tools from the ledger
     Report(report::ReportArguments),
     /// Show use of the providers' rate limits, and what more traffic would need

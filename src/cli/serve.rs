@@ -8,13 +8,15 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
-use crate::config::{Config, LogFormat, Source};
+use crate::config::{LogFormat, Source};
 
 /// Loads the config, and runs the proxy until it is told to stop.
 pub fn run(source: Source) -> anyhow::Result<ExitCode> {
     let config = source.load()?;
     start_logging(config.server.log_format)?;
-    warn_of_likely_mistakes(&config);
+    for mistake in config.likely_mistakes() {
+        tracing::warn!("{mistake}");
+    }
     crate::server::serve(source, config)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -31,16 +33,4 @@ fn start_logging(format: LogFormat) -> anyhow::Result<()> {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     Ok(tracing_subscriber::registry().with(lines).with(requested).with(ceiling).try_init()?)
-}
-
-/// Warns of settings that are valid, but are seldom what was meant.
-fn warn_of_likely_mistakes(config: &Config) {
-    for upstream in &config.upstreams {
-        if upstream.url.path().ends_with("/v1") {
-            tracing::warn!(upstream = %upstream.name, "the URL ends in /v1, and a client's /v1/... is added after that");
-        }
-    }
-    if !config.admin.ip().is_loopback() && config.server.admin_token.is_none() {
-        tracing::warn!("the admin port is open to the network with no token; set WARMFRONT_ADMIN_TOKEN");
-    }
 }

@@ -70,6 +70,20 @@ pub struct Config {
 }
 
 impl Config {
+    /// Words about each setting that is valid, but is seldom what was meant.
+    pub fn likely_mistakes(&self) -> Vec<String> {
+        let mut mistakes = Vec::new();
+        for upstream in self.upstreams.iter().filter(|upstream| upstream.url.path().ends_with("/v1")) {
+            let name = &upstream.name;
+            mistakes
+                .push(format!("upstream `{name}`: the URL ends in /v1, and a client's /v1/... is added after that"));
+        }
+        if !self.admin.ip().is_loopback() && self.server.admin_token.is_none() {
+            mistakes.push("the admin port is open to the network with no token; set WARMFRONT_ADMIN_TOKEN".into());
+        }
+        mistakes
+    }
+
     /// The few settings that a conversation needs.
     pub fn for_conversations(&self) -> Settings {
         Settings {

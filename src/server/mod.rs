@@ -61,6 +61,11 @@ use crate::store::ledger::{self, Ledger};
 use crate::telemetry::Telemetry;
 use crate::wire::parse_cache::ParseCache;
 
+/// Makes sure that the certificates and keys which the config names can be used. It connects to nothing.
+pub fn check(config: Config) -> anyhow::Result<()> {
+    Settings::new(config).map(drop)
+}
+
 /// What all requests share.
 struct Proxy {
     settings: ArcSwap<Settings>,

@@ -37,6 +37,43 @@ fn serve_is_the_default_command_and_a_mistake_stops_it() {
 }
 
 #[test]
+fn check_finds_a_mistake_in_any_file_that_the_settings_name() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("broken"), "[[models]]\nnonsense = ").unwrap();
+    let upstream = "[upstreams.one]\nkind = 'anthropic'\nurl = 'https://127.0.0.1:1'\n";
+    for (settings, named) in [
+        (format!("[limits]\nconections = 5\n{upstream}"), "conections"),
+        (format!("models = 'broken'\n{upstream}"), "broken:2"),
+        (format!("models = 'missing'\n{upstream}"), "missing"),
+        (format!("[server]\ntls_cert = 'missing'\ntls_key = 'missing'\n{upstream}"), "missing"),
+        (format!("{upstream}ca_file = 'missing'"), "missing"),
+    ] {
+        fs::write(folder.path().join("warmfront.toml"), &settings).unwrap();
+        let error = refusal(warmfront().current_dir(&folder).args(["check", "--config", "warmfront.toml"]));
+        assert!(error.contains(named), "{settings}: {error}");
+    }
+}
+
+#[test]
+fn check_warns_but_opens_no_port_connection_or_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let settings = format!(
+        "listen = '{address}'\nstate = 'state'\naccess_log = 'log'\nredis = 'redis://{address}'\n\
+         ledger.url = 'postgres://user@{address}/ledger'\n\
+         [upstreams.one]\nkind = 'bedrock'\nurl = 'http://{address}/v1'\nregion = 'us-east-1'\nsign = true\n"
+    );
+    fs::write(folder.path().join("warmfront.toml"), settings).unwrap();
+    let output = warmfront().current_dir(&folder).args(["check", "--config", "warmfront.toml"]).output().unwrap();
+    let warnings = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && warnings.contains("warning: upstream `one`"), "{warnings}");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+}
+
+#[test]
 fn a_password_in_the_environment_is_never_printed() {
     let run = || {
         let mut command = warmfront();
