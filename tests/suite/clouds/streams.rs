@@ -104,3 +104,19 @@ async fn a_miss_has_its_reason() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn bedrocks_metrics_agree_with_the_usage_when_the_last_call_caches_nothing() {
+    streaming_agent()
+        .routes(&[Route::Invoke])
+        .run(async |fixture| {
+            fixture.client.habits.marks = false;
+            fixture.client.system += &prose(7_000);
+            fixture.expects_refusals = true;
+            // The refused call is sent again without our markers. The client compares the two sets of counts.
+            fixture.script([loading(), Reply::error(400), reply_calling(DEFERRED_TOOL)]);
+            let answer = fixture.client_asking("Hello.").step().await;
+            assert_eq!(answer.body["usage"]["cache_creation_input_tokens"], 1);
+        })
+        .await;
+}

@@ -56,7 +56,7 @@ impl ReplyReader for Messages {
         if joined.calls > 1
             && let Some(reported) = reported
         {
-            patches.extend(usage::join(reported, Vec::new(), joined));
+            patches.extend(usage::join(reported, None, joined));
         }
         apply(body, patches)
     }

@@ -284,15 +284,11 @@ impl MessagesStream {
             return Vec::new();
         }
         let [reported, metrics] = frame.data().pick(["usage", "amazon-bedrock-invocationMetrics"]);
+        let closing = self.opening.map(|opening| usage::closing_input_counts(&opening, &self.tokens()));
         if let Some(metrics) = metrics {
-            return usage::join_bedrocks_metrics(metrics, joined);
+            return usage::join_bedrocks_metrics(metrics, closing, joined);
         }
-        let Some(reported) = reported else { return Vec::new() };
-        let input_counts = match &self.opening {
-            Some(opening) => usage::closing_input_counts(opening, &self.tokens()),
-            None => Vec::new(),
-        };
-        usage::join(reported, input_counts, joined)
+        reported.map(|reported| usage::join(reported, closing, joined)).unwrap_or_default()
     }
 
     /// The counts of the current model call so far.

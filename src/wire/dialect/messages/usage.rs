@@ -59,33 +59,41 @@ pub fn update(usage: &mut Usage, reported: Json) {
     }
 }
 
-/// The patches that make the last call's usage that of the whole reply, with any changes to its input counts
-/// that apply while those are the last call's.
-pub fn join(reported: Json, input_counts: Vec<Change>, joined: &JoinedReply) -> Vec<Patch> {
+/// The patches that make the last call's usage that of the whole reply. A stream gives its `closing` input counts.
+pub fn join(reported: Json, closing: Option<InputCounts>, joined: &JoinedReply) -> Vec<Patch> {
     let mut changes = vec![set(OUTPUT, joined.total[TokenKind::Output].to_string())];
-    changes.extend(if joined.reports_total_input { total_input_counts(&joined.total) } else { input_counts });
+    changes.extend(input_changes([INPUT, WRITTEN, READ], closing, joined));
+    if joined.reports_total_input {
+        changes.push(set("cache_creation", writes_by_lifetime(&joined.total)));
+    }
     changes.extend(amounts::changes(reported, &joined.amounts));
     changes.push(set("warmfront", joined.totals()));
     edit(reported, changes)
 }
 
 /// The patches that make the counts with which Bedrock ends a stream agree with the joined usage.
-pub fn join_bedrocks_metrics(metrics: Json, joined: &JoinedReply) -> Vec<Patch> {
-    let total = &joined.total;
-    let mut changes = vec![set("outputTokenCount", total[TokenKind::Output].to_string())];
-    if joined.reports_total_input {
-        let names = ["inputTokenCount", "cacheWriteInputTokenCount", "cacheReadInputTokenCount"];
-        changes.extend(names.into_iter().zip(input_counts(total)).map(|(name, count)| set(name, count.to_string())));
-    }
+pub fn join_bedrocks_metrics(metrics: Json, closing: Option<InputCounts>, joined: &JoinedReply) -> Vec<Patch> {
+    let mut changes = vec![set("outputTokenCount", joined.total[TokenKind::Output].to_string())];
+    let keys = ["inputTokenCount", "cacheWriteInputTokenCount", "cacheReadInputTokenCount"];
+    changes.extend(input_changes(keys, closing, joined));
     edit(metrics, changes)
 }
+
+/// Sets the input counts of a joined reply under these keys, unless they stay as the last call reported them.
+fn input_changes(keys: [&'static str; 3], closing: Option<InputCounts>, joined: &JoinedReply) -> Vec<Change<'static>> {
+    let counts = if joined.reports_total_input { Some(input_counts(&joined.total)) } else { closing };
+    keys.into_iter().zip(counts.into_iter().flatten()).map(|(key, count)| set(key, count.to_string())).collect()
+}
+
+/// A prompt's tokens that were not cached, that were written, and that were read.
+pub type InputCounts = [u64; 3];
 
 /// The input counts that end a stream, which replace the `opening` ones that the client got with those of the `last`
 /// model call.
 ///
 /// Claude Code keeps an opening count where the later one is 0, and would then count the context twice. So such a
 /// count is reported as 1, and that token is taken from the largest count.
-pub fn closing_input_counts(opening: &Tokens, last: &Tokens) -> Vec<Change<'static>> {
+pub fn closing_input_counts(opening: &Tokens, last: &Tokens) -> InputCounts {
     let mut counts = input_counts(last);
     for (at, opening_count) in input_counts(opening).into_iter().enumerate() {
         if opening_count > 0
@@ -97,19 +105,10 @@ pub fn closing_input_counts(opening: &Tokens, last: &Tokens) -> Vec<Change<'stat
             counts[at] = 1;
         }
     }
-    [INPUT, WRITTEN, READ].into_iter().zip(counts).map(|(key, count)| set(key, count.to_string())).collect()
+    counts
 }
 
-fn total_input_counts(total: &Tokens) -> Vec<Change<'static>> {
-    vec![
-        set(INPUT, total[TokenKind::Input].to_string()),
-        set(WRITTEN, total.written().to_string()),
-        set(READ, total[TokenKind::Read].to_string()),
-        set("cache_creation", writes_by_lifetime(total)),
-    ]
-}
-
-fn input_counts(tokens: &Tokens) -> [u64; 3] {
+fn input_counts(tokens: &Tokens) -> InputCounts {
     [tokens[TokenKind::Input], tokens.written(), tokens[TokenKind::Read]]
 }
 
