@@ -26,6 +26,8 @@ pub struct KnownTool {
     /// Whether the latest definition stands in a message. A later reference would bring back an older one.
     pub is_inline: bool,
     pub availability: Availability,
+    /// Whether a compaction has taken all that the model was told of it, so that only `referenced` still counts.
+    pub is_forgotten: bool,
 }
 
 /// Whether the model takes a tool to be there.
@@ -79,7 +81,7 @@ impl ToolKnowledge {
     }
 
     pub fn availability(&self, name: &str) -> Option<Availability> {
-        self.get(name).map(|known| known.availability)
+        self.get(name).filter(|known| !known.is_forgotten).map(|known| known.availability)
     }
 
     /// What still holds under a new plan, where the provider keeps the history and so the definitions in it.
@@ -103,7 +105,7 @@ impl ToolKnowledge {
     /// The references may still stand in the request, so `tools` must go on holding what they point to.
     pub fn compact(&mut self, recorded: &Self) {
         self.0.retain(|_, known| {
-            *known = KnownTool { referenced: known.referenced.take(), ..KnownTool::default() };
+            *known = KnownTool { referenced: known.referenced.take(), is_forgotten: true, ..KnownTool::default() };
             known.referenced.is_some()
         });
         self.0.extend(recorded.0.clone());
@@ -112,6 +114,7 @@ impl ToolKnowledge {
     pub fn apply(&mut self, updates: &[ToolUpdate]) {
         for update in updates {
             let known = self.0.entry(update.name().clone()).or_default();
+            known.is_forgotten = false;
             match update {
                 ToolUpdate::Availability { availability, .. } => known.availability = *availability,
                 ToolUpdate::Quoted { identity, .. } => known.quoted = Some(*identity),

@@ -99,6 +99,24 @@ async fn a_tool_that_was_redefined_before_a_compaction_keeps_its_new_definition(
 }
 
 #[tokio::test]
+async fn a_tool_that_joined_and_was_loaded_before_a_compaction_is_listed_again() {
+    agent_on(Api::Messages)
+        .run(async |fixture| {
+            fixture.client.extra = json!({"context_management": {"edits": [{"type": "compact_20260112"}]}});
+            fixture.client.headers.push(("anthropic-beta".into(), "compact-2026-01-12".into()));
+            let late = fixture.tool(DEFERRED_TOOL).clone();
+            fixture.withdraw(DEFERRED_TOOL);
+            fixture.assert_can_call(RESIDENT_TOOL).await;
+            fixture.client.tools.push(late);
+            fixture.assert_can_call(DEFERRED_TOOL).await;
+            fixture.script([Reply::blocks([Block::Compaction, Block::text("I have summed up.")])]);
+            fixture.client.run("Think it over.").await;
+            fixture.assert_can_call(DEFERRED_TOOL).await;
+        })
+        .await;
+}
+
+#[tokio::test]
 async fn a_trimmed_history_keeps_its_loads_when_their_tools_are_later_withdrawn() {
     agent_on_vendors()
         .run(async |fixture| {

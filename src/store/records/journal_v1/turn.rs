@@ -170,7 +170,8 @@ impl From<ToolUpdateRecord> for ToolUpdate {
 
 impl From<&KnownTool> for KnownToolRecord {
     fn from(known: &KnownTool) -> Self {
-        let KnownTool { shown, quoted, referenced, is_inline, availability } = known.clone();
+        // Only the changes that outlast a compaction are stored, and none of those is forgotten.
+        let KnownTool { shown, quoted, referenced, is_inline, availability, is_forgotten: _ } = known.clone();
         Self { shown, quoted, referenced, is_inline, availability: availability.into() }
     }
 }
@@ -178,6 +179,6 @@ impl From<&KnownTool> for KnownToolRecord {
 impl From<KnownToolRecord> for KnownTool {
     fn from(record: KnownToolRecord) -> Self {
         let KnownToolRecord { shown, quoted, referenced, is_inline, availability } = record;
-        Self { shown, quoted, referenced, is_inline, availability: availability.into() }
+        Self { shown, quoted, referenced, is_inline, availability: availability.into(), is_forgotten: false }
     }
 }
